@@ -1,0 +1,24 @@
+title: Out-of-domain calibration
+author: The ocdlib contributors
+copyright: "2026"
+only_build_toc_files: true
+execute:
+  execute_notebooks: "off"  # `ocdlib book` executes them with papermill first.
+bibtex_bibfiles: [references.bib]
+parse:
+  myst_enable_extensions: [colon_fence, deflist, dollarmath]
+html:
+  home_page_in_navbar: true
+sphinx:
+  recursive_update: true
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx-mathjax-offline]
+  config:
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    default_role: literal
+    myst_heading_anchors: 3
+    napoleon_use_ivar: true
+    napoleon_use_rtype: false
+    html_show_copyright: false
+    html_theme_options:
+      navbar_persistent: []  # Without this there are two search boxes.

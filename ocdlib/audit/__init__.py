@@ -1,0 +1,1 @@
+"""`ocdlib audit`: a calibration report on a file of a user's own predictions."""

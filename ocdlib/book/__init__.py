@@ -1,0 +1,1 @@
+"""The book's machinery: notebook parameters, what chapters show, and the build."""

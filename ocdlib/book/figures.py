@@ -1,0 +1,92 @@
+"""The drawings that several chapters share, and each method's one colour."""
+
+from collections.abc import Mapping, Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ocdlib.study.cts.benchmarks import benchmark
+
+BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
+# By the start of a method's name, so that a family shares a colour.
+COLOURS = {
+    "Uncalibrated": GREY,
+    "TS on the target": "#000000",
+    "TS": BLUE,
+    "PerturbTS": BROWN,
+    "MDTS": SKY,
+    "CCDG": SKY,
+    "DAC": PINK,
+    "CTS": ORANGE,
+    "Shift-aware": GREEN,
+    "ATC": PURPLE,
+}
+
+
+def colour(method: str) -> str:
+    return next((shade for start, shade in COLOURS.items() if method.startswith(start)), RED)
+
+
+def panels(count: int, height: float = 3.0, **options: bool) -> tuple[Figure, list[Axes]]:
+    """``count`` panels, at most four in a row, as wide as the page."""
+    columns = min(count, 4)
+    rows = -(-count // columns)
+    figure, axes = plt.subplots(
+        rows, columns, figsize=(min(7.6, 2 + 3 * columns), height * rows), squeeze=False, **options
+    )  # type: ignore[call-overload]
+    for unused in axes.flat[count:]:
+        unused.remove()
+    return figure, list(axes.flat[:count])
+
+
+def ece_by_method(scores: pd.DataFrame, methods: Sequence[str]) -> Figure:
+    """A panel for each benchmark: each method's mean ECE as a bar, and its ECE on each target as a dot."""
+    shown = scores[scores["method"].isin(methods)]
+    targets = shown.groupby(["benchmark", "method", "target"], sort=False)["ece"].mean().reset_index()
+    groups = targets.groupby("benchmark", sort=False)
+    figure, axes = panels(len(groups), 1 + 0.24 * len(methods), sharex=True, sharey=True)
+    for ax, (name, own) in zip(axes, groups, strict=True):
+        shared = {"data": own, "x": "ece", "y": "method", "order": methods, "ax": ax}
+        sns.barplot(
+            hue="method", palette={m: colour(m) for m in methods}, saturation=1, alpha=0.7, errorbar=None, **shared
+        )
+        sns.stripplot(color="white", edgecolor="0.15", linewidth=0.8, size=3.5, jitter=False, **shared)
+        ax.set(title=benchmark(name).title, xlabel="ECE (%)", ylabel=None)
+    return figure
+
+
+def intervals(ax: Axes, estimates: pd.DataFrame) -> None:
+    """A table of `Estimate` as points with whiskers: a line for each row, and a colour for each column."""
+    offsets = (np.arange(estimates.shape[1]) - (estimates.shape[1] - 1) / 2) * 0.7 / estimates.shape[1]
+    for number, (offset, (name, column)) in enumerate(zip(offsets, estimates.items(), strict=True)):
+        mean, low, high, _ = np.array(column.tolist()).T
+        place, marker = np.arange(len(mean)) + offset, "osD^v"[number % 5]
+        ax.errorbar(mean, place, xerr=[mean - low, high - mean], fmt=marker, markersize=4, label=name)
+    ax.axvline(0, color="0.5", linewidth=0.8)
+    ax.set_yticks(range(len(estimates)), estimates.index)
+    ax.set_ylim(len(estimates) - 0.5, -0.5)
+
+
+def legend_above(figure: Figure, ax: Axes, columns: int = 4) -> None:
+    """One legend for the whole figure, from the labels of ``ax``."""
+    handles, labels = ax.get_legend_handles_labels()
+    for each in figure.axes:
+        if legend := each.get_legend():
+            legend.remove()
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def image_grid(rows: Mapping[str, np.ndarray]) -> Figure:
+    """A labelled row for each array of images, (n, height, width) or (n, height, width, 3)."""
+    count = len(next(iter(rows.values())))
+    figure, axes = plt.subplots(len(rows), count, figsize=(1.4 + 0.6 * count, 0.62 * len(rows)), squeeze=False)
+    for row, (name, images) in zip(axes, rows.items(), strict=True):
+        for ax, image in zip(row, images, strict=True):
+            ax.imshow(image, cmap="gray")
+            ax.set(xticks=[], yticks=[], frame_on=False)
+        row[0].set_ylabel(name, rotation=0, ha="right", va="center")
+    return figure

@@ -1,0 +1,62 @@
+"""What all temperature methods have in common."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+
+from ocdlib.calibrators.saving import SavedEstimator
+from ocdlib.calibrators.solver import softmax
+from ocdlib.checks import as_array, as_labels
+from ocdlib.outputs import Outputs, as_outputs
+
+
+class Calibrator(SavedEstimator, ABC):
+    """A method that answers "which T > 0 for this example?", and so never changes a prediction.
+
+    Wherever a method takes ``outputs``, a bare (n, K) array is taken as logits.
+    """
+
+    temperature_: float
+
+    def fit(self, outputs: Outputs | ArrayLike, y: ArrayLike, classes: Any = None) -> Self:
+        """Fit on labelled validation data. If ``y`` holds names, ``classes`` gives the class of each column."""
+        outputs = as_outputs(outputs)
+        self._fit(outputs, as_labels(y, outputs.logits.shape, classes))
+        self.classes_ = np.arange(outputs.logits.shape[1]) if classes is None else as_array(classes)
+        return self
+
+    def predict_temperature(self, outputs: Outputs | ArrayLike) -> np.ndarray:
+        """The temperature of each example, (n,)."""
+        outputs = self._checked(outputs)
+        return np.full(len(outputs), self._temperature(outputs), dtype=float)
+
+    def predict_proba(self, outputs: Outputs | ArrayLike) -> np.ndarray:
+        """Calibrated probabilities, (n, K)."""
+        outputs = as_outputs(outputs)
+        return softmax(outputs.logits, self.predict_temperature(outputs))
+
+    def predict(self, outputs: Outputs | ArrayLike) -> np.ndarray:
+        """The predicted classes, which are the model's own."""
+        top = self._checked(outputs).logits.argmax(axis=1)
+        return self.classes_[top]
+
+    def needs(self, fitting: bool) -> set[str]:
+        """The names of the views, the distances and the other fields of `Outputs` that fitting or predicting reads."""
+        return set()
+
+    @abstractmethod
+    def _fit(self, outputs: Outputs, labels: np.ndarray) -> None: ...
+
+    def _temperature(self, outputs: Outputs) -> float | np.ndarray:
+        return self.temperature_
+
+    def _checked(self, outputs: Outputs | ArrayLike) -> Outputs:
+        if not hasattr(self, "classes_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        outputs = as_outputs(outputs)
+        if outputs.logits.shape[1] != len(self.classes_):
+            raise ValueError(f"logits has {outputs.logits.shape[1]} columns, but had {len(self.classes_)} in fit.")
+        return outputs

@@ -1,0 +1,48 @@
+"""A temperature that grows with the distance to the training images."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.solver import centre, fit_temperature, softmax, warn_at_bound
+from ocdlib.outputs import Outputs
+
+
+class DensityAwareTemperatureScaling(Calibrator):
+    """DAC (Tomani et al. 2023): T is a constant plus a non-negative weight on each layer's distance to training data.
+
+    It reads the distances ``"train"``, and minimises the validation Brier score. The constant stays above a
+    hundredth of plain temperature scaling's T.
+
+    Attributes
+    ----------
+    intercept_ : float
+    coef_ : array of shape (n_layers,)
+    """
+
+    def needs(self, fitting: bool) -> set[str]:
+        return {"train"}
+
+    def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
+        logits = centre(outputs.logits.astype(float))
+        design = np.column_stack([np.ones(len(labels)), outputs.require("train")])
+        # Each column is scaled to a mean of TS's T, so the search starts there and all steps are alike in size.
+        scale = warn_at_bound(fit_temperature(logits, labels)) / np.maximum(design.mean(axis=0), 1e-12)
+        design *= scale
+        onehot = np.eye(logits.shape[1])[labels]
+
+        def brier_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            temperature = design @ weights
+            proba = softmax(logits, temperature)
+            error = proba - onehot
+            expected = (proba * logits).sum(axis=1, keepdims=True)
+            slope = -2 * (error * proba * (logits - expected)).sum(axis=1) / temperature**2
+            return (error**2).sum(axis=1).mean(), slope @ design / len(labels)
+
+        start = np.eye(len(scale))[0]
+        bounds = [(0.01, None)] + [(0.0, None)] * (len(scale) - 1)
+        fitted = minimize(brier_and_gradient, start, jac=True, bounds=bounds, tol=1e-13).x * scale
+        self.intercept_, self.coef_ = float(fitted[0]), fitted[1:]
+
+    def _temperature(self, outputs: Outputs) -> np.ndarray:
+        return self.intercept_ + outputs.require("train", columns=len(self.coef_)) @ self.coef_

@@ -1,0 +1,106 @@
+"""Save and load fitted calibrators, without pickle."""
+
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from ocdlib.files import StrPath, read_archive, write_archive
+
+KIND = "calibrator"
+# A file names its class, and only these are ever built. Each is looked up in the module beside it.
+SAVED_CLASSES = {
+    "ATCTemperatureScaling": "ocdlib",
+    "ClusterTemperatureScaling": "ocdlib",
+    "ConsistencyTemperatureScaling": "ocdlib",
+    "DensityAwareTemperatureScaling": "ocdlib",
+    "FixedTemperature": "ocdlib",
+    "MultiDomainCalibrator": "ocdlib",
+    "MultiDomainTemperatureScaling": "ocdlib",
+    "PerturbedTemperatureScaling": "ocdlib",
+    "ShiftAwareTemperatureScaling": "ocdlib",
+    "TemperatureScaling": "ocdlib",
+    "CalibratedModel": "ocdlib.vision",
+}
+
+
+class SavedEstimator(BaseEstimator):
+    """An estimator whose state is its parameters and its learned values, all of them plain values or arrays."""
+
+    def _state(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        learned = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        return {"parameters": self.get_params(deep=False), "learned": learned}
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any], model: Any) -> Self:
+        restored = cls(**state["parameters"])
+        for name, value in state["learned"].items():
+            setattr(restored, name, value)
+        return restored
+
+
+def save(calibrator: Any, path: StrPath) -> None:
+    """Write a fitted calibrator to one file, which names its format version.
+
+    For a `MultiDomainCalibrator`, or a model from `ocdlib.vision.calibrate`, the file holds the calibration alone:
+    keep the model that it wraps in your usual way.
+    """
+    if not hasattr(calibrator, "_state"):
+        raise TypeError(f"Only ocdlib's own calibrators can be saved, and this is a {type(calibrator).__name__}.")
+    arrays: dict[str, np.ndarray] = {}
+    write_archive(path, KIND, {"calibrator": _encode(calibrator, arrays)}, arrays)
+
+
+def load(path: StrPath, model: Any = None) -> Any:
+    """Read what `save` wrote. A calibration that wraps a classifier or a torch model needs it again as ``model``.
+
+    Examples
+    --------
+    >>> import ocdlib, tempfile
+    >>> fitted = ocdlib.TemperatureScaling().fit([[2, 0]] * 4, [0, 0, 0, 1])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ocdlib.save(fitted, f"{folder}/ts.npz")
+    ...     round(ocdlib.load(f"{folder}/ts.npz").temperature_, 4)
+    1.8205
+    """
+    header, arrays = read_archive(path, KIND)
+    return _decode(header["calibrator"], arrays, model)
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Turn a value into JSON, moving its arrays to ``arrays``. A dictionary in the result always has one tag."""
+    if hasattr(value, "_state"):
+        name = type(value).__name__
+        if name not in SAVED_CLASSES or not type(value).__module__.startswith("ocdlib."):
+            raise TypeError(f"Only ocdlib's own calibrators can be saved, and this is a {name}.")
+        return {"object": [name, _encode(value._state(), arrays)]}
+    if isinstance(value, dict):
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, list):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, np.ndarray):
+        if value.dtype == object:
+            return {"objects": [_encode(item, arrays) for item in value]}
+        arrays[key := f"array{len(arrays)}"] = value
+        return {"array": key}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(value: Any, arrays: dict[str, np.ndarray], model: Any) -> Any:
+    match value:
+        case {"object": [name, state]}:
+            if name not in SAVED_CLASSES:
+                raise ValueError(f"The file holds a {name}, which this ocdlib does not know. Upgrade ocdlib.")
+            return getattr(import_module(SAVED_CLASSES[name]), name)._restore(_decode(state, arrays, model), model)
+        case {"dict": items}:
+            return {key: _decode(item, arrays, model) for key, item in items.items()}
+        case [*items]:
+            return [_decode(item, arrays, model) for item in items]
+        case {"objects": items}:
+            return np.array(items, dtype=object)
+        case {"array": key}:
+            return arrays[key]
+    return value

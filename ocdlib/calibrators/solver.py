@@ -1,0 +1,94 @@
+"""The temperature solver that every calibrator shares.
+
+The cross-entropy between soft labels t and softmax(f / T) is convex in 1 / T, and lowest where the mean logit that
+the model expects equals the mean logit that t expects. So the labels enter as that one number, the *target*.
+"""
+
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ocdlib.checks import refuse_rows
+
+BOUNDS = (1e-4, 1e6)
+MASKED = -1e30  # Stands in for -inf: its exponential is 0 at every allowed T, and 0 times it is not NaN.
+CHUNK = 2**15  # Logits at a time, so that a pass works inside the processor's cache.
+TOLERANCE = 1e-4  # On a Newton step in log T. The error left after such a step is about its square.
+
+
+def centre(logits: np.ndarray) -> np.ndarray:
+    """A finite copy of ``logits`` in which each row's largest is 0."""
+    top = np.take_along_axis(logits, logits.argmax(axis=-1)[..., None], axis=-1)
+    centred = logits - top
+    return np.maximum(centred, MASKED, out=centred)
+
+
+def softmax(logits: np.ndarray, temperature: float | np.ndarray = 1.0) -> np.ndarray:
+    """softmax(logits / T) in float64, with one T for all rows or one for each."""
+    proba = centre(logits.astype(np.float64, copy=False))
+    proba /= np.asarray(temperature)[..., None]
+    np.exp(proba, out=proba)
+    proba /= (proba @ np.ones(proba.shape[-1]))[..., None]
+    return proba
+
+
+def label_target(centred: np.ndarray, labels: np.ndarray) -> float:
+    """The target of hard labels: the mean centred logit of the true class."""
+    true = centred[np.arange(len(labels)), labels]
+    refuse_rows(true <= MASKED, "y", "is a class that its logits mask with -inf", labels)
+    return float(true.mean(dtype=np.float64))
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray, bounds: tuple[float, float] = BOUNDS) -> float:
+    """The T within ``bounds`` at which ``labels`` are likeliest."""
+    centred = centre(logits)
+    return solve(centred, label_target(centred, labels), bounds)
+
+
+def solve(centred: np.ndarray, target: float, bounds: tuple[float, float] = BOUNDS) -> float:
+    """The T within ``bounds`` at which the model's mean expected logit equals ``target``.
+
+    Newton's method runs on log(-expected logit) against log T, which is close to a straight line. A step that leaves
+    the bracket around the root gives way to bisection.
+    """
+    if target >= 0:
+        return bounds[0]
+    low, high = np.log(bounds)
+    current = min(max(0.0, low), high)
+    while high - low > TOLERANCE**2:
+        temperature = np.exp(current)
+        mean, variance = _moments(centred, temperature)
+        low, high = (current, high) if mean > target else (low, current)
+        step = np.log(mean / target) * mean * temperature / variance if mean < 0 < variance else np.inf
+        if abs(step) < TOLERANCE:
+            return float(np.clip(np.exp(current + step), *bounds))
+        current = current + step if low < current + step < high else (low + high) / 2
+    return next((bound for bound in bounds if np.isclose(np.exp(current), bound, atol=0)), float(np.exp(current)))
+
+
+def warn_at_bound(temperature: float, bounds: tuple[float, float] = BOUNDS) -> float:
+    """Return ``temperature``, with a warning if the search for it ended at a bound."""
+    if temperature in bounds:
+        cause = "the model makes too few errors" if temperature == bounds[0] else "the logits say too little"
+        message = f"The search for a temperature ended at its bound, T = {temperature:g}: {cause} on these rows."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return temperature
+
+
+def _moments(centred: np.ndarray, temperature: float) -> tuple[float, float]:
+    """The mean over rows of the logit's expectation, and of its variance, under softmax(centred / T)."""
+    n_rows, n_classes = centred.shape
+    rows = max(1, CHUNK // n_classes)
+    ones = np.ones(n_classes, centred.dtype)
+    sums = np.empty((3, n_rows), centred.dtype)
+    for start in range(0, n_rows, rows):
+        chunk = centred[start : start + rows]
+        weights = chunk * float(1 / temperature)
+        np.exp(weights, out=weights)
+        np.matmul(weights, ones, out=sums[0, start : start + rows])
+        for power in (1, 2):
+            weights *= chunk
+            np.matmul(weights, ones, out=sums[power, start : start + rows])
+    first, second = np.divide(sums[1:], sums[0], dtype=np.float64)
+    return float(first.sum()) / n_rows, float(second.sum() - first @ first) / n_rows

@@ -1,0 +1,131 @@
+"""Turn what users pass into plain arrays, or say what is wrong with it and in which row."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+SUM_TOLERANCE = 0.011  # Admits probabilities that were rounded for printing, or held in 16 bits.
+
+
+def as_array(values: Any) -> np.ndarray:
+    """An array from a list, a DataFrame, or a torch tensor of any type on any device."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.double()
+    return np.asarray(values)
+
+
+def refuse_rows(bad: np.ndarray | np.bool, name: str, problem: str, values: np.ndarray) -> None:
+    """Raise for the first row of ``values`` in which ``bad`` is true."""
+    if bad.any():
+        row = np.argwhere(bad)[0, 0]
+        shown = np.array2string(np.asarray(values[row]), threshold=8, separator=", ")
+        raise ValueError(f"{name} {problem} in row {row}: {shown}.")
+
+
+def check_length(values: np.ndarray, name: str, n_rows: int) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            f"{name} has {len(values)} rows where {n_rows} are expected: "
+            f"row {min(len(values), n_rows)} has no counterpart."
+        )
+
+
+def as_floats(values: Any, name: str, ndim: int = 2) -> np.ndarray:
+    """A float array with rows. float32 stays as it is, to spare large inputs a copy; the rest becomes float64."""
+    try:
+        array = as_array(values)
+        array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only, the same count in each row: {error}.") from error
+    if array.ndim and not len(array):
+        raise ValueError(f"{name} has no rows.")
+    if array.ndim != ndim:
+        raise ValueError(f"{name} has shape {array.shape}, but needs {ndim} dimension{'s' * (ndim > 1)}.")
+    return array
+
+
+def as_finite(values: Any, name: str) -> np.ndarray:
+    array = as_floats(values, name)
+    refuse_rows(~np.isfinite(array), name, "is not finite", array)
+    return array
+
+
+def as_logits(values: Any, name: str = "logits") -> np.ndarray:
+    """(n, K) logits. ``-inf`` masks a class."""
+    logits = as_floats(values, name)
+    if logits.shape[1] < 2:
+        raise ValueError(f"{name} needs a column for each class. For a binary logit z, pass the columns [0, z].")
+    if not np.isfinite(logits).all():
+        refuse_rows(np.isnan(logits) | np.isposinf(logits), name, "has NaN or +inf", logits)
+        refuse_rows(np.isneginf(logits).all(axis=1), name, "masks every class", logits)
+    return logits
+
+
+def as_probabilities(values: Any, name: str = "proba", ndim: int = 2) -> np.ndarray:
+    """(n, K) probabilities whose rows sum to one or, with ``ndim=1``, those of the positive class."""
+    proba = as_floats(values, name, ndim).astype(np.float64, copy=False)
+    refuse_rows(~((proba >= 0) & (proba <= 1)), name, "is not a probability between 0 and 1", proba)
+    if ndim == 2:
+        refuse_rows(abs(proba.sum(axis=1) - 1) > SUM_TOLERANCE, name, "does not sum to 1", proba)
+    return proba
+
+
+def as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """One value a row, none of them missing."""
+    column = as_array(values)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise ValueError(f"{name} has shape {column.shape}, but needs one value a row.")
+    check_length(column, name, n_rows)
+    if column.dtype.kind in "fO":
+        refuse_rows(pd.isna(column), name, "is missing", column)
+    if column.dtype.kind == "f":
+        refuse_rows(np.isinf(column), name, "contains infinity", column)
+    return column
+
+
+def as_domains(values: Any, n_rows: int) -> np.ndarray:
+    """Domain names or numbers. A column that mixes types becomes text, so that it sorts."""
+    domains = as_column(values, "domains", n_rows)
+    return domains.astype(str) if domains.dtype == object else domains
+
+
+def as_labels(y: Any, shape: tuple[int, ...], classes: Any = None) -> np.ndarray:
+    """For each row of scores of ``shape``, the column of its true class."""
+    n_rows, n_classes = shape
+    y = as_column(y, "y", n_rows)
+    if classes is not None:
+        index = pd.Index(as_array(classes))
+        if len(index) != n_classes or not index.is_unique:
+            raise ValueError(f"classes must name each of the {n_classes} columns once, but is {index.tolist()}.")
+        labels = index.get_indexer(pd.Index(y))
+        refuse_rows(labels < 0, "y", f"is none of the classes {index.tolist()}", y)
+        return labels
+    if y.dtype == object:
+        y = np.array(y.tolist())
+    if y.dtype.kind not in "biuf":
+        raise ValueError(f"y holds names such as {str(y[0])!r}. Pass classes=[...] in the order of the columns.")
+    refuse_rows((y < 0) | (y >= n_classes) | (y % 1 != 0), "y", f"is not a class from 0 to {n_classes - 1}", y)
+    return y.astype(np.intp, copy=False)
+
+
+def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}.")
+
+
+def check_number(value: Any, name: str, low: float = 0, high: float = np.inf) -> None:
+    if not isinstance(value, Real) or not (low <= float(value) <= high and np.isfinite(float(value))):
+        span = f"from {low:g} to {high:g}" if np.isfinite(high) else f"of {low:g} or more"
+        raise ValueError(f"{name} is {value!r}, but must be a finite number {span}.")
+
+
+def check_count(value: Any, name: str, low: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < low:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number of {low} or more.")

@@ -1,0 +1,44 @@
+"""How a model is trained. This stands apart from `ocdlib.vision` so that records are found without torch."""
+
+from dataclasses import dataclass
+
+from ocdlib.checks import check_choice, check_count, check_number
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of one training.
+
+    Attributes
+    ----------
+    backbone
+        A timm model's name, or ``"small_cnn"``.
+    size
+        The side of the square images, in pixels.
+    optimizer
+        ``"adamw"`` with a one-cycle schedule, or ``"sgd"`` with momentum and a cosine schedule.
+    frozen
+        Top-level layers that keep their pretrained weights. Their batch-norm statistics still adapt.
+    flip, crop
+        Whether half the images are mirrored, and whether half are enlarged by an eighth and cropped.
+    layer
+        Where the trained model's styles are swapped.
+    """
+
+    backbone: str
+    size: int
+    epochs: int
+    optimizer: str = "adamw"
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    frozen: tuple[str, ...] = ()
+    flip: bool = True
+    crop: bool = False
+    layer: str = "layer1"
+
+    def __post_init__(self) -> None:
+        check_count(self.size, "size", 8)
+        check_count(self.epochs, "epochs")
+        check_count(self.batch_size, "batch_size", 2)
+        check_number(self.learning_rate, "learning_rate")
+        check_choice(self.optimizer, "optimizer", ["adamw", "sgd"])

@@ -1,0 +1,115 @@
+"""The evidence on the shift-aware calibrator: its variants, its signals, and the goals that were set for it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ocdlib.calibrators.shift_aware import STYLE_VIEWS, ShiftAwareTemperatureScaling
+from ocdlib.calibrators.solver import softmax
+from ocdlib.metrics import ece
+from ocdlib.outputs import Outputs
+from ocdlib.study.cts.benchmarks import benchmark
+from ocdlib.study.cts.methods import INFORMED, METHODS, Method
+from ocdlib.study.cts.runs import Run
+from ocdlib.study.cts.summaries import TARGETS, difference, means
+
+NAMES = ("Shift-aware", "Shift-aware, validation only")
+MAX_MEAN_ECE = 4.5
+MILD_BENCHMARK, MAX_MILD_EXCESS = "office_caltech10", 1.5
+
+
+class _Ungated(ShiftAwareTemperatureScaling):
+    def _remoteness(self, outputs: Outputs) -> np.ndarray:
+        return np.ones(len(outputs))
+
+
+class _FeatureDistance(ShiftAwareTemperatureScaling):
+    def _distance(self, outputs: Outputs) -> np.ndarray:
+        return outputs.require(self.reference)[:, -2]
+
+
+class _StylesOnly(ShiftAwareTemperatureScaling):
+    def _views(self, outputs: Outputs) -> np.ndarray:
+        return outputs.require(STYLE_VIEWS[self.styles])
+
+
+class _MovedOnly(ShiftAwareTemperatureScaling):
+    def _views(self, outputs: Outputs) -> np.ndarray:
+        return outputs.require("moved")
+
+
+VARIANTS = {
+    name: Method(calibrator, INFORMED)
+    for name, calibrator in {
+        "Styles from clusters": ShiftAwareTemperatureScaling("clusters", "train"),
+        "Distance to validation images": ShiftAwareTemperatureScaling("domains", "validation"),
+        "Distance in features, not logits": _FeatureDistance("domains", "train"),
+        "No distance: agreement alone": _Ungated("domains", "train"),
+        "Style views only": _StylesOnly("domains", "train"),
+        "Flip or shift only": _MovedOnly("domains", "train"),
+    }.items()
+}
+
+
+def is_development(run: Run) -> bool:
+    """The method was designed on these runs. All others are its test."""
+    return run.seed == 0 and run.augmentation == "plain"
+
+
+def signals(runs: Sequence[Run]) -> pd.DataFrame:
+    """For each target, in percent: what the method saw on average, what it answered, and the accuracy."""
+    rows = []
+    for run in runs:
+        fitted = METHODS[NAMES[0]].fitted(run)
+        signal = {
+            "Remoteness": fitted._remoteness(run.test),
+            "TS confidence": softmax(run.test.logits, fitted.source_temperature_).max(axis=1),
+            "Agreement": fitted._agreement(run.test),
+            "Our confidence": fitted.predict_proba(run.test).max(axis=1),
+            "Accuracy": run.test.logits.argmax(axis=1) == run.test_labels,
+        }
+        keys = {"benchmark": benchmark(run.benchmark).title, "target": run.target}
+        rows.append(keys | {name: 100 * values.mean() for name, values in signal.items()})
+    return pd.DataFrame(rows).groupby(TARGETS, sort=False).mean()
+
+
+def at_home(runs: Sequence[Run], methods: Sequence[str], n_bins: int) -> pd.DataFrame:
+    """Mean ECE in percent on the source validation images, which the methods were also fitted on."""
+    rows = [
+        {"benchmark": benchmark(run.benchmark).title, "method": name}
+        | {"ece": 100 * ece(run.validation_labels, METHODS[name].fitted(run).predict_proba(run.validation), n_bins)}
+        for run in runs
+        for name in methods
+    ]
+    return pd.DataFrame(rows).pivot_table("ece", "method", "benchmark", sort=False).rename_axis(None)
+
+
+def goals(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each goal that was set before the method was designed: its limit, and whether each variant meets it."""
+    overall = {metric: means(scores, metric, TARGETS).mean() for metric in ("ece", "nll", "brier")}
+    checks = {"Mean ECE, all targets": (overall["ece"], MAX_MEAN_ECE, ".2f")}
+    for name, own in scores.groupby("benchmark", sort=False):
+        errors, title = means(own).mean(), benchmark(name).title
+        checks[f"{title}: below CTS reversed"] = errors, errors["CTS reversed"], ".2f"
+        if name == MILD_BENCHMARK:
+            checks[f"{title}: at most TS + {MAX_MILD_EXCESS}"] = errors, errors["TS"] + MAX_MILD_EXCESS, ".2f"
+    for title, metric in (("NLL", "nll"), ("Brier score", "brier")):
+        checks[f"{title}: no worse than TS"] = overall[metric], overall[metric]["TS"], ".3f"
+    rows = {
+        goal: {"Limit": f"{limit:{spec}}"}
+        | {name: f"{values[name]:{spec}}, {'met' if values[name] <= limit else 'missed'}" for name in NAMES}
+        for goal, (values, limit, spec) in checks.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def held_out_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """A column for each benchmark: each method's mean ECE, then the full method's paired differences."""
+    columns = {}
+    for name, own in scores.groupby("benchmark", sort=False):
+        column = {"Runs": len(own) // own["method"].nunique(), **means(own, over=TARGETS).mean()}
+        for other in ("TS", "CTS reversed"):
+            column[f"{NAMES[0]} minus {other}"] = difference(own, NAMES[0], other, over=TARGETS)
+        columns[benchmark(name).title] = pd.Series(column, dtype=object)
+    return pd.DataFrame(columns)

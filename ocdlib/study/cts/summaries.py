@@ -1,0 +1,161 @@
+"""From the scores of runs to the book's tables. ECE and accuracy are in percent here."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
+
+from ocdlib.calibrators.solver import softmax
+from ocdlib.metrics import ece
+from ocdlib.outputs import Outputs
+from ocdlib.stats import Estimate, mean_interval, paired_interval
+from ocdlib.study.cts.benchmarks import benchmark
+from ocdlib.study.cts.methods import FEATURE_METHODS, GROUPS, INFORMED, METHODS, ORACLE, Method, cts, score
+from ocdlib.study.cts.runs import Run, coverage, first_seed, under
+from ocdlib.study.cts.weights import best_weights, sweep
+from ocdlib.study.papers import CTS_TABLE_1
+
+BEST_WEIGHTS = "CTS best weights (oracle)"
+SEEDS, TARGETS = ["seed"], ["benchmark", "target"]
+
+
+def of_benchmark(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    return {name: [run for run in runs if run.benchmark == name] for name in dict.fromkeys(r.benchmark for r in runs)}
+
+
+def percent(scores: pd.DataFrame) -> pd.DataFrame:
+    return scores.assign(**{name: 100 * scores[name] for name in ("ece", "accuracy", "confidence")})
+
+
+def table_1_scores(runs: Sequence[Run], n_bins: int, style_weight: float, content_weight: float) -> pd.DataFrame:
+    """Every method's scores, with CTS at the given weights and at each benchmark's best."""
+    weights = {"style_weight": style_weight, "content_weight": content_weight}
+    given = {name: cts(INFORMED, divergence=name.split()[1], **weights) for name in METHODS if name.startswith("CTS ")}
+    parts = []
+    for own in of_benchmark(runs).values():
+        best = {BEST_WEIGHTS: cts(ORACLE, **best_weights(sweep(own, n_bins=n_bins)))}
+        parts.append(score(own, METHODS | given | best, n_bins))
+    return percent(pd.concat(parts)).sort_values("group", key=lambda group: group.map(GROUPS.index), kind="stable")
+
+
+def means(scores: pd.DataFrame, metric: str = "ece", over: list[str] = SEEDS) -> pd.DataFrame:
+    """A column for each method and a row for each seed, or for each target, holding the mean over the other."""
+    return scores.pivot_table(metric, over, "method", sort=False)
+
+
+def difference(scores: pd.DataFrame, first: str, second: str, metric: str = "ece", over: list[str] = SEEDS) -> Estimate:
+    """The first method's score minus the second's, with a paired interval over the seeds or over the targets."""
+    table = means(scores, metric, over)
+    return paired_interval(table[first], table[second])
+
+
+def verdict(change: Estimate) -> str:
+    """On the claim that a difference is below zero."""
+    if change.n == 1:
+        return "no interval yet"
+    return "holds" if change.high < 0 else "does not hold" if change.low > 0 else "undecided"
+
+
+def comparisons(scores: pd.DataFrame, pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
+    """For each benchmark and pair of methods, the claim that the first has the lower ECE."""
+    rows = {}
+    for name, own in scores.groupby("benchmark", sort=False):
+        for first, second in pairs:
+            change = difference(own, first, second)
+            wins = means(own, over=TARGETS).pipe(lambda table, a=first, b=second: table[a] < table[b])
+            rows[benchmark(name).title, f"{first} < {second}"] = {
+                "Difference": change,
+                "Verdict": verdict(change),
+                "Targets won": f"{wins.sum()} of {len(wins)}",
+            }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def method_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """One benchmark: ECE on each target and on average, the paper's average where it has one, and the other scores."""
+    table = scores.pivot_table("ece", ["group", "method"], "target", sort=False)
+    table = table.reindex(pd.MultiIndex.from_frame(scores[["group", "method"]].drop_duplicates()))
+    methods = table.index.get_level_values("method")
+    table["Mean"] = [mean_interval(means(scores)[method]) for method in methods]
+    if (paper := CTS_TABLE_1.get(scores["benchmark"].iloc[0])) is not None:
+        rows = paper.reindex(
+            ["CTS" if method.startswith("CTS ") and method != BEST_WEIGHTS else method for method in methods]
+        )
+        table["Paper"] = [
+            None if pd.isna(mean) else f"{mean:.1f} ± {half:.1f}"
+            for mean, half in rows[["mean", "half_width"]].to_numpy()
+        ]
+    table["Acc."] = means(scores, "accuracy").mean()[methods].to_numpy()
+    for title, metric in (("NLL", "nll"), ("Brier", "brier")):
+        table[title] = means(scores, metric).mean()[methods].map("{:.3f}".format).to_numpy()
+    return table
+
+
+def benchmark_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """Mean ECE with a column for each benchmark, then ECE, NLL and Brier score over all target domains."""
+    columns = {
+        benchmark(name).title: means(own).apply(lambda seeds: [mean_interval(seeds)]).iloc[0]
+        for name, own in scores.groupby("benchmark", sort=False)
+    }
+    overall = {metric: means(scores, metric, TARGETS).mean() for metric in ("ece", "nll", "brier")}
+    others = {"NLL": overall["nll"].map("{:.3f}".format), "Brier": overall["brier"].map("{:.3f}".format)}
+    return pd.DataFrame(columns | {"All targets": overall["ece"]} | others).rename_axis(None)
+
+
+def scored(
+    runs: Sequence[Run], methods: Mapping[str, Method], n_bins: int = 10, binning: str = "width"
+) -> pd.DataFrame:
+    return percent(score(runs, methods, n_bins, binning))
+
+
+def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """What each benchmark's records hold, how its models were trained, and which runs are missing."""
+    seeds, rows = coverage(runs), {}
+    for name, own in of_benchmark(runs).items():
+        details = [run.header["details"] for run in own]
+        recipe = details[0]["recipe"]
+        rows[benchmark(name).title] = {
+            "Seeds": ", ".join(map(str, seeds["seeds"][name])) or "none whole",
+            "Missing": "; ".join(seeds["missing"][name]) or "none",
+            "Backbone": recipe["backbone"],
+            "Pixels": recipe["size"],
+            "Epochs": recipe["epochs"],
+            "Optimiser": recipe["optimizer"],
+            "Precision": ", ".join(sorted({each["precision"] for each in details})),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def mean_temperature(runs: Sequence[Run], method: Method) -> float:
+    """The geometric mean over the runs of a method with one temperature."""
+    return float(gmean([method.fitted(run).temperature_ for run in runs]))
+
+
+def feature_table(runs: Sequence[Run], n_bins: int) -> pd.DataFrame:
+    """Seed 0's mean ECE for the methods that read features: from the records' components, and from all features."""
+    rows = [
+        {"benchmark": benchmark(run.benchmark).title, "features": features, "method": name, "ece": _ece(run, T, n_bins)}
+        for run in first_seed(runs)
+        for name in FEATURE_METHODS
+        for features, T in {
+            "32": METHODS[name].fitted(run).predict_temperature(run.test),
+            "all": run.extras[f"all_features/{name}"].astype(float),
+        }.items()
+    ]
+    return pd.DataFrame(rows).pivot_table("ece", "method", ["benchmark", "features"], sort=False).rename_axis(None)
+
+
+def layer_table(runs: Sequence[Run], weight: float, n_bins: int) -> pd.DataFrame:
+    """Seed 0's mean ECE for CTS `reversed`, with styles swapped at each stage of the network."""
+    rows = []
+    for run in first_seed(runs):
+        for stage in run.header["details"]["stages"]:
+            outputs = Outputs(run.validation.logits, views=under(f"layers/{stage}", run.extras))
+            T = cts(style_weight=weight, content_weight=weight).fit(outputs, run.validation_labels).temperature_
+            rows.append({"benchmark": benchmark(run.benchmark).title, "Layer": stage, "ece": _ece(run, T, n_bins)})
+    return pd.DataFrame(rows).pivot_table("ece", "Layer", "benchmark", sort=False)
+
+
+def _ece(run: Run, temperature: float | np.ndarray, n_bins: int) -> float:
+    return 100 * ece(run.test_labels, softmax(run.test.logits, temperature), n_bins)

@@ -1,0 +1,159 @@
+"""Records, and the grids of tasks that make them.
+
+An experiment is a grid of independent tasks. A task's record is found by the experiment's name and version and by
+the task's parameters: first among the user's records, then among those that ship with ocdlib.
+"""
+
+import os
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from ocdlib.files import digest, read_archive, shipped, write_archive
+from ocdlib.study.parallel import run_tasks
+
+Parameters = dict[str, Any]
+KIND = "record"
+LIBRARIES = {"ocdlib": "ocdlib", "numpy": "numpy", "sklearn": "scikit-learn", "torch": "torch", "timm": "timm"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a task computed: its arrays, a fingerprint of its data, and anything else that JSON can hold."""
+
+    arrays: Mapping[str, np.ndarray]
+    fingerprint: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A stored result. ``header`` has its parameters, fingerprint, details, libraries, hardware and seconds."""
+
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        return cls(*read_archive(path, KIND))
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.header["parameters"]
+
+
+def user_results() -> Path:
+    """The folder that new records go to."""
+    return Path(os.environ.get("OCDLIB_RESULTS") or platformdirs.user_data_path("ocdlib") / "results").absolute()
+
+
+def seed_of(parameters: Parameters) -> int:
+    """A seed that depends on a task's own parameters alone, so neither order nor worker count changes a result."""
+    return int(digest(parameters)[:8], 16)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A family of tasks. Raise ``version`` when a change to the code would change what a task computes."""
+
+    name: str
+    version: int
+
+    def find(self, parameters: Parameters) -> Path | None:
+        return next((path for folder in self._folders() if (path := folder / _file_name(parameters)).exists()), None)
+
+    def search(self, data: str, **fixed: Any) -> list[Record]:
+        """Every record whose parameters include ``fixed``.
+
+        The parameter ``data`` names a record's data. Where the user has records of other data under the same name,
+        the shipped ones are left out, so that the two never mix.
+        """
+        own, others = (_matching(folder, fixed) for folder in self._folders())
+        own_data = {record.parameters[data]: record.header["fingerprint"] for record in own.values()}
+        others = {
+            name: record
+            for name, record in others.items()
+            if own_data.get(record.parameters[data]) in (None, record.header["fingerprint"])
+        }
+        return [record for _, record in sorted((others | own).items())]
+
+    def check_data(self, fingerprint: str, redo: bool, **fixed: Any) -> None:
+        """Refuse to add to records that were computed from other data."""
+        own, others = (_matching(folder, fixed).values() for folder in self._folders())
+        if any(record.header["fingerprint"] != fingerprint for record in own):
+            raise ValueError(
+                f"Your records of {fixed} in {self._folders()[0]} come from other data. "
+                "Give this data another name, or remove those records."
+            )
+        if not redo and any(record.header["fingerprint"] != fingerprint for record in others):
+            raise ValueError(
+                f"This data differs from that behind the shipped records of {fixed}, so their runs cannot be mixed. "
+                "Pass --redo to train all runs on your data. Your records are then used in place of the shipped ones."
+            )
+
+    def run(
+        self,
+        compute: Callable[[Parameters], Result],
+        tasks: Sequence[Parameters],
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        redo: bool = False,
+    ) -> list[Record]:
+        """The record of each task, computing those that are missing. Each is written as soon as it is ready.
+
+        With ``redo``, shipped records do not count: the user gets their own, beside the shipped ones.
+        """
+        own = self._folders()[0]
+        missing = [task for task in tasks if not ((own / _file_name(task)).exists() if redo else self.find(task))]
+        for header, arrays in run_tasks(_Timed(compute), missing, self.name, workers, scheduler):
+            header = {"experiment": self.name, "version": self.version, **header}
+            write_archive(own / _file_name(header["parameters"]), KIND, header, arrays)
+        return [Record.read(path) for task in tasks if (path := self.find(task))]
+
+    def _folders(self) -> list[Path]:
+        return [root / f"{self.name}-v{self.version}" for root in (user_results(), shipped("results"))]
+
+
+@dataclass(frozen=True)
+class _Timed:
+    """Runs a task where the worker is, and notes what it ran on."""
+
+    compute: Callable[[Parameters], Result]
+
+    def __call__(self, parameters: Parameters) -> tuple[dict[str, Any], Mapping[str, np.ndarray]]:
+        start = time.perf_counter()
+        result = self.compute(parameters)
+        header = {
+            "parameters": parameters,
+            "fingerprint": result.fingerprint,
+            "details": result.details,
+            "libraries": {name: version(name) for module, name in LIBRARIES.items() if module in sys.modules},
+            "hardware": {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()},
+            "seconds": round(time.perf_counter() - start, 2),
+        }
+        return header, result.arrays
+
+
+def _matching(folder: Path, fixed: Parameters) -> dict[str, Record]:
+    likely = [path for path in folder.glob("*.npz") if all(_slug(value) in path.name for value in fixed.values())]
+    records = {path.name: Record.read(path) for path in likely}
+    return {name: record for name, record in records.items() if fixed.items() <= record.parameters.items()}
+
+
+def _slug(value: Any) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "_", str(value))[:24]
+
+
+def _file_name(parameters: Parameters) -> str:
+    """The parameters' values for people to read, then a hash that tells apart what those cannot."""
+    return "-".join([*(_slug(parameters[name]) for name in sorted(parameters)), digest(parameters)[:8]]) + ".npz"

@@ -1,0 +1,54 @@
+"""What the thesis's experiments share: how they score, and how their scores go into records and come back."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+from sklearn.exceptions import ConvergenceWarning
+
+from ocdlib.files import digest
+from ocdlib.metrics import positive_class_ece
+from ocdlib.study.store import Record, Result
+from ocdlib.tabular.synthetic import SyntheticDomains
+
+MIN_ROWS = 500  # A fifth of one domain has to feed five folds, each with a tenth held out for early stopping.
+
+
+def domain_scores(y: np.ndarray, scores: np.ndarray, domains: np.ndarray) -> dict[str, float]:
+    """Accuracy, AUROC, positive-class ECE and binary Brier score, each averaged over the domains."""
+
+    def one_domain(y: np.ndarray, scores: np.ndarray) -> list[float]:
+        positives, negatives = y.sum(), len(y) - y.sum()
+        wins = rankdata(scores) @ y - positives * (positives + 1) / 2
+        auroc = wins / (positives * negatives) if positives and negatives else np.nan
+        return [np.mean((scores > 0.5) == y), auroc, positive_class_ece(y, scores), np.mean((scores - y) ** 2)]
+
+    means = np.mean([one_domain(y[domains == d], scores[domains == d]) for d in np.unique(domains)], axis=0)
+    return dict(zip(["accuracy", "auroc", "ece", "brier"], means, strict=True))
+
+
+@contextmanager
+def at_default_iterations() -> Iterator[None]:
+    """The thesis leaves each solver at its default limit of iterations, reached or not. So do we."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        yield
+
+
+def fingerprint(data: SyntheticDomains) -> str:
+    """Of the draws that involve no linear algebra, and so are the same on every machine."""
+    return digest([data.y.tolist(), data.means.tolist()])[:16]
+
+
+def table_result(rows: Sequence[dict[str, Any]], data_fingerprint: str, **details: Any) -> Result:
+    """A table as a record: one array for each column."""
+    columns = {name: np.array(column.tolist()) for name, column in pd.DataFrame(rows).items()}
+    return Result(columns, data_fingerprint, details)
+
+
+def records_table(records: Sequence[Record]) -> pd.DataFrame:
+    """The tables of several records in one, with each record's parameters as further columns."""
+    return pd.concat([pd.DataFrame(record.arrays).assign(**record.parameters) for record in records], ignore_index=True)

@@ -1,0 +1,83 @@
+"""Choose among fitted classifiers by how well each is calibrated in every source domain."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ocdlib.calibrators.multi_domain import positive_probability
+from ocdlib.checks import as_domains, as_labels, check_choice
+from ocdlib.metrics import density_ece, positive_class_ece
+
+MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
+    "ece": positive_class_ece,
+    "rms": partial(positive_class_ece, n_bins=15, binning="mass", norm="rms"),
+    "density": density_ece,
+}
+RULES = ("mean", "worst", "accuracy")
+
+
+def select_model(
+    classifiers: Sequence[Any],
+    X: Any,
+    y: ArrayLike,
+    domains: ArrayLike,
+    *,
+    rule: str = "mean",
+    min_accuracy: float | None = None,
+    measure: str = "ece",
+) -> int:
+    """The position of the best-calibrated classifier among those that are accurate enough (Wald et al. 2021).
+
+    Parameters
+    ----------
+    classifiers
+        Fitted binary classifiers, each with ``predict_proba`` or ``decision_function``.
+    X, y, domains
+        Validation rows from the source domains.
+    rule
+        ``"mean"`` or ``"worst"`` minimises that summary of the domains' calibration errors. ``"accuracy"`` takes the
+        most accurate classifier, and is the baseline.
+    min_accuracy
+        The validation accuracy that a candidate needs; by default the median of all. Without a threshold, a
+        classifier that always answers the base rate would win.
+    measure
+        ``"ece"`` is the positive-class ECE in 10 equal-width bins, ``"rms"`` its root mean square in 15 equal-mass
+        bins, and ``"density"`` is `ocdlib.metrics.density_ece`.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from ocdlib.tabular import make_domains
+    >>> data = make_domains(3, 200, random_state=0)
+    >>> models = [model.fit(data.X[::2], data.y[::2]) for model in (DummyClassifier(), GaussianNB())]
+    >>> select_model(models, data.X[1::2], data.y[1::2], data.domains[1::2])
+    1
+    """
+    check_choice(measure, "measure", MEASURES)
+    if not len(classifiers):
+        raise ValueError("classifiers is empty.")
+    accuracies, errors = [], []
+    for classifier in classifiers:
+        scores = positive_probability(classifier, X)
+        labels = as_labels(y, (len(scores), 2), classifier.classes_)
+        accuracies.append(np.mean((scores > 0.5) == labels))
+        errors.append(domain_errors(labels, scores, as_domains(domains, len(scores)), measure))
+    return pick(np.array(accuracies), np.array(errors), rule, min_accuracy)
+
+
+def domain_errors(y: np.ndarray, scores: np.ndarray, domains: np.ndarray, measure: str) -> list[float]:
+    return [MEASURES[measure](y[domains == domain], scores[domains == domain]) for domain in np.unique(domains)]
+
+
+def pick(accuracies: np.ndarray, errors: np.ndarray, rule: str, min_accuracy: float | None = None) -> int:
+    """`select_model`'s rule, on validation accuracies (models,) and calibration errors (models, domains)."""
+    check_choice(rule, "rule", RULES)
+    eligible = accuracies >= (np.median(accuracies) if min_accuracy is None else min_accuracy)
+    if not eligible.any():
+        raise ValueError(f"No classifier reaches min_accuracy={min_accuracy}; the best has {accuracies.max():.3f}.")
+    loss = {"mean": errors.mean(axis=1), "worst": errors.max(axis=1), "accuracy": -accuracies}[rule]
+    return int(np.where(eligible, loss, np.inf).argmin())

@@ -1,0 +1,107 @@
+"""Train a classifier on cached images, on the best device and precision at hand."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ocdlib.recipes import Recipe
+from ocdlib.vision.batches import as_pixels
+from ocdlib.vision.datasets import ImageDomains
+from ocdlib.vision.models import build_model
+from ocdlib.vision.styles import Edit, dsu, editing, mixstyle
+
+STYLE_AUGMENTATIONS: dict[str, dict[str, Edit]] = {
+    "plain": {},
+    "mixstyle": dict.fromkeys(["layer1", "layer2", "layer3"], mixstyle),
+    "dsu": dict.fromkeys(["conv1", "maxpool", "layer1", "layer2", "layer3", "layer4"], dsu),
+}
+CROP_SHARE = 224 / 252
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def best_precision(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware computes in it; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def train(
+    data: ImageDomains, rows: np.ndarray, recipe: Recipe, *, augmentation: str = "plain", random_state: int = 0
+) -> nn.Module:
+    """Train a new model on some rows of ``data``, and return that of the last epoch in evaluation mode.
+
+    ``augmentation`` is ``"plain"``, ``"mixstyle"`` or ``"dsu"``. The caller's random state is left as it was.
+    """
+    device = best_device()
+    precision = best_precision(device)
+    edits = {name: partial(_half_the_time, edit) for name, edit in STYLE_AUGMENTATIONS[augmentation].items()}
+    batch_size = min(recipe.batch_size, len(rows))
+    batches = len(rows) // batch_size  # A short last batch is dropped: batch norm cannot train on one image.
+    images = _on_device_if_it_fits(data.images, device)
+
+    with torch.random.fork_rng():
+        torch.manual_seed(random_state)
+        model = build_model(recipe.backbone, len(data.classes), recipe.size)
+        model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        for name, layer in model.named_children():
+            layer.requires_grad_(name not in recipe.frozen)
+        optimizer, schedule = _optimizer(model, recipe, recipe.epochs * batches)
+        with editing(model, edits):
+            for _ in range(recipe.epochs):
+                order = rows[torch.randperm(len(rows)).numpy()]
+                for batch in order[: batches * batch_size].reshape(batches, batch_size):
+                    pixels = augment(as_pixels(images[batch], device), recipe)
+                    with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
+                        loss = F.cross_entropy(model(pixels), torch.as_tensor(data.labels[batch], device=device))
+                    optimizer.zero_grad()
+                    loss.backward()
+                    optimizer.step()
+                    schedule.step()
+    return model.eval()
+
+
+def augment(pixels: Tensor, recipe: Recipe) -> Tensor:
+    """Flip and crop a batch at random, where it lies."""
+
+    def half_of(altered: Tensor) -> Tensor:
+        return torch.where(torch.rand(len(pixels), 1, 1, 1, device=pixels.device) < 0.5, altered, pixels)
+
+    if recipe.flip:
+        pixels = half_of(pixels.flip(3))
+    if recipe.crop:
+        window = torch.eye(2, 3, device=pixels.device).repeat(len(pixels), 1, 1) * CROP_SHARE
+        window[:, :, 2].uniform_(CROP_SHARE - 1, 1 - CROP_SHARE)
+        grid = F.affine_grid(window, list(pixels.shape), align_corners=False)
+        pixels = half_of(F.grid_sample(pixels, grid, padding_mode="border", align_corners=False))
+    return pixels.contiguous(memory_format=torch.channels_last)
+
+
+def _half_the_time(edit: Edit, features: Tensor) -> Tensor:
+    return edit(features) if torch.rand(()) < 0.5 else features
+
+
+def _on_device_if_it_fits(images: np.ndarray, device: torch.device) -> np.ndarray | Tensor:
+    """A GPU keeps the images when they take under half of its free memory. Otherwise batches come from the disk."""
+    if device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+        return torch.tensor(images, device=device)
+    return images
+
+
+def _optimizer(
+    model: nn.Module, recipe: Recipe, steps: int
+) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if recipe.optimizer == "sgd":
+        sgd = torch.optim.SGD(weights, recipe.learning_rate, momentum=0.9, weight_decay=5e-4)
+        return sgd, torch.optim.lr_scheduler.CosineAnnealingLR(sgd, steps)
+    adamw = torch.optim.AdamW(weights, recipe.learning_rate, fused=True)
+    return adamw, torch.optim.lr_scheduler.OneCycleLR(adamw, recipe.learning_rate, total_steps=steps)

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
+
+import ocdlib
+from ocdlib import FixedTemperature, Outputs, PerturbedTemperatureScaling, TemperatureScaling
+
+LOGITS, LABELS, T = np.array([[2.0, 0.0]] * 4), [0, 0, 0, 1], 2 / np.log(3)
+
+
+@pytest.mark.parametrize("margin", [0.5, 2, 20, 2000])
+def test_the_closed_form(margin):
+    assert TemperatureScaling().fit(LOGITS * margin / 2, LABELS).temperature_ == pytest.approx(
+        margin / np.log(3), rel=1e-7
+    )
+
+
+@given(st.integers(0, 999), st.integers(2, 40), st.floats(-2, 3), st.sampled_from([np.float32, np.float64]))
+def test_the_optimum_is_scipys(seed, k, log_scale, dtype):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(k, size=1000)
+    logits = (10**log_scale * (rng.normal(size=(1000, k)) + 1.5 * np.eye(k)[y])).astype(dtype)
+    loss = lambda u: -log_softmax(logits.astype(float) / np.exp(u), axis=1)[np.arange(1000), y].mean()  # noqa: E731
+    best = minimize_scalar(loss, bounds=(-8, 10), options={"xatol": 1e-9}).x
+    assert TemperatureScaling().fit(logits, y).temperature_ == pytest.approx(np.exp(best), rel=1e-5)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 0]])
+def test_without_an_optimum_it_warns_and_keeps_the_predictions(labels):
+    with pytest.warns(ConvergenceWarning, match="bound"):
+        fitted = TemperatureScaling().fit(LOGITS, labels)
+    assert 0 < fitted.temperature_ < np.inf
+    assert fitted.predict_proba([[0, 2]]).argmax() == 1
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.float16, np.float32, pd.DataFrame, lambda x: torch.tensor(x, dtype=torch.bfloat16, requires_grad=True)],
+)
+def test_containers_and_precisions_give_the_same_temperature(convert):
+    fitted = TemperatureScaling().fit(convert(np.tile(LOGITS, (1024, 1))), torch.tensor(LABELS * 1024))
+    assert fitted.temperature_ == pytest.approx(T, rel=1e-6)
+
+
+def test_named_labels_need_their_order():
+    names = pd.Series(["dog", "dog", "dog", "cat"])
+    fitted = TemperatureScaling().fit(LOGITS, names, classes=["dog", "cat"])
+    assert fitted.temperature_ == pytest.approx(T)
+    assert fitted.predict([[0, 1]]).tolist() == ["cat"]
+    with pytest.raises(ValueError, match="Pass classes="):
+        TemperatureScaling().fit(LOGITS, names)
+    with pytest.raises(ValueError, match=r"none of the classes.* row 3"):
+        TemperatureScaling().fit(LOGITS, names, classes=["dog", "cow"])
+
+
+def test_a_class_missing_from_the_labels_keeps_its_column():
+    assert TemperatureScaling().fit([[2, 0, -1]] * 4, LABELS).predict_proba([[2, 0, -1]]).shape == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("logits", "labels", "message"),
+    [
+        (LOGITS, [0, 0, 2, 1], "y is not a class from 0 to 1 in row 2"),
+        (LOGITS, [0, -1, 0, 1], "row 1"),
+        (LOGITS, [0, 0.5, 0, 1], "row 1"),
+        (LOGITS, [0, np.nan, 0, 1], "y is missing in row 1"),
+        (LOGITS, [0, 0, 1], "y has 3 rows where 4 are expected: row 3"),
+        ([[1, 0], [0, -np.inf]], [0, 1], "mask with -inf in row 1"),
+    ],
+)
+def test_bad_labels_are_named(logits, labels, message):
+    with pytest.raises(ValueError, match=message):
+        TemperatureScaling().fit(logits, labels)
+
+
+@pytest.mark.parametrize("logits", [[[0.8, 0.2]], [[0.8, 0.2], [5, -5]]])
+def test_logits_are_never_taken_for_probabilities(logits):
+    assert FixedTemperature().fit(LOGITS, LABELS).predict_proba(logits)[0, 0] == pytest.approx(0.6457, abs=1e-4)
+
+
+def test_fitting_leaves_the_input_as_it_was():
+    logits = LOGITS.copy()
+    TemperatureScaling().fit(logits, LABELS).predict_proba(logits)
+    np.testing.assert_array_equal(logits, LOGITS)
+
+
+def test_perturbts_pools_its_copies_and_caps_the_temperature():
+    one_more_error = np.array([[[2, 0], [2, 0], [0, 2], [2, 0]]])
+    fitted = PerturbedTemperatureScaling().fit(Outputs(LOGITS, views={"noise": one_more_error}), LABELS)
+    assert fitted.temperature_ == pytest.approx(2 / np.log(5 / 3))
+    with pytest.warns(ConvergenceWarning, match="T = 5"):
+        PerturbedTemperatureScaling().fit(Outputs(LOGITS, views={"noise": -LOGITS[None]}), LABELS)
+
+
+def test_only_ocdlibs_fitted_calibrators_are_saved(tmp_path):
+    class Mine(TemperatureScaling):
+        pass
+
+    for calibrator in (object(), Mine().fit(LOGITS, LABELS)):
+        with pytest.raises(TypeError, match="Only ocdlib's own"):
+            ocdlib.save(calibrator, tmp_path / "file")
+    with pytest.raises(ValueError, match="not fitted"):
+        ocdlib.save(TemperatureScaling(), tmp_path / "file")
+    assert not (tmp_path / "file").exists()

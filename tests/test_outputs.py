@@ -1,0 +1,43 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ocdlib import Outputs
+
+LOGITS = [[2.0, 0.0], [0.0, 1.0]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"logits": [[0, 1], [np.nan, 0]]}, r"logits has NaN or \+inf in row 1"),
+        ({"logits": [[np.inf, 1]]}, r"logits has NaN or \+inf in row 0"),
+        ({"logits": [[0, 1], [-np.inf, -np.inf]]}, "masks every class in row 1"),
+        ({"logits": []}, "logits has no rows"),
+        ({"logits": [[1], [2]]}, "a column for each class"),
+        ({"logits": [["a", "b"]]}, "logits must hold numbers"),
+        ({"logits": LOGITS, "domains": ["a"]}, "domains has 1 rows where 2"),
+        ({"logits": LOGITS, "domains": ["a", None]}, "domains is missing in row 1"),
+        ({"logits": LOGITS, "features": [[0], [np.inf]]}, "features is not finite in row 1"),
+        ({"logits": LOGITS, "views": {"style": LOGITS}}, r"views\['style'\], of \(draws, n, K\)"),
+        ({"logits": LOGITS, "views": {"style": np.zeros((1, 2, 3))}}, "3 classes"),
+    ],
+)
+def test_bad_input_names_the_argument_and_the_row(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Outputs(**arguments)
+
+
+def test_picking_rows_keeps_every_field_aligned(make_outputs):
+    outputs, _ = make_outputs()
+    picked = outputs[[7, 3]]
+    assert picked.fields().keys() == outputs.fields().keys()
+    np.testing.assert_array_equal(picked.views["style"][:, 1], outputs.views["style"][:, 3])
+    np.testing.assert_array_equal(picked.distances["train"][0], outputs.distances["train"][7])
+
+
+def test_importing_ocdlib_loads_neither_torch_nor_matplotlib():
+    code = "import sys, ocdlib; sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

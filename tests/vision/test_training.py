@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from ocdlib.recipes import Recipe
+from ocdlib.vision.batches import as_pixels
+from ocdlib.vision.digits import make_digit_domains
+from ocdlib.vision.frozen import run
+from ocdlib.vision.models import build_model
+from ocdlib.vision.styles import dsu, mixstyle, restyle, style_of
+from ocdlib.vision.training import augment, train
+
+RECIPE = Recipe("small_cnn", 24, epochs=1, learning_rate=1e-2, batch_size=32, flip=False)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return make_digit_domains(300)
+
+
+@pytest.fixture
+def features():
+    torch.manual_seed(0)
+    return torch.randn(200, 3, 6, 5) * torch.rand(200, 3, 1, 1).add(1) + torch.randn(200, 3, 1, 1)
+
+
+@pytest.mark.parametrize("changes", [{}, {"optimizer": "sgd", "learning_rate": 0.1, "crop": True}])
+def test_a_model_learns(data, changes):
+    model = train(data, data.rows("train", ["print"]), replace(RECIPE, epochs=14, **changes))
+    rows = data.rows("val", ["print"])
+    assert np.mean(run(model, as_pixels(data.images[rows])).argmax(dim=1).numpy() == data.labels[rows]) > 0.6
+
+
+def test_the_seed_and_the_augmentation_decide_the_model(data):
+    def weights(**options):
+        return train(data, np.arange(129), RECIPE, **options).fc.weight
+
+    state = torch.get_rng_state()
+    assert torch.equal(weights(), weights())
+    assert not torch.equal(weights(), weights(random_state=1))
+    assert not torch.equal(weights(), weights(augmentation="mixstyle"))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_frozen_layers_keep_their_weights(data):
+    short, long = (train(data, np.arange(128), replace(RECIPE, epochs=n, frozen=("layer1",))) for n in (1, 2))
+    assert torch.equal(short.layer1[0].weight, long.layer1[0].weight)
+    assert not torch.equal(short.layer2[0].weight, long.layer2[0].weight)
+
+
+def test_dropping_idle_weights_keeps_timms_function():
+    models = []
+    for build in (
+        lambda: build_model("resnet10t", 3, 32, pretrained=False),
+        lambda: timm.create_model("resnet10t", num_classes=3),
+    ):
+        torch.manual_seed(0)
+        models.append(build().eval())
+        torch.nn.init.ones_(
+            models[-1].layer4[0].bn2.weight
+        )  # timm starts this branch at zero, which would hide a fault.
+    (ours, theirs), images = models, torch.rand(4, 3, 32, 32)
+    assert ours.layer4[0].conv2.weight.shape[2:] == (1, 1)
+    torch.testing.assert_close(ours(images), theirs((images - ours.pixel_mean) / ours.pixel_std))
+
+
+def test_about_half_of_a_batch_is_flipped_or_cropped(features):
+    flipped = augment(features, replace(RECIPE, flip=True))
+    mirrored, kept = ((flipped == other).flatten(1).all(dim=1) for other in (features.flip(3), features))
+    assert (mirrored ^ kept).all()
+    assert 70 < mirrored.sum() < 130
+    assert 70 < (augment(features, replace(RECIPE, crop=True)) == features).flatten(1).all(dim=1).sum() < 130
+
+
+def test_restyling_is_adaptive_instance_normalisation(features):
+    mean, deviation = features.mean((2, 3), True).roll(1, 0), features.std((2, 3), False, True).roll(1, 0)
+    expected = torch.nn.functional.instance_norm(features, eps=1e-6) * deviation + mean
+    torch.testing.assert_close(restyle(features, style_of(features).roll(1, 0)), expected, atol=1e-4, rtol=0)
+    assert restyle(torch.ones(1, 3, 2, 2), style_of(features[:1])).isfinite().all()
+
+
+def test_mixstyle_stays_among_the_batchs_styles_and_dsu_widens_them(features):
+    before, mixed, noisy = (style_of(each)[:, 0] for each in (features, mixstyle(features), dsu(features)))
+    assert not torch.allclose(mixed, before, atol=0.1)
+    assert ((mixed >= before.amin(0) - 1e-4) & (mixed <= before.amax(0) + 1e-4)).all()
+    torch.testing.assert_close((noisy - before).std(0), before.std(0), rtol=0.2, atol=0)
