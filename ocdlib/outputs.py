@@ -67,8 +67,16 @@ class Outputs:
     def __len__(self) -> int:
         return len(self.logits)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.logits.shape
+
     def __getitem__(self, rows: Any) -> "Outputs":
         """The outputs of some rows, picked by a slice, a mask or positions."""
+        if isinstance(rows, tuple) and rows[1:] == (...,):  # This is how scikit-learn picks rows.
+            rows = rows[0]
+        if isinstance(rows, tuple | int):
+            raise TypeError("Outputs picks whole rows, by a slice, a mask or a list. For anything else, index .logits.")
         return Outputs(
             self.logits[rows],
             None if self.domains is None else self.domains[rows],

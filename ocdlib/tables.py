@@ -1,6 +1,8 @@
 """Read a user's CSV or Parquet file, as people and spreadsheets save them."""
 
 import csv
+import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from itertools import islice
@@ -18,12 +20,13 @@ MAX_ROWS = 2_000_000
 MAX_DOMAINS = 50
 HEADER_LINES = 50  # The header may stand below this many lines of titles.
 SEPARATORS = ",;\t|"
+MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
 MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
 
 
 def plain(text: object) -> str:
     """One spelling for names that differ in letter case or spacing."""
-    return " ".join(str(text).split()).casefold()
+    return unicodedata.normalize("NFKC", _tidy(str(text))).casefold()
 
 
 def read_table(path: StrPath, names: Sequence[str], numbers: Sequence[str] = (), others: bool = False) -> pd.DataFrame:
@@ -47,8 +50,12 @@ def read_table(path: StrPath, names: Sequence[str], numbers: Sequence[str] = (),
         table, decimal_comma = _read_csv(path, wanted, names, others)
     _check_size(len(table), path)
     table = table[~table.apply(_is_blank).all(axis=1)]
+    if table.columns.has_duplicates:
+        raise ValueError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
     if table.empty:
         raise ValueError(f"{path} has no rows below its header.")
+    with_points = [name for name, column in table.select_dtypes("float").items() if (column % 1 > 0).any()]
+    as_text = table.select_dtypes(exclude=["number", "bool"])
     for column in table:
         if column in wanted:
             refuse(table[column], _is_blank(table[column]), "is empty")
@@ -56,6 +63,11 @@ def read_table(path: StrPath, names: Sequence[str], numbers: Sequence[str] = (),
             table[column] = _as_names(table[column])
         else:
             table[column] = _as_numbers(table[column], decimal_comma, strict=column in numbers)
+    for name in as_text.columns.intersection(table.select_dtypes("float").columns) if with_points else []:
+        problem = (
+            f"has a decimal comma, but the column {with_points[0]!r} has points. Use one decimal mark, and no grouping"
+        )
+        refuse(as_text[name], as_text[name].str.contains(",", na=False), problem)
     return table
 
 
@@ -65,6 +77,11 @@ def refuse(column: pd.Series, bad: pd.Series | np.ndarray, problem: str) -> None
         row, value = next(iter(column[bad].items()))
         shown = "" if pd.isna(value) else f": {str(value)[:60]!r}"
         raise ValueError(f"Row {row}, column {column.name!r}{shown} {problem}.")
+
+
+def _tidy(text: str) -> str:
+    """Single spaces in place of any run of spaces and control characters."""
+    return re.sub(r"[\s\x00-\x1f]+", " ", text).strip()
 
 
 def _check_size(n_rows: int, path: Path) -> None:
@@ -95,13 +112,13 @@ def _read_parquet(path: Path, wanted: Sequence[str], others: bool) -> pd.DataFra
 
 
 def _read_csv(path: Path, wanted: Sequence[str], names: Sequence[str], others: bool) -> tuple[pd.DataFrame, bool]:
-    """The table, and whether its separator leaves the comma free to mark decimals."""
+    """The table, and whether its separator is the one that goes with decimal commas."""
     try:
         with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="error", category=ParserWarning):
-            line, separator, header = _find_header(list(islice(file, HEADER_LINES)), wanted)
+            row, n_lines, separator, header = _find_header(list(islice(file, HEADER_LINES)), wanted)
             header = _match(header, wanted, path)
             file.seek(0)
-            for _ in range(line + 1):
+            for _ in range(n_lines):
                 file.readline()
             table = pd.read_csv(
                 file,
@@ -120,22 +137,20 @@ def _read_csv(path: Path, wanted: Sequence[str], names: Sequence[str], others: b
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.") from error
     except (ParserError, ParserWarning, csv.Error) as error:
         raise ValueError(f"{path} is not a regular table below its header: {str(error).strip()}.") from error
-    table.index += line + 2
+    table.index += row + 1
     spare = table.pop(len(header)).rename("after the last")
     refuse(spare, ~_is_blank(spare), f"has no header. Is there a {separator!r} in a value without quotes?")
     table.columns = header
-    return table.loc[:, [name in wanted or (others and name != "") for name in header]], separator != ","
+    return table.loc[:, [name in wanted or (others and name != "") for name in header]], separator == ";"
 
 
-def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The line and the separator that give the most of the wanted columns, and the fields that they give."""
-    keys = set(map(plain, wanted))
-    readings = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for number, line in enumerate(lines or [""])
-        for separator in SEPARATORS
-    ]
-    return max(readings, key=lambda reading: (len(keys & set(map(plain, reading[2]))), len(reading[2])))
+def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, int, str, list[str]]:
+    """The reading that gives the most of the wanted columns: its row, the lines up to its end, separator and fields."""
+    keys, readings = set(map(plain, wanted)), []
+    for separator in SEPARATORS:
+        reader = csv.reader(lines or [""], delimiter=separator, skipinitialspace=True)
+        readings += [(row, reader.line_num, separator, fields) for row, fields in enumerate(reader, 1)]
+    return max(readings, key=lambda reading: (len(keys & set(map(plain, reading[3]))), len(reading[3])))
 
 
 def _is_blank(column: pd.Series) -> pd.Series:
@@ -148,25 +163,25 @@ def _as_names(column: pd.Series) -> pd.Series:
     """Text in which spellings that differ only in case or spacing are one name, the commonest of them."""
     column = column.astype(str)
     counts = column.value_counts().sort_index().sort_values(kind="stable")
-    commonest = {plain(name): " ".join(name.split()) for name in counts.index}
+    commonest = {plain(name): _tidy(name) for name in counts.index}
     return column.map({name: commonest[plain(name)] for name in counts.index}).astype("category")
 
 
 def _as_numbers(column: pd.Series, decimal_comma: bool, strict: bool) -> pd.Series:
-    """Floats. A column that holds something else is refused if ``strict``, and stays text otherwise."""
+    """Floats. A column with other values stays text, unless it is ``strict`` or plainly meant to hold numbers."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
-    text = column.astype(str).str.strip().str.casefold().str.replace("−", "-")
+    text = column.astype(str).str.normalize("NFKC").str.strip().str.casefold().str.replace("−", "-")
     text = text.mask(column.isna() | text.isin(MISSING))
     digits = text.str.removesuffix("%").str.strip()
     if not digits.str.contains(".", regex=False).any():
-        # In a comma-separated file, "1,234" may as well be a thousand. One other value with a comma settles it.
+        # Otherwise "1,234" may as well be a thousand. One other value with a comma settles it.
         commas = digits[digits.str.contains(",", regex=False, na=False)]
         if decimal_comma or not commas.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+").all():
             digits = digits.str.replace(",", ".")
     numbers = pd.to_numeric(digits, errors="coerce").astype(float) / np.where(text.str.endswith("%", na=False), 100, 1)
-    if strict:
-        refuse(column, numbers.isna(), "is not a plain number, with one decimal mark throughout and no grouping")
-    elif numbers.count() < text.count():
-        return text
-    return numbers
+    unread = numbers.isna() & (strict | text.notna())
+    numeric = text[text.str.fullmatch(r"-?\d{1,3}([ ,.']\d{3})+([.,]\d+)?", na=False) | numbers.notna()]
+    if strict or (numeric.nunique() > MAX_CATEGORIES and len(numeric) > text.count() / 2):
+        refuse(column, unread, "is not a plain number, with one decimal mark throughout and no grouping")
+    return text if unread.any() else numbers

@@ -1,5 +1,6 @@
 """Read labels, domains and scores from a file of predictions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ class Predictions:
     labels: np.ndarray
     domains: np.ndarray  # positions in `domain_names`
     domain_names: list[str]
+    reading: str  # Which label each score column was taken to stand for.
 
 
 def read_predictions(
@@ -36,10 +38,11 @@ def read_predictions(
         raise ValueError(
             f"The column {domain!r} has {len(domains.categories)} values; the limit is {MAX_DOMAINS} domains."
         )
-    labels = _labels(table[label], scores, classes)
+    labels, classes = _labels(table[label], scores, classes)
+    reading = ", ".join(f"{score} for {name}" for score, name in zip(scores, classes[-len(scores) :], strict=True))
     logits, proba = (_from_logits if are_logits else _from_probabilities)(table[list(scores)])
     refuse(table[label], np.isneginf(logits[np.arange(len(labels)), labels]), "is a class whose logit is -inf")
-    return Predictions(logits, proba, labels, domains.codes.to_numpy(), list(domains.categories))
+    return Predictions(logits, proba, labels, domains.codes.to_numpy(), list(domains.categories), reading)
 
 
 def _from_logits(scores: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -65,26 +68,24 @@ def _from_probabilities(scores: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return np.log(np.maximum(proba, min(proba[proba > 0].min(), ROUNDING) / 2)), proba
 
 
-def _labels(column: pd.Series, scores: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-    """Match labels to ``classes`` if given; else to the score columns' names, to 0, 1, ..., or to no and yes."""
+def _labels(column: pd.Series, scores: Sequence[str], classes: Sequence[str]) -> tuple[np.ndarray, Sequence[str]]:
+    """The labels as column numbers, and the class of each column, in the first reading that fits the most rows."""
     n_classes = max(len(scores), 2)
     if classes and not len(classes) == len(set(map(_label_key, classes))) == n_classes:
         raise ValueError(f"--classes must name {n_classes} different classes, in the order of the scores.")
-    readings: list[Sequence[str]] = [[str(number) for number in range(n_classes)]]
-    readings = [classes] if classes else [*readings, *BINARY_WORDS] if len(scores) == 1 else [scores, *readings]
-    found = pd.Index(column.cat.categories.map(_label_key))
-    matches = [pd.Index([_label_key(name) for name in reading]).get_indexer(found) for reading in readings]
-    labels = max((match[column.cat.codes] for match in matches), key=lambda labels: (labels >= 0).sum())
-    hint = (
-        f"is none of {list(classes)}"
-        if classes
-        else (
-            "matches no score column. Give the classes in the order of the scores with --classes A,B,... "
-            "(for a single score: NEGATIVE,POSITIVE)"
-        )
-    )
-    refuse(column, labels < 0, hint)
-    return labels
+    numbers = [str(number) for number in range(n_classes)]
+    endings = [re.findall(r"\d+|[^\W\d_]+", f"0 {name}")[-1] for name in scores]  # The "cat" of p_cat, or the 1 of p1.
+    readings = [classes] if classes else [numbers, *BINARY_WORDS] if len(scores) == 1 else [scores, endings, numbers]
+
+    def match(reading: Sequence[str]) -> np.ndarray:
+        positions = {_label_key(name): position for position, name in enumerate(reading)}
+        known = positions if len(positions) == n_classes else {}
+        return np.array([known.get(_label_key(name), -1) for name in column.cat.categories])[column.cat.codes]
+
+    best = max(readings, key=lambda reading: (match(reading) >= 0).sum())
+    advice = "Give the classes in the order of the scores with --classes A,B,... (for one score: NEGATIVE,POSITIVE)"
+    refuse(column, match(best) < 0, f"is none of {list(classes)}" if classes else f"matches no score column. {advice}")
+    return match(best), best
 
 
 def _label_key(label: str) -> str:

@@ -88,7 +88,7 @@ class Audit:
 def audit(predictions: Predictions, n_bins: int = 10) -> Audit:
     names, y, domains = predictions.domain_names, predictions.labels, predictions.domains
     by_domain = _titled(metrics.domain_table(y, predictions.proba, domains, n_bins)).rename(dict(enumerate(names)))
-    rows, notes = [], []
+    rows, notes = [], [f"The score columns were read as: {predictions.reading}."]
     if small := [name for name, size in zip(names, np.bincount(domains), strict=True) if size < FEW_ROWS]:
         notes.append(f"ECE is biased upwards in the domains with fewer than {FEW_ROWS} rows: {', '.join(small)}.")
     if len(names) == 1:

@@ -11,6 +11,8 @@ from typing import Any
 
 import nbformat
 import papermill
+import zmq
+from traitlets.config import Config
 
 from ocdlib.files import shipped
 from ocdlib.study.parallel import run_tasks
@@ -88,9 +90,16 @@ def copy_notebooks(folder: Path) -> list[Path]:
 
 def execute(path: Path, executed: Path, parameters: Mapping[str, Any]) -> None:
     """Progress goes to the terminal. It and papermill's notes, which name local paths, stay out of the result."""
+    encrypted = Config(KernelManager=Config(transport_encryption="auto" if zmq.has("curve") else "disabled"))
     try:
         notebook = papermill.execute_notebook(
-            path, executed, dict(parameters), kernel_name="python3", progress_bar=False, stderr_file=sys.stderr
+            path,
+            executed,
+            dict(parameters),
+            kernel_name="python3",
+            progress_bar=False,
+            stderr_file=sys.stderr,
+            config=encrypted,
         )
     except papermill.PapermillExecutionError as error:
         raise ValueError(f"{path.name} stopped at:\n\n{error.source}\n\n{error.ename}: {error.evalue}") from None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import centre, fit_temperature, softmax, warn_at_bound
+from ocdlib.calibrators.solver import BOUNDS, centre, fit_temperature, softmax, warn_at_bound
 from ocdlib.checks import check_choice
 from ocdlib.outputs import Outputs
 
@@ -22,6 +22,8 @@ class ShiftAwareTemperatureScaling(Calibrator):
     its logits to the tenth nearest reference image's, and h the median of d on the validation set. Its T is the one
     that gives the confidence ``c - max(0, 1 - h / d) * max(0, c - a)``, and at most 20 times that of plain scaling.
 
+    With two classes, d is measured between the pooled features instead.
+
     It needs no target data, and five forward passes an image. `ocdlib.vision.calibrate` measures what it reads.
     It was designed while looking at the target domains of the book's benchmarks. It never sharpens, so where plain
     scaling is already under-confident it is worse.
@@ -36,7 +38,7 @@ class ShiftAwareTemperatureScaling(Calibrator):
     Attributes
     ----------
     source_temperature_ : float
-        The T of plain temperature scaling.
+        The T of plain temperature scaling, or 1 if the model makes no error on the validation set.
     home_distance_ : float
         h above.
     """
@@ -53,7 +55,9 @@ class ShiftAwareTemperatureScaling(Calibrator):
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
         self.needs(fitting=True)
         self.home_distance_ = float(np.median(self._distance(outputs)))
-        self.source_temperature_ = warn_at_bound(fit_temperature(outputs.logits, labels))
+        temperature = warn_at_bound(fit_temperature(outputs.logits, labels))
+        # With no validation error, plain scaling would be sure of everything, and no softening could undo that.
+        self.source_temperature_ = 1.0 if temperature == BOUNDS[0] else temperature
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1)
@@ -62,7 +66,8 @@ class ShiftAwareTemperatureScaling(Calibrator):
         return self.source_temperature_ * np.where(doubt > 0, ratio, 1)
 
     def _distance(self, outputs: Outputs) -> np.ndarray:
-        return outputs.require(self.reference)[:, -1]
+        # Two logits have hardly any direction, so a binary model's distance is that of its last stage.
+        return outputs.require(self.reference)[:, -2:][:, 0 if outputs.logits.shape[1] == 2 else -1]
 
     def _remoteness(self, outputs: Outputs) -> np.ndarray:
         """The share of each image's distance that is in excess of the usual: 0 at home, and near 1 far away."""

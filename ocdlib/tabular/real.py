@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.files import StrPath, digest
-from ocdlib.tables import MAX_DOMAINS, plain, read_table
+from ocdlib.tables import MAX_DOMAINS, MISSING, plain, read_table, refuse
 
 HEART_COLUMNS = [
     "age",
@@ -53,6 +53,7 @@ def read_domain_table(
     ``positive`` lists the labels of class 1. Without it the label needs two values, and the later one is positive.
     """
     table = read_table(path, [label, domain, *([group] if group else [])], others=True)
+    refuse(table[label], table[label].astype(str).map(plain).isin(MISSING), "is no label. Remove the rows without one")
     labels, domains = table.pop(label).astype(str).map(plain), table.pop(domain).to_numpy(str)
     groups = table.pop(group).to_numpy(str) if group else np.arange(len(table))
     values = sorted(labels.unique())
@@ -66,8 +67,8 @@ def read_domain_table(
         raise ValueError(f"{domain!r} has {len(sizes)} values, but leaving one out needs 3 to {MAX_DOMAINS} domains.")
     if sizes.min() < MIN_ROWS:
         raise ValueError(f"The domain {sizes.idxmin()!r} has {sizes.min()} rows, but needs {MIN_ROWS} or more.")
-    if table.columns.empty or not table.columns.is_unique:
-        raise ValueError(f"{path} needs feature columns, each with a name of its own, but has {list(table.columns)}.")
+    if table.columns.empty:
+        raise ValueError(f"{path} has no columns left to use as features.")
     features = table.replace([np.inf, -np.inf], np.nan).reset_index(drop=True)
     return DomainTable(features, labels.isin(chosen).to_numpy(int), domains, groups)
 

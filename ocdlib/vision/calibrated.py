@@ -14,8 +14,8 @@ from ocdlib.checks import as_array, as_domains, check_choice
 from ocdlib.files import digest
 from ocdlib.outputs import FIELDS, Outputs
 from ocdlib.vision.batches import Spool
-from ocdlib.vision.frozen import find_stages
-from ocdlib.vision.probes import NEED_A_LAYER, Probe
+from ocdlib.vision.frozen import eager, find_stages
+from ocdlib.vision.probes import NEED_A_LAYER, NEED_STAGES, Probe
 
 
 class CalibratedModel(nn.Module):
@@ -51,7 +51,7 @@ class CalibratedModel(nn.Module):
             raise ValueError("This file calibrates a torch model. Pass it: ocdlib.load(path, model=model).")
         if _fingerprint(model) != state["weights"]:
             raise ValueError("This file calibrates a model with other weights. Load its weights into the model first.")
-        return cls(Probe(model, **state["probe"]), state["calibrator"])
+        return cls(Probe(eager(model), **state["probe"]), state["calibrator"])
 
 
 def calibrate(
@@ -157,6 +157,8 @@ class _Validation(Spool):
         if not columns:
             raise ValueError("data has no batches. A generator is empty once it has been read.")
         self.labels, *domains = map(np.concatenate, zip(*columns, strict=True))
+        if self.labels.dtype.kind not in "biuf":
+            raise ValueError(f"Labels must be column numbers of the logits, not names such as {str(self.labels[0])!r}.")
         self.domains = as_domains(domains[0], len(self.labels)) if domains else None
 
     def probe(
@@ -172,7 +174,11 @@ class _Validation(Spool):
             check_choice(name, "A field", FIELDS)
         if {"domains", "domain_styles"} & set(fields) and self.domains is None:
             raise ValueError("This method needs domains: let data yield (images, labels, domains).")
-        stages = find_stages(model, next(iter(self)), "" if layer is None and NEED_A_LAYER & set(fields) else layer)
+        model, stages = eager(model), []
+        if layer is None and NEED_A_LAYER & set(fields):
+            layer = ""  # No layer has this name, so the next step lists those that would do.
+        if layer is not None or NEED_STAGES & set(fields):
+            stages = find_stages(model, next(iter(self)), layer)
         fitted = Probe(model, layer, flip, stages)
         if "train" in fields:
             if train_data is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from ocdlib.files import StrPath, cache_folder, digest, whole_or_nothing
 from ocdlib.vision.layouts import Listing, open_listing

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
+from math import isclose
 from typing import Any
 
 import torch
@@ -29,11 +31,21 @@ def frozen(model: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+def eager(model: nn.Module) -> nn.Module:
+    """The module inside one from ``torch.compile``, whose compiled code would skip our hooks."""
+    return getattr(model, "_orig_mod", model)
+
+
 def run(model: nn.Module, images: Tensor, edits: Mapping[str, Edit] | None = None) -> Tensor:
     """The frozen model's logits, with ``edits`` applied to the outputs of the layers that they name."""
     weight = next(model.parameters(), images)
     with frozen(model), editing(model, edits or {}):
         logits = model(images.to(weight.device, weight.dtype, copy=True))  # A model may change its input in place.
+    logits = getattr(logits, "logits", logits)  # Hugging Face's models wrap them.
+    if (
+        isinstance(logits, Tensor) and logits.ndim == len(images) == 1
+    ):  # A `squeeze()` in the model has taken the batch.
+        logits = logits[None]
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(images):
         raise ValueError(f"The model must return logits of shape (images, classes), but returned {_describe(logits)}.")
     return logits
@@ -45,10 +57,12 @@ def find_stages(model: nn.Module, images: Tensor, layer: str | None) -> list[str
     They are the last five of the outermost layers that give a feature map: for a ResNet, the max-pool and its four
     stages. A model without feature maps has none.
     """
+    if isinstance(model, torch.jit.ScriptModule):
+        raise ValueError("The layers of a TorchScript model cannot be read. Pass the original model, or method='ts'.")
     calls: list[tuple[str, str, bool]] = []
 
     def note(name: str, output: Any) -> Any:
-        calls.append((name, _describe(output), isinstance(output, Tensor) and output.ndim == 4))
+        calls.append((name, _describe(output), _is_feature_map(output, images)))
         return output
 
     modules = {name: module for name, module in model.named_modules() if name}
@@ -59,6 +73,16 @@ def find_stages(model: nn.Module, images: Tensor, layer: str | None) -> list[str
         raise ValueError(f"{_objection(layer, modules, calls)} The layers that work are: {', '.join(maps) or 'none'}.")
     depth = min((name.count(".") for name in maps), default=0)
     return [name for name in maps if name.count(".") == depth][-MAX_STAGES:]
+
+
+def _is_feature_map(output: Any, images: Tensor) -> bool:
+    """Whether it has four axes with the channels first. With them last, axes 1 and 2 have the images' proportions."""
+    if not isinstance(output, Tensor) or output.ndim != 4:
+        return False
+    last, first = (
+        isclose(a / b, images.shape[2] / images.shape[3], rel_tol=0.1) for a, b in pairwise(output.shape[1:])
+    )
+    return first or not last
 
 
 def _pools(module: nn.Module) -> bool:

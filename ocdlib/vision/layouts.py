@@ -12,10 +12,24 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow.parquet as pq
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-# VLCS's "full" folder repeats the images of the other three.
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "crossval": "val", "test": "test"}
-IGNORED_SPLIT = "full"
+IMAGE_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jfif",
+    ".avif",
+    ".heic",
+    ".ppm",
+    ".pgm",
+}
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(["val", "valid", "validation", "crossval", "dev"], "val")
+IGNORED_SPLIT = "full"  # In VLCS, this folder repeats the images of the other three.
 SPLIT_LIST = re.compile(r".+_(train|crossval)_kfold\.txt")
 
 
@@ -89,7 +103,7 @@ def _entries(images: list[str]) -> list[Entry]:
     depth = Counter(map(len, folders)).most_common(1)[0][0]
     levels = zip(*(parts for parts in folders if len(parts) == depth), strict=True)
     prefix = next((level for level, names in enumerate(levels) if len(set(names)) > 1), depth)
-    entries = []
+    entries, middles = [], {"/".join(parts[prefix + 1 : -1]).lower() for parts in folders if len(parts) == depth}
     for name, parts in zip(images, folders, strict=True):
         if len(parts) != depth or depth - prefix < 2:
             raise ValueError(
@@ -100,13 +114,21 @@ def _entries(images: list[str]) -> list[Entry]:
         if domain.lower() in SPLITS:
             raise ValueError(f"{name} has the split above the domain. Lay the images out as domain/split/class/image.")
         split = between[-1].lower() if between else ""
+        if len(middles) > 1 and split not in {
+            *SPLITS,
+            IGNORED_SPLIT,
+        }:  # One constant level, like "images", is harmless.
+            raise ValueError(f"In {name}, the folder between domain and class must be a split: train, val or test.")
         if split != IGNORED_SPLIT:
             entries.append(Entry(name, domain, label, SPLITS.get(split, "")))
     return entries
 
 
 def _listed(entries: list[Entry], lists: dict[str, str]) -> list[Entry]:
-    """Apply PACS's split lists. Their label numbers count from 1 or 0, so classes come from the folders."""
+    """Apply PACS's split lists. Their label numbers count from 1 or 0, so classes come from the folders.
+
+    A domain that no list mentions keeps all its images.
+    """
     by_tail = {"/".join(entry.name.split("/")[-3:]): entry for entry in entries}
     listed = []
     for name, text in lists.items():
@@ -116,6 +138,8 @@ def _listed(entries: list[Entry], lists: dict[str, str]) -> list[Entry]:
             if image not in by_tail:
                 raise ValueError(f"{name} lists {image}, which is missing. Add the image, or remove its line.")
             listed.append(replace(by_tail[image], split=split))
+    covered = {entry.domain for entry in listed}
+    listed += [entry for entry in entries if entry.domain not in covered]
     return sorted(listed, key=lambda entry: entry.name)
 
 

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 
-import timm
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +12,10 @@ def build_model(backbone: str, n_classes: int, size: int, pretrained: bool = Tru
     """A timm model with a new head, for images of ``size`` pixels, or ``"small_cnn"``, which needs no download."""
     if backbone == SMALL_CNN:
         return small_cnn(n_classes)
+    import timm  # It takes seconds to load, and the small CNN does without it.
+
+    if not timm.is_model(backbone):
+        raise ValueError(f"timm has no model {backbone!r}. timm.list_models(pretrained=True) names those that it has.")
     model = timm.create_model(backbone, pretrained=pretrained, num_classes=n_classes)
     config = timm.data.resolve_model_data_config(model)
     for name in ("mean", "std"):

@@ -18,7 +18,7 @@ CONTENT_NOISE = (0.1, 0.2, 0.3, 0.4)  # Variances, as in the paper.
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.float().cpu().numpy()
+    return tensor.to("cpu", torch.float32, copy=True).numpy()
 
 
 def numbered(batches: Batches) -> Iterator[tuple[np.ndarray, Tensor]]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -35,10 +36,12 @@ class Description(NamedTuple):
     logits: np.ndarray
     styles: dict[str, np.ndarray]  # (n, 2, C) at each stage, and at the layer where styles are swapped.
     stages: list[str]
+    head_inputs: np.ndarray | None
 
     @property
     def features(self) -> np.ndarray:
-        return self.styles[self.stages[-1]][:, 0]
+        """What the last linear layer reads or, in a model without one, the spatial means of the last stage."""
+        return self.styles[self.stages[-1]][:, 0] if self.head_inputs is None else self.head_inputs
 
     def unit_vectors(self) -> list[np.ndarray]:
         """The spatial means at each stage, then the logits, each scaled to length 1."""
@@ -61,19 +64,28 @@ class Probe:
     banks: dict[str, list[np.ndarray]] = field(default_factory=dict)  # For each distance, unit vectors by stage.
 
     def describe(self, batches: Batches) -> Description:
-        logits, styles = [], defaultdict(list)
+        read: list[np.ndarray] = []
+        styles = defaultdict(list)
 
         def note(name: str, features: Tensor) -> Tensor:
             styles[name].append(to_numpy(style_of(features)))
             return features
 
-        for images in batches:
-            notes = {name: partial(note, name) for name in {*self.stages, self.layer} if name}
-            logits.append(to_numpy(run(self.model, images, notes)))
+        notes = {name: partial(note, name) for name in {*self.stages, self.layer} if name}
+        heads = [module for module in self.model.modules() if isinstance(module, nn.Linear)] if self.stages else []
+        with ExitStack() as hooks:
+            if heads:
+                hooks.enter_context(heads[-1].register_forward_pre_hook(lambda _, x: read.append(to_numpy(x[0]))))
+            logits = [to_numpy(run(self.model, images, notes)) for images in batches]
         if not logits:
             raise ValueError("The data has no images.")
-        stacked = {name: np.concatenate(parts) for name, parts in styles.items()}
-        return Description(as_logits(np.concatenate(logits), "The model's output"), stacked, self.stages)
+        is_head = [part.shape[:-1] for part in read] == [part.shape[:-1] for part in logits]
+        return Description(
+            as_logits(np.concatenate(logits), "The model's output"),
+            {name: np.concatenate(parts) for name, parts in styles.items()},
+            self.stages,
+            np.concatenate(read) if is_head else None,
+        )
 
     def remember(self, name: str, described: Description) -> None:
         """Keep images as those that the distance ``name`` is measured to."""

@@ -55,6 +55,7 @@ SAVED_AS = {
     ),
     "mixed case": lambda t: t.to_csv(index=False).replace("east", "East ", 2),
     "an index and trailing separators": lambda t: t.to_csv().replace("\n", ",\n").replace("site,", "site"),
+    "a line break in the header": lambda t: t.assign(**{"note\nmore": "x"}).to_csv(index=False),
     "a true minus sign": lambda t: t.to_csv(index=False).replace("-", "−"),
     "class numbers with decimals": lambda t: t.assign(truth=t["truth"].map(CLASSES.index).astype(float)).to_csv(
         index=False
@@ -64,7 +65,10 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("variant", SAVED_AS)
 def test_files_as_people_save_them_give_the_clean_result(table, read, variant):
-    np.testing.assert_equal(vars(read(SAVED_AS[variant](table))), vars(read(table.to_csv(index=False))))
+    messy, clean = (
+        vars(read(content)) | {"reading": ""} for content in (SAVED_AS[variant](table), table.to_csv(index=False))
+    )
+    np.testing.assert_equal(messy, clean)
 
 
 def test_parquet_equals_csv(table, read, tmp_path):
@@ -84,6 +88,7 @@ def test_parquet_equals_csv(table, read, tmp_path):
         ("Title\ntruth,site,p\n1,a,0.5\n\n0,a,\n", {}, "Row 5, column 'p' is empty"),
         ("truth,site,p\n1,a,0.5\n0,a,high\n", {}, "Row 3, column 'p': 'high' is not a plain number"),
         ('truth,site,p\n1,a,"1,234"\n', {}, "'1,234' is not a plain number"),
+        ("truth\tsite\tp\n1\ta\t1,234\n", {}, "'1,234' is not a plain number"),
         ("truth;site;p\n1;a;0.5\n1;a;0,5\n", {}, "one decimal mark throughout"),
         ("truth,site,p\n1,a,0,5\n", {}, "Row 2.*has no header"),
         ("truth,site,p\n1,a,0,,5\n", {}, "not a regular table"),
@@ -136,3 +141,18 @@ def test_the_command_prints_each_domain_and_writes_one_page_where_names_stay_tex
     assert page.count('src="data:image/png') == page.count("src=") == len(sites)
     assert main([*arguments, "--output", str(tmp_path / "p.csv")]) == 1
     assert "would overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("scores", "truths", "expected"),
+    [
+        ("p1,p2,p3", "12", [0, 1]),
+        ("p1,p2,p3", "02", [0, 2]),
+        ("p1,p0", "01", [1, 0]),
+        ("p_b,p_a", "ab", [1, 0]),
+        ("a_p,b_p", "10", [1, 0]),
+    ],
+)
+def test_labels_follow_the_names_of_the_columns_before_their_order(read, scores, truths, expected):
+    rows = "".join(f"{truth},a{',0' * len(scores.split(','))}\n" for truth in truths)
+    assert read(f"truth,site,{scores}\n{rows}", scores.split(",")).labels.tolist() == expected

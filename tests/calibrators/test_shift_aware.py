@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import logit, softmax
+from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib import Outputs, ShiftAwareTemperatureScaling, TemperatureScaling
 
@@ -44,3 +45,9 @@ def test_it_follows_its_formula_and_never_sharpens(make_outputs):
     w = (1 - np.median(validation.distances["train"][:, -1]) / target.distances["train"][:, -1]).clip(0)
     np.testing.assert_allclose(fitted.predict_proba(target).max(axis=1), c - w * (c - a).clip(0), atol=1e-7)
     assert (fitted.predict_temperature(target) >= ts.temperature_).all()
+
+
+def test_a_binary_model_is_measured_in_its_features_and_one_without_errors_is_not_sharpened():
+    with pytest.warns(ConvergenceWarning):
+        fitted = ShiftAwareTemperatureScaling().fit(Outputs([[0, 2]], distances={"validation": [[9, 3, 0]]}), [1])
+    assert (fitted.home_distance_, fitted.source_temperature_) == (3, 1)

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.naive_bayes import GaussianNB
 
 import ocdlib
 from ocdlib.cli import main
@@ -137,7 +138,10 @@ def test_any_object_is_ranked_among_the_built_in_methods():
     assert table["ece"].is_monotonic_increasing
     assert table.loc["Uncalibrated", ["difference", "low", "high"]].tolist() == pytest.approx([0, 0, 0], abs=1e-9)
     np.testing.assert_allclose(table["difference"], table["ece"] - table["ece"]["Yours"], atol=1e-12)
-    assert ocdlib.rank(LogisticRegression(max_iter=999), benchmarks=["office_caltech10"])["accuracy"]["Yours"] > 0.7
+    assert (
+        ocdlib.rank(CalibratedClassifierCV(GaussianNB(), cv=2), benchmarks=["office_caltech10"])["accuracy"]["Yours"]
+        > 0.7
+    )
     with pytest.raises(ValueError, match=r"no records of \['pcas'\].*ocdlib train"):
         ocdlib.rank(Softmax(), benchmarks=["pcas"])
 
@@ -145,3 +149,19 @@ def test_any_object_is_ranked_among_the_built_in_methods():
 def test_ranking_needs_no_torch():
     code = "import sys, ocdlib; ocdlib.rank(ocdlib.FixedTemperature(2)); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_users_calibrator_can_neither_spoil_the_runs_nor_read_labels_from_their_order(office):
+    class Vandal:
+        def fit(self, outputs, y):
+            np.asarray(outputs)[:] = y[:] = 0
+
+        def predict_proba(self, outputs):
+            outputs.logits[:] = 0.1
+            return outputs.logits
+
+    score(office, {"": Method(Vandal())})
+    for run in office:
+        assert run.validation.logits.std() > 1 < run.test.logits.std()
+        assert run.validation_labels.any()
+        assert np.mean(np.diff(run.test_labels) == 0) < 0.25

@@ -2,6 +2,7 @@ import copy
 import subprocess
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -213,3 +214,33 @@ def test_bad_data_is_explained_and_an_error_in_the_model_leaves_it_as_it_was():
     with pytest.raises(RuntimeError):
         calibrate(model, [(images, labels), (images[:, :2], labels)], layer="stem")
     assert snapshot(model) == before
+
+
+class Squeezing(Net):
+    def forward(self, images):
+        return SimpleNamespace(logits=super().forward(images).squeeze())
+
+
+@pytest.mark.parametrize("build", [Squeezing, lambda: torch.compile(Net())])
+def test_squeezed_wrapped_and_compiled_models_give_the_plain_ones_result(build):
+    images, labels, _ = dataset(Net())
+    plain, other = (calibrate(model, loader(images, labels), layer="stem") for model in (Net(), build()))
+    assert torch.equal(other(images[:1]), plain(images[:1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_model_works_with_methods_that_do_not_look_inside():
+    images, labels, _ = dataset(Net())
+    scripted = torch.jit.trace(Net().eval(), images)
+    assert calibrate(scripted, loader(images, labels), method="ts")(images).shape == (41, 3)
+    with pytest.raises(ValueError, match="TorchScript"):
+        calibrate(scripted, loader(images, labels), layer="stem")
+
+
+def test_a_transformers_features_are_its_heads_input_and_channels_last_is_refused():
+    model = torchvision.models.SwinTransformer([2, 2], 12, [2], [1], [2, 2], num_classes=3).eval()
+    images, labels, _ = dataset(model, n=8)
+    outputs, _ = probe(model, [(images, labels)], fields=["features"])
+    np.testing.assert_allclose(model.head(torch.tensor(outputs.features)).detach(), outputs.logits, atol=1e-6)
+    with pytest.raises(ValueError, match=r"\(1, 4, 4, 12\), which is not a feature map"):
+        calibrate(model, [(images, labels)], layer="features.1")

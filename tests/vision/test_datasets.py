@@ -97,6 +97,8 @@ def test_pacs_split_lists(make_tree, tmp_path, first_label):
         20,
     )
     assert data.images[data.labels == 0, ..., 0].mean() > data.images[data.labels == 1, ..., 0].mean() + 10
+    shutil.copytree(root / "images" / "photo", root / "images" / "unlisted")
+    assert len(load_images(root, 8).target_rows("unlisted")) == 20
     (root / "images" / "photo" / "cat" / "0.png").unlink()
     with pytest.raises(ValueError, match=r"lists photo/cat/0\.png, which is missing"):
         load_images(root, 8)
@@ -153,6 +155,8 @@ def test_wrong_layouts_are_explained(make_tree, tmp_path):
         load_images(
             make_tree(tmp_path / "swapped", "{split}/{domain}/{label}/{number}.png", splits=["train", "val"]), 8
         )
+    with pytest.raises(ValueError, match="between domain and class must be a split"):
+        load_images(make_tree(tmp_path / "deep", "{domain}/{label}/patient{number}/scan.png"), 8)
     Image.new("RGB", (8, 8)).save(make_tree(tmp_path / "stray") / "preview.png")
     with pytest.raises(ValueError, match=r"preview\.png does not fit"):
         load_images(tmp_path / "stray", 8)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -42,7 +43,7 @@ class Method:
         """A copy fitted for a run. ocdlib's own calibrators are fitted once, and then come from the cache."""
         data = (run.test, run.test_labels) if self.on_target else (run.validation, run.validation_labels)
         if not type(self.calibrator).__module__.startswith("ocdlib.calibrators."):
-            return self.fit(*data)
+            return self.fit(*deepcopy(data))  # Others may write into what they are given.
         key = digest([_source_code(), run.identity(), self.on_target, repr(self.calibrator)])
         if (path := cache_folder() / "calibrators" / f"{key[:32]}.npz").exists():
             return load(path)
@@ -50,7 +51,7 @@ class Method:
         return fitted
 
     def predict_proba(self, run: Run) -> np.ndarray:
-        return self.fitted(run).predict_proba(run.test)
+        return self.fitted(run).predict_proba(deepcopy(run.test))
 
 
 def cts(group: str = INFORMED, **parameters: Any) -> Method:

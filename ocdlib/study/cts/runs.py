@@ -79,7 +79,15 @@ def runs_of(record: Record) -> list[Run]:
             under(f"{number}/{part}", record.arrays) for part in ("validation", "test", "extras")
         )
         keys = task["benchmark"], task["augmentation"], task.get("source", ""), target, task["seed"]
-        parts = unpack(validation), validation["labels"].astype(int), unpack(test), test["labels"].astype(int)
+        # Records list images class by class. In that order, a calibrator could tell the labels from the positions.
+        order = np.random.default_rng(0).permutation(len(test["labels"]))
+        extras = {name: array if name.startswith("layers/") else array[order] for name, array in extras.items()}
+        parts = (
+            unpack(validation),
+            validation["labels"].astype(int),
+            unpack(test)[order],
+            test["labels"][order].astype(int),
+        )
         runs.append(Run(*keys, *parts, extras, record.header))
     return runs
 

@@ -20,6 +20,7 @@ from ocdlib.checks import check_count
 from ocdlib.stats import paired_interval
 from ocdlib.study.store import Experiment, Parameters, Record, Result, seed_of
 from ocdlib.study.thesis import common
+from ocdlib.tables import MAX_CATEGORIES
 from ocdlib.tabular.real import DomainTable
 from ocdlib.tabular.synthetic import make_domains
 
@@ -31,7 +32,6 @@ METRICS = {"ece": ("ECE", -1), "brier": ("Brier score", -1), "accuracy": ("accur
 N_SYNTHETIC_DOMAINS = 5
 VALIDATION_SHARE = 0.25
 N_NETWORKS, STEPS = 4, 800
-MAX_CATEGORIES = 20
 
 
 def compute(table: DomainTable, task: Parameters) -> Result:

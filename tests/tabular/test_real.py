@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocdlib.cli import main
+from ocdlib.study.thesis import robust
+from ocdlib.tabular.real import HOSPITALS, load_real_table, read_domain_table
+
+
+@pytest.fixture
+def patients():
+    """Missing values, a text column, people with rows in two wards, and a ward in which everyone is well."""
+    rng = np.random.default_rng(0)
+    age, ward = rng.normal(60, 10, 150).round(1), np.repeat(["east", "north", "south"], 50)
+    return pd.DataFrame(
+        {
+            "person": (np.arange(150) + 1) // 2,
+            "age": np.where(rng.random(150) < 0.1, np.nan, age),
+            "income": rng.integers(1000, 90_000, 150),
+            "children": rng.choice(["0", "1", "2+", ""], 150),
+            "ward": ward,
+            "ill": np.where((age > 60) & (ward != "south"), "yes", "no"),
+        }
+    )
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(table, positive=None, **saving):
+        table.to_csv(tmp_path / "patients.csv", index=False, **saving)
+        return read_domain_table(tmp_path / "patients.csv", "ill", "ward", positive, "person")
+
+    return read
+
+
+def test_a_users_table_runs_through_every_method(patients, read, monkeypatch):
+    monkeypatch.setattr(robust, "STEPS", 3)
+    table = read(patients)
+    assert table.fingerprint() == read(patients, sep=";", decimal=",", na_rep="n/a").fingerprint()
+    assert list(table.X.select_dtypes("number")) == ["age", "income"]
+    np.testing.assert_array_equal(table.y, patients["ill"] == "yes")
+    scores = robust.table_results("mine", table, n_splits=1)
+    assert len(scores) == 3 * 18
+    assert scores[["accuracy", "ece", "brier"]].notna().all(axis=None)
+    assert (scores["auroc"].isna() == (scores["target"] == "south")).all()
+    assert robust.changes(scores, "auroc")["level"]["Logistic regression", "Platt"] > 0.8
+
+
+def test_no_person_is_on_two_sides(patients, read):
+    table = read(patients)
+    train, validation = robust._split(table, table.domains != "north", np.random.default_rng(0))
+    sides = [set(table.groups[rows]) for rows in (train, validation, table.domains == "north")]
+    assert sum(map(len, sides)) == len(set.union(*sides)) == patients["person"].nunique()
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda t: t.assign(income=t["income"].map("{:,}".format)), {}, "Row 2, column 'income'.*no grouping"),
+        (
+            lambda t: t.assign(income=(t["income"] / 1000).map("{:.3f}".format)),
+            {"sep": ";", "decimal": ","},
+            "one decimal mark",
+        ),
+        (lambda t: t.assign(age=["#DIV/0!", *t["age"][1:]]), {}, "Row 2, column 'age': '#DIV/0!'"),
+        (lambda t: t.assign(ill=t["children"] + "x"), {}, "List those of the positive class"),
+        (lambda t: t.assign(ill=["?", *t["ill"][1:]]), {"positive": ["yes"]}, "Row 2.* is no label"),
+        (lambda t: t.rename(columns={"income": "age"}), {}, "two columns named 'age'"),
+        (lambda t: t, {"positive": ["maybe"]}, "some, but not all"),
+        (lambda t: t[:100], {}, "needs 3 to 50 domains"),
+        (lambda t: t[:103], {}, "'south' has 3 rows"),
+    ],
+)
+def test_a_table_that_cannot_be_used_says_why(patients, read, change, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(change(patients), **options)
+
+
+def test_heart_disease_files_are_read_as_their_makers_coded_them(tmp_path, capsys):
+    for name in HOSPITALS:
+        header = "(age),(sex)\n" * (name == "hungarian")
+        (tmp_path / f"processed.{name}.data").write_text(
+            header + "50,1,4,120,0,?,0,130,1,.7,1,?,7,3\n40,0,2,110,200,0,0,150,0,0,?,0,3,0\n"
+        )
+    table = load_real_table("heart_disease", tmp_path)
+    assert (table.y.tolist(), table.domains[::2].tolist()) == ([1, 0] * 4, list(HOSPITALS))
+    assert table.X[["chol", "fbs"]].isna().sum().tolist() == [4, 4]
+    assert main(["train", "oulad", "--data", str(tmp_path)]) == 1
+    assert "studentInfo.csv" in capsys.readouterr().err
