@@ -3,6 +3,7 @@
 import base64
 import io
 from html import escape
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -14,22 +15,33 @@ def cell(value: Any, spec: str) -> str:
     if value is pd.NA or value is None or value != value:
         return "–"
     if isinstance(value, float | tuple):
-        return format(value, spec).replace("-", "−")
+        return format(value, spec.replace(".", "z.")).replace("-", "−")  # "z" drops the sign of a rounded zero.
     return str(value)
 
 
 def table_html(table: pd.DataFrame, caption: str, spec: str = ".1f") -> str:
-    """A captioned table that scrolls sideways where the page is too narrow for it."""
-    body = table.astype(object).map(cell, spec=spec).rename_axis(columns=[None] * table.columns.nlevels)
-    if table.index.nlevels == 1:  # Its name then goes in the corner, where it takes no row of its own.
-        body = body.rename_axis(index=None, columns=[*body.columns.names[:-1], table.index.name])
-    else:
-        body = body.rename_axis(index=[None] * table.index.nlevels)
-    with pd.option_context("display.max_colwidth", None):
-        html = body.to_html(border=0, escape=True)
+    """A captioned table that scrolls sideways where the page is too narrow for it.
+
+    With two levels of rows or of columns, the outer one becomes headings that span their group.
+    """
+
+    def tag(name: str, value: Any, attributes: str = "") -> str:
+        return f"<{name}{attributes}>{escape(cell(value, spec))}</{name}>"
+
+    head = [[tag("th", table.index.name or ""), *(tag("th", name) for name in table.columns.get_level_values(-1))]]
+    if table.columns.nlevels > 1:
+        groups = groupby(table.columns.get_level_values(0))
+        head.insert(0, ["<th></th>", *(tag("th", name, f' colspan="{len(list(group))}"') for name, group in groups)])
+    body = []
+    for group, rows in groupby(table.itertuples(name=None), lambda row: row[0][0] if table.index.nlevels > 1 else None):
+        if group is not None:
+            body.append([tag("th", group, f' class="group" colspan="{table.shape[1] + 1}"')])
+        for label, *values in rows:
+            body.append([tag("th", label if group is None else label[1]), *(tag("td", value) for value in values)])
+    thead, tbody = ("".join(f"<tr>{''.join(row)}</tr>" for row in part) for part in (head, body))
     return (
-        f'<figure class="ocd"><figcaption>{escape(caption)}</figcaption>'
-        f'<div class="ocd-scroll" tabindex="0" style="overflow-x:auto">{html}</div></figure>'
+        f'<figure class="ocd"><figcaption>{escape(caption)}</figcaption><div tabindex="0" style="overflow-x:auto">'
+        f"<table><thead>{thead}</thead><tbody>{tbody}</tbody></table></div></figure>"
     )
 
 

@@ -44,7 +44,7 @@ def describe_parameters(path: Path) -> list[tuple[str, Any, str]]:
     source = parameters_cell(path)
     lines, defaults = source.splitlines(), defaults_of(source)
     return [
-        (name, defaults[name], lines[value.lineno - 1].partition("  # ")[2])
+        (name, defaults[name], lines[(value.end_lineno or 0) - 1].partition("  # ")[2])
         for name, value in assignments(source).items()
     ]
 

@@ -21,6 +21,8 @@ COLOURS = {
     "MDTS": SKY,
     "CCDG": SKY,
     "DAC": PINK,
+    "CTS printed": RED,
+    "CTS tempered": YELLOW,
     "CTS": ORANGE,
     "Shift-aware": GREEN,
     "ATC": PURPLE,
@@ -28,12 +30,12 @@ COLOURS = {
 
 
 def colour(method: str) -> str:
-    return next((shade for start, shade in COLOURS.items() if method.startswith(start)), RED)
+    return next((shade for start, shade in COLOURS.items() if method.startswith(start)), GREY)
 
 
-def panels(count: int, height: float = 3.0, **options: bool) -> tuple[Figure, list[Axes]]:
-    """``count`` panels, at most four in a row, as wide as the page."""
-    columns = min(count, 4)
+def panels(count: int, height: float = 3.0, columns: int = 4, **options: bool) -> tuple[Figure, list[Axes]]:
+    """``count`` panels, at most ``columns`` in a row, as wide as the page."""
+    columns = min(count, columns)
     rows = -(-count // columns)
     figure, axes = plt.subplots(
         rows, columns, figsize=(min(7.6, 2 + 3 * columns), height * rows), squeeze=False, **options

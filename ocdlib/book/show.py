@@ -1,5 +1,6 @@
 """What a chapter shows: computed sentences, tables and figures that look the same in JupyterLab and in the book."""
 
+import re
 from collections.abc import Iterable
 
 import matplotlib.pyplot as plt
@@ -27,7 +28,7 @@ def begin(namespace: dict) -> None:
 
 def say(*paragraphs: str) -> None:
     """Show prose, in Markdown, whose numbers and verdicts were computed."""
-    text = MARKDOWN.render("\n\n".join(paragraphs))
+    text = MARKDOWN.render(re.sub(r"(?<=[ \[])-(?=\d)", "−", "\n\n".join(paragraphs)))
     display(HTML(f'<div class="ocd">{text}</div>'))
 
 

@@ -54,6 +54,8 @@ def train(
         model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for name, layer in model.named_children():
             layer.requires_grad_(name not in recipe.frozen)
+        if missing := set(edits) - set(dict(model.named_modules())):
+            raise ValueError(f"{augmentation} needs a ResNet's layers, and {recipe.backbone} lacks {sorted(missing)}.")
         optimizer, schedule = _optimizer(model, recipe, recipe.epochs * batches)
         with editing(model, edits):
             for _ in range(recipe.epochs):

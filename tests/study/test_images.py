@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.naive_bayes import GaussianNB
 
@@ -15,6 +16,7 @@ import ocdlib
 from ocdlib.cli import main
 from ocdlib.outputs import FIELDS
 from ocdlib.study.cts import summaries
+from ocdlib.study.cts import train as training
 from ocdlib.study.cts.methods import METHODS, ORACLE, Method, cts, score
 from ocdlib.study.cts.runs import coverage, load_runs, pack, unpack, whole_seeds
 from ocdlib.study.cts.weights import best_weights, sweep
@@ -35,7 +37,7 @@ def test_a_users_folder_becomes_records_that_every_method_reads(make_tree, tmp_p
     folder = make_tree(tmp_path / "images")
     assert train(folder, "--seeds", "0") == train(folder, "--seeds", "1", "--domains", "art") == 0
     runs = load_runs(["mine"], PROFILE)
-    assert coverage(runs, n_seeds=3)["missing"]["mine"] == ["seed 1 (photo, sketch)", "seed 2"]
+    assert coverage(runs, n_seeds=3)["missing"]["mine"] == ["#1 (photo, sketch)", "#2"]
     assert [(run.seed, run.target) for run in whole_seeds(runs)] == [(0, "art"), (0, "photo"), (0, "sketch")]
     for run in runs:
         assert set(run.validation.fields()) == set(FIELDS)
@@ -53,15 +55,22 @@ def test_a_users_folder_becomes_records_that_every_method_reads(make_tree, tmp_p
 
 
 def test_the_targets_labels_do_not_reach_a_record(make_tree, tmp_path, monkeypatch):
-    from ocdlib.study.cts import train as module
-
     task = {"benchmark": "mine", "profile": PROFILE, "augmentation": "mixstyle", "target": "art", "seed": 0}
-    data = module.load_images(make_tree(tmp_path / "images"), 12)
-    first = module.compute(tmp_path / "images", task).arrays
+    data = training.load_images(make_tree(tmp_path / "images"), 12)
+    first = training.compute(tmp_path / "images", task).arrays
     flipped = replace(data, labels=np.where(data.domains == "art", 1 - data.labels, data.labels), fingerprint="other")
-    monkeypatch.setattr(module, "load_images", lambda *arguments: flipped)
-    second = module.compute(tmp_path / "images", task).arrays
+    monkeypatch.setattr(training, "load_images", lambda *arguments: flipped)
+    second = training.compute(tmp_path / "images", task).arrays
     assert [name for name in first if not np.array_equal(first[name], second[name])] == ["0/test/labels"]
+
+
+def test_probing_in_bfloat16_is_close_to_float32(make_tree, tmp_path, monkeypatch):
+    task = {"benchmark": "mine", "profile": PROFILE, "augmentation": "plain", "target": "art", "seed": 0}
+    folder, logits = make_tree(tmp_path / "images"), []
+    for precision in (torch.float32, torch.bfloat16):
+        monkeypatch.setattr(training, "best_precision", lambda device, precision=precision: precision)
+        logits.append(training.compute(folder, task).arrays["0/test/views/domain_styles"])
+    assert 0 < abs(logits[0] - logits[1]).max() < 0.02
 
 
 def test_one_model_serves_every_arrangement_of_a_single_source(make_tree, tmp_path):

@@ -6,6 +6,7 @@ import timm
 import torch
 
 from ocdlib.recipes import Recipe
+from ocdlib.vision import training
 from ocdlib.vision.batches import as_pixels
 from ocdlib.vision.digits import make_digit_domains
 from ocdlib.vision.frozen import run
@@ -87,3 +88,17 @@ def test_mixstyle_stays_among_the_batchs_styles_and_dsu_widens_them(features):
     assert not torch.allclose(mixed, before, atol=0.1)
     assert ((mixed >= before.amin(0) - 1e-4) & (mixed <= before.amax(0) + 1e-4)).all()
     torch.testing.assert_close((noisy - before).std(0), before.std(0), rtol=0.2, atol=0)
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_dsu_trains_a_resnet_in_either_precision_and_leaves_no_hook(data, monkeypatch, precision):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
+    monkeypatch.setattr(training, "best_precision", lambda device: precision)
+    recipe = replace(RECIPE, backbone="test_resnet", batch_size=4)
+    plain, noisy = (train(data, np.arange(16), recipe, augmentation=name) for name in ("plain", "dsu"))
+    assert noisy.fc.weight.isfinite().all()
+    assert not torch.equal(plain.fc.weight, noisy.fc.weight)
+    assert not any(layer._forward_hooks for layer in noisy.modules())
+    with pytest.raises(ValueError, match=r"small_cnn lacks \['conv1', 'maxpool'\]"):
+        train(data, np.arange(16), RECIPE, augmentation="dsu")

@@ -128,7 +128,7 @@ def coverage(runs: Sequence[Run], n_seeds: int = benchmarks.N_SEEDS) -> pd.DataF
         domains, done = own[0].header["details"]["domains"], {(run.seed, run.target) for run in own}
         seeds = sorted({*range(n_seeds), *(run.seed for run in own)})
         gaps = {seed: [domain for domain in domains if (seed, domain) not in done] for seed in seeds}
-        missing = [f"seed {seed}" + f" ({', '.join(gap)})" * (gap != domains) for seed, gap in gaps.items() if gap]
+        missing = [f"#{seed}" + f" ({', '.join(gap)})" * (gap != domains) for seed, gap in gaps.items() if gap]
         rows[name] = {"seeds": [seed for seed, gap in gaps.items() if not gap], "missing": missing}
     return pd.DataFrame.from_dict(rows, orient="index")
 

@@ -116,15 +116,15 @@ def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
         details = [run.header["details"] for run in own]
         recipe = details[0]["recipe"]
         rows[benchmark(name).title] = {
-            "Seeds": ", ".join(map(str, seeds["seeds"][name])) or "none whole",
-            "Missing": "; ".join(seeds["missing"][name]) or "none",
+            "Seeds recorded": "; ".join(f"#{seed}" for seed in seeds["seeds"][name]) or "none",
+            "Seeds missing": "; ".join(seeds["missing"][name]) or "none",
             "Backbone": recipe["backbone"],
             "Pixels": recipe["size"],
             "Epochs": recipe["epochs"],
             "Optimiser": recipe["optimizer"],
             "Precision": ", ".join(sorted({each["precision"] for each in details})),
         }
-    return pd.DataFrame.from_dict(rows, orient="index")
+    return pd.DataFrame(rows)
 
 
 def mean_temperature(runs: Sequence[Run], method: Method) -> float:

@@ -24,7 +24,9 @@ def compute(task: Parameters) -> Result:
     seed = seed_of(task)
     data = make_domains(N_SOURCES + N_UNSEEN, task["n_rows"], 4, 4, random_state=seed)
     X, y, unseen = normalize(data.X), data.y, data.domains >= N_SOURCES
-    train, validation = split_rows(np.flatnonzero(~unseen), data.domains, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    train, validation = split_rows(np.flatnonzero(~unseen), data.domains, rng)
+    validation = rng.permutation(validation)  # Folds are cut in order, and none should leave out a whole domain.
     rows = []
     for name, classifier in thesis_classifiers(seed).items():
         with common.at_default_iterations():

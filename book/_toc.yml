@@ -1,0 +1,30 @@
+format: jb-book
+root: index
+parts:
+  - caption: Start here
+    chapters:
+      - file: primer
+      - file: explorer
+      - file: your_own_model
+  - caption: Images
+    chapters:
+      - file: cts_walkthrough
+      - file: cts_tables
+      - file: cts_consistency
+      - file: cts_ablations
+      - file: shift_aware
+  - caption: Tables
+    chapters:
+      - file: naive_calibration
+      - file: domain_count
+      - file: ece_selection
+      - file: robust_calibration
+  - caption: Reference
+    chapters:
+      - file: running
+      - file: parameters
+      - file: api
+      - file: data
+      - file: formats
+      - file: extending
+      - file: bibliography

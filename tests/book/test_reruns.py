@@ -1,0 +1,139 @@
+"""The notebooks with other parameters, the records against the code, and the package outside the clone."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocdlib.book.build import describe_parameters, shipped_notebooks
+from ocdlib.study.store import Record
+from ocdlib.study.thesis import domain_count, naive, robust, selection
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
+PROFILE = "cpu,backbone=small_cnn,size=12,epochs=10"
+MINE = {"benchmarks": "mine", "profile": PROFILE}
+OTHER_PARAMETERS = {
+    "primer": {"n_rows": 300, "shift": 0, "n_bins": 4, "seed": 1},
+    "explorer": MINE | {"n_bins": 3},
+    "your_own_model": {"benchmarks": "digits4", "method": "cts", "layer": "features.5", "target": "chalk"},
+    "cts_walkthrough": {
+        "target": "print",
+        "layer": "layer2",
+        "style_weight": 1,
+        "content_weight": 0,
+        "epochs": 1,
+        "seed": 1,
+    },
+    "cts_tables": MINE | {"benchmarks": "mine,vlcs", "n_bins": 15, "style_weight": "1e-1", "content_weight": 1},
+    "cts_consistency": MINE | {"n_groups": 3, "tail": 0.3},
+    "cts_ablations": MINE | {"weight": 1, "n_bins": 5, "bin_counts": 7},
+    "shift_aware": MINE | {"n_bins": 15},
+    "naive_calibration": {"n_datasets": 2, "n_rows": 500},
+    "domain_count": {"n_datasets": 2, "n_orders": 1, "n_rows": 500},
+    "ece_selection": {
+        "n_datasets": 2,
+        "n_networks": 6,
+        "n_repeat_networks": 5,
+        "n_rows": 500,
+        "measure": "density",
+        "accuracy_quantile": 0,
+    },
+    "robust_calibration": {
+        "n_datasets": 2,
+        "tables": "oulad",
+        "metric": "auroc",
+        "csv_path": "patients.csv",
+        "label": "Outcome",
+        "domain": "Ward",
+        "positive": "ill,worse",
+        "group": "patient",
+        "n_splits": 1,
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def own_records(make_tree, tmp_path_factory):
+    """A user's benchmark, trained by the command with two seeds."""
+    folder = tmp_path_factory.mktemp("mine")
+    images = make_tree(folder / "images", domains=["<i>art", "=1+1", "$photo$"], labels="abc", count=20)
+    command = [Path(sys.executable).with_name("ocdlib"), "train", "mine", "--data", images, "--profile", PROFILE]
+    folders = {"OCDLIB_RESULTS": str(folder / "results"), "OCDLIB_CACHE": str(folder / "cache")}
+    subprocess.run([*command, "--seeds", "0,1", "--workers", "2"], env=os.environ | folders, check=True)
+    return folder / "results"
+
+
+def write_patients(path):
+    """Missing values, a text column, and a ward in which everyone is well."""
+    rng = np.random.default_rng(0)
+    age, ward = rng.normal(60, 10, 240).round(1), np.repeat(["<b>north", "=1+1", "south"], 80)
+    outcome = np.where(
+        (age + rng.normal(0, 5, 240) < 60) | (ward == "south"), "well", rng.choice(["ill", "worse"], 240)
+    )
+    columns = {"patient": np.arange(240) // 2, "age": np.where(rng.random(240) < 0.1, np.nan, age)}
+    columns |= {"smoker": rng.choice(["yes", "no", ""], 240), "ward": ward, "outcome": outcome}
+    pd.DataFrame(columns).to_csv(path, sep=";", decimal=",", index=False)
+
+
+@pytest.mark.parametrize("name", shipped_notebooks())
+def test_stock_papermill_runs_a_chapter_with_other_parameters(name, tmp_path, own_records):
+    path = shipped_notebooks()[name]
+    assert set(OTHER_PARAMETERS[name]) <= {key for key, _, _ in describe_parameters(path)}
+    write_patients(tmp_path / "patients.csv")
+    shutil.copytree(own_records, os.environ["OCDLIB_RESULTS"])
+    options = [str(word) for key, value in OTHER_PARAMETERS[name].items() for word in ("-p", key, value)]
+    subprocess.run([sys.executable, "-m", "papermill", path, "out.ipynb", *options], cwd=tmp_path, check=True)
+    executed = (tmp_path / "out.ipynb").read_text()
+    assert 'class=\\"ocd\\"' in executed
+    assert not re.findall(r"Warning:|[ >]nan[ <%]|<i>art|<b>north", executed)
+
+
+def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
+    command = [sys.executable, "-m", "papermill", shipped_notebooks()["primer"], "out.ipynb", "-p", "n_bin", "15"]
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert finished.returncode != 0
+    assert "Did you mean 'n_bins'" in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("experiment", "compute", "task"),
+    [
+        (naive.EXPERIMENT, naive.compute, {"dataset": 0, "n_rows": 6000}),
+        (domain_count.EXPERIMENT, domain_count.compute, {"dataset": 0, "order": 0, "n_rows": 5000, "n_spurious": 2}),
+        (selection.EXPERIMENT, selection.compute, {"shape": "A", "dataset": 3, "n_networks": 100, "n_rows": 5000}),
+        (robust.EXPERIMENT, robust.compute_synthetic, {"table": "synthetic", "seed": 0, "n_rows": 2000}),
+    ],
+)
+def test_the_code_still_gives_a_shipped_record(experiment, compute, task):
+    record, result = Record.read(experiment.find(task)), compute(task)
+    assert result.fingerprint == record.header["fingerprint"]
+    assert list(result.arrays) == list(record.arrays)
+    for name, expected in record.arrays.items():
+        if expected.dtype.kind == "f":
+            # On another processor, rounding can stop a network an epoch sooner. That moves a few rows, not most.
+            assert np.median(abs(result.arrays[name] - expected)) < 2e-3, name
+        else:
+            np.testing.assert_array_equal(result.arrays[name], expected)
+
+
+def test_the_wheel_and_the_readmes_example_work_outside_the_clone(tmp_path):
+    site = tmp_path / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, ROOT], check=True)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    script = f"""{example}
+from ocdlib.cli import main
+from ocdlib.files import shipped
+assert shipped("results").is_relative_to({str(site)!r})
+assert main(["run", "cts_consistency", "-p", "benchmarks", "pacs"]) == 0
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    assert "PACS" in (tmp_path / "_build/runs/cts_consistency/html/cts_consistency.html").read_text()
+    for part in ("book/_toc.yml", "book/index.ipynb", "book/_static/ocdlib.css", "_config.yml"):
+        assert (site / "ocdlib" / "shipped" / part).exists()
