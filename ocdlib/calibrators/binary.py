@@ -7,13 +7,13 @@ map. `fit_map` and `apply_map` choose by name.
 import warnings
 
 import numpy as np
-from scipy.optimize import isotonic_regression, minimize
+from scipy.optimize import isotonic_regression, linprog, minimize
 from scipy.special import betaln, expit, logit, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 Map = list[np.ndarray]
 DUALITY_GAP = 1e-5
-MAX_STEPS = 2000
+MAX_STEPS = 500
 PRIOR_STRENGTH = 2
 EPSILON = 1e-15
 
@@ -27,7 +27,8 @@ def fit_robust(scores: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Map:
     """The non-decreasing map with the lowest squared error in its worst domain (Wald et al. 2021).
 
     For fixed domain weights the best map is a weighted isotonic fit, whose weighted error is a lower bound on the
-    optimum. The weights climb that bound until it meets the worst domain's error.
+    optimum. Any mixture of such fits is non-decreasing too, and gives an upper bound. The weights move towards the
+    domains that the best mixture serves worst, until the two bounds meet.
     """
     knots, position = np.unique(scores, return_inverse=True)
     sizes = np.bincount(domains)
@@ -38,23 +39,28 @@ def fit_robust(scores: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Map:
         values = isotonic_regression(np.bincount(position, row_weights * y) / mass, weights=mass).x
         return values, np.bincount(domains, (values[position] - y) ** 2) / sizes
 
-    weights, step = np.full(len(sizes), 1 / len(sizes)), 1.0
-    values, errors = fit(weights)
+    tried, errors = [np.full(len(sizes), 1 / len(sizes))], np.empty((0, len(sizes)))
     for _ in range(MAX_STEPS):
-        if errors.max() - weights @ errors < DUALITY_GAP:
+        errors = np.vstack([errors, fit(tried[-1])[1]])
+        lower_bounds = (errors * tried).sum(axis=1)
+        shares, hardest = _best_mixture(errors)
+        if (gap := (shares @ errors).max() - lower_bounds.max()) < DUALITY_GAP:
             break
-        # The floor keeps every domain's rows in the fit, to settle what the worst domains leave open.
-        proposal = np.maximum(softmax(np.log(weights) + step * errors), 1e-12)
-        new_values, new_errors = fit(proposal)
-        if proposal @ new_errors >= weights @ errors:
-            weights, values, errors, step = proposal, new_values, new_errors, step * 1.5
-        else:
-            step /= 2
+        # Going only part of the way from the best weights so far steadies the climb, and leaves no domain out.
+        tried.append(np.maximum(0.7 * tried[lower_bounds.argmax()] + 0.3 * hardest, 1e-12))
     else:
-        gap = errors.max() - weights @ errors
         warnings.warn(f"Robust calibration stopped up to {gap:.1g} from its optimum.", ConvergenceWarning, stacklevel=3)
+    values = np.sum([shares[step] * fit(tried[step])[0] for step in np.flatnonzero(shares > 0)], axis=0)
     corners = (np.diff(values, prepend=-1) != 0) | (np.diff(values, append=2) != 0)
     return [knots[corners], values[corners].clip(0, 1)]
+
+
+def _best_mixture(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Solve the game ``errors`` (fits, domains): the fits' shares with the lowest worst error, and the domain weights
+    against which no fit does better.
+    """
+    game = linprog(-np.ones(len(errors)), A_ub=errors.T + 1, b_ub=np.ones(errors.shape[1]))
+    return game.x / game.x.sum(), game.ineqlin.marginals / game.ineqlin.marginals.sum()
 
 
 def fit_bbq(scores: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Map:
@@ -69,7 +75,7 @@ def fit_bbq(scores: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Map:
         count, positives = np.diff(np.r_[0, cuts, n]), np.diff(positives_before[np.r_[0, cuts, n]])
         midpoints = ((np.r_[0, edges] + np.r_[edges, 1]) / 2).clip(EPSILON, 1 - EPSILON)
         a, b = PRIOR_STRENGTH * midpoints, PRIOR_STRENGTH * (1 - midpoints)
-        evidence.append((betaln(a + positives, b + count - positives) - betaln(a, b)).sum())
+        evidence.append((betaln(a + positives, b + (count - positives)) - betaln(a, b)).sum())
         binnings.append((edges, (a + positives) / (PRIOR_STRENGTH + count)))
     all_edges = np.unique(np.concatenate([edges for edges, _ in binnings]))
     steps = [apply_steps(np.r_[all_edges, np.inf], *binning) for binning in binnings]

@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.optimize import minimize
-from scipy.special import comb
+from scipy.special import comb, expit
 from scipy.stats import betabinom
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -175,3 +177,21 @@ NOT_FOR_A_FITTED_CLASSIFIER = {
 )
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.integers(0, 999), st.integers(2, 5))
+def test_robust_converges_and_beats_naive_when_domains_barely_overlap(seed, n_domains):
+    rng = np.random.default_rng(seed)
+    domains, y = np.arange(300) % n_domains, rng.integers(2, size=300)
+    scores = expit(rng.normal(0, 8, n_domains)[domains] * (y - 0.5) + rng.normal(size=300))
+    fitted = (apply_map(method, fit_map(method, scores, y, domains), scores) for method in ("robust", "naive"))
+    robust, naive = ((np.bincount(domains, (each - y) ** 2) / np.bincount(domains)).max() for each in fitted)
+    assert robust <= naive + 1e-5
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_classifier_that_is_all_but_certain_is_mapped_too(method):
+    scores = expit(np.linspace(-60, 60, 2000))
+    values = apply_map(method, fit_map(method, scores, (scores > 0.5).astype(int), np.arange(2000) % 2), GRID)
+    assert values[0] < 0.01 < 0.99 < values[-1]
