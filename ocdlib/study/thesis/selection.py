@@ -113,7 +113,8 @@ def selected(networks: pd.DataFrame, accuracy_quantile: float = 0.5) -> pd.DataF
     def one_dataset(group: pd.DataFrame) -> pd.Series:
         validation, unseen = group["validation"].to_numpy(), group["unseen"].to_numpy()
         threshold = float(np.quantile(validation, accuracy_quantile))
-        picks = {"Random": unseen.mean(), "Validation accuracy": unseen[validation.argmax()]}
+        picks = {"Random": unseen.mean(), "Random among the eligible": unseen[validation >= threshold].mean()}
+        picks["Validation accuracy"] = unseen[validation.argmax()]
         for rule in ("mean", "worst"):
             for name, title in MEASURE_TITLES.items():
                 summary = group[[f"{name}_{rule}"]].to_numpy()
