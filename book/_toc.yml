@@ -5,6 +5,7 @@ parts:
     chapters:
       - file: primer
       - file: explorer
+      - file: choosing
       - file: your_own_model
   - caption: Images
     chapters:

@@ -97,6 +97,7 @@ def execute(path: Path, executed: Path, parameters: Mapping[str, Any]) -> None:
             executed,
             dict(parameters),
             kernel_name="python3",
+            language="python",
             progress_bar=False,
             stderr_file=sys.stderr,
             config=encrypted,
