@@ -5,6 +5,7 @@ parts:
     chapters:
       - file: primer
       - file: explorer
+      - file: scorecard
       - file: choosing
       - file: your_own_model
   - caption: Images
@@ -13,6 +14,8 @@ parts:
       - file: cts_tables
       - file: cts_consistency
       - file: cts_ablations
+      - file: cts_generalization
+      - file: cts_domain_composition
       - file: shift_aware
   - caption: Tables
     chapters:
@@ -27,5 +30,6 @@ parts:
       - file: api
       - file: data
       - file: formats
+      - file: speed
       - file: extending
       - file: bibliography

@@ -68,10 +68,12 @@ def as_logits(values: Any, name: str = "logits") -> np.ndarray:
 
 def as_probabilities(values: Any, name: str = "proba", ndim: int = 2) -> np.ndarray:
     """(n, K) probabilities whose rows sum to one or, with ``ndim=1``, those of the positive class."""
-    proba = as_floats(values, name, ndim).astype(np.float64, copy=False)
-    refuse_rows(~((proba >= 0) & (proba <= 1)), name, "is not a probability between 0 and 1", proba)
-    if ndim == 2:
-        refuse_rows(abs(proba.sum(axis=1) - 1) > SUM_TOLERANCE, name, "does not sum to 1", proba)
+    proba = as_floats(values, name, ndim)
+    if not (proba.min(initial=0) >= 0 and proba.max(initial=1) <= 1):
+        refuse_rows(~((proba >= 0) & (proba <= 1)), name, "is not a probability between 0 and 1", proba)
+    if ndim == 1:
+        return proba.astype(np.float64, copy=False)
+    refuse_rows(abs(proba.sum(axis=1) - 1) > SUM_TOLERANCE, name, "does not sum to 1", proba)
     return proba
 
 

@@ -53,6 +53,10 @@ def parser() -> argparse.ArgumentParser:
     option("--workers", type=int, help="local processes (default: one a core, or one with a GPU)")
     option("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers see the data at the same path")
 
+    add(speed).add_argument(
+        "jobs", nargs="*", metavar="JOB", help="temperature, ece, weights, networks, training, audit (default: all)"
+    )
+
     auditing = add(audit)
     option = auditing.add_argument
     option("file", type=Path, help="a CSV or Parquet file with one row a prediction")
@@ -113,6 +117,14 @@ def train(options: argparse.Namespace) -> None:
     else:
         raise ValueError(f"Give the folder or zip of {name} with --data.")
     print(f"All {len(records)} records of {name} are there. New ones are in {user_results()}")
+
+
+def speed(options: argparse.Namespace) -> None:
+    """Time ocdlib and its peers on this machine, for the chapter `speed`."""
+    from ocdlib.speed import measure, results
+
+    measure.measure(jobs := options.jobs or list(measure.JOBS))
+    print(results.scaling_table(results.records(jobs))[["Time"]], "\n\nSee the rest with: ocdlib run speed")
 
 
 def audit(options: argparse.Namespace) -> None:

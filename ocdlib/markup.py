@@ -2,12 +2,21 @@
 
 import base64
 import io
+from dataclasses import dataclass
 from html import escape
 from itertools import groupby
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, order=True)
+class Link:
+    """A table's label that leads to a page of the book."""
+
+    text: str
+    page: str
 
 
 def cell(value: Any, spec: str) -> str:
@@ -26,6 +35,8 @@ def table_html(table: pd.DataFrame, caption: str, spec: str = ".1f") -> str:
     """
 
     def tag(name: str, value: Any, attributes: str = "") -> str:
+        if isinstance(value, Link):
+            return f'<{name}{attributes}><a href="{escape(value.page)}.html">{escape(value.text)}</a></{name}>'
         return f"<{name}{attributes}>{escape(cell(value, spec))}</{name}>"
 
     head = [[tag("th", table.index.name or ""), *(tag("th", name) for name in table.columns.get_level_values(-1))]]

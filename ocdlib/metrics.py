@@ -118,13 +118,13 @@ def accuracy(y: ArrayLike, proba: ArrayLike, *, classes: Any = None) -> float:
 def nll(y: ArrayLike, proba: ArrayLike, *, classes: Any = None) -> float:
     """Mean negative log-likelihood in nats. A probability below 2.2e-16 counts as that, as in scikit-learn."""
     labels, proba = _checked(y, proba, classes)
-    return float(-np.log(np.maximum(proba[np.arange(len(labels)), labels], np.finfo(float).eps)).mean())
+    return float(-np.log(np.maximum(_picked(proba, labels), np.finfo(float).eps)).mean())
 
 
 def brier(y: ArrayLike, proba: ArrayLike, *, classes: Any = None) -> float:
     """Mean squared distance to the true class's one-hot vector: from 0 to 2, also for two classes."""
     labels, proba = _checked(y, proba, classes)
-    return float((np.einsum("nk,nk->n", proba, proba) - 2 * proba[np.arange(len(labels)), labels] + 1).mean())
+    return float((np.einsum("nk,nk->n", proba, proba, dtype=float) - 2 * _picked(proba, labels) + 1).mean())
 
 
 def auroc(y: ArrayLike, proba: ArrayLike, *, classes: Any = None) -> float:
@@ -188,10 +188,15 @@ def _checked(y: ArrayLike, proba: ArrayLike, classes: Any) -> tuple[np.ndarray, 
     return as_labels(y, proba.shape, classes), proba
 
 
+def _picked(proba: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """One probability of each row, in float64."""
+    return proba[np.arange(len(proba)), columns].astype(np.float64, copy=False)
+
+
 def _top_label(y: ArrayLike, proba: ArrayLike, classes: Any) -> tuple[np.ndarray, np.ndarray]:
     labels, proba = _checked(y, proba, classes)
     top = proba.argmax(axis=1)
-    return top == labels, proba[np.arange(len(top)), top]
+    return top == labels, _picked(proba, top)
 
 
 def _positive_class(y: ArrayLike, proba: ArrayLike, classes: Any) -> tuple[np.ndarray, np.ndarray]:

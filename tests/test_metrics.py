@@ -67,6 +67,13 @@ def test_scores_agree_with_scikit_learn(seed, k):
     )
 
 
+@pytest.mark.parametrize("function", [metrics.ece, metrics.nll, metrics.brier])
+def test_float32_probabilities_are_summed_in_float64(function):
+    y, proba = sample(0, n=5000)
+    proba = proba.astype(np.float32)
+    assert function(y, proba) == pytest.approx(function(y, proba.astype(float)), rel=1e-12)
+
+
 def test_reliability_has_clopper_pearson_intervals():
     bins = metrics.reliability(*sample(0))
     low, high = proportion_confint((bins["accuracy"] * bins["count"]).round(), bins["count"], method="beta")

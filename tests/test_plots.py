@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ocdlib.markup import figure_html, table_html
+from ocdlib.markup import Link, figure_html, table_html
 from ocdlib.plots import reliability_diagram
 from ocdlib.stats import Estimate
 
@@ -23,3 +23,8 @@ def test_names_stay_text():
     assert html.count("&lt;script&gt;") == 7
     assert "1.0 [−1.0, 3.0]" in html
     assert "=1+1" in html
+
+
+def test_a_link_leads_to_its_page_and_its_text_stays_text():
+    table = pd.DataFrame({"": [1.0]}, [Link("a < b", "primer")])
+    assert '<th><a href="primer.html">a &lt; b</a></th>' in table_html(table, "")

@@ -28,7 +28,7 @@ def begin(namespace: dict) -> None:
 
 def say(*paragraphs: str) -> None:
     """Show prose, in Markdown, whose numbers and verdicts were computed."""
-    text = MARKDOWN.render(re.sub(r"(?<=[ \[])-(?=\d)", "−", "\n\n".join(paragraphs)))
+    text = MARKDOWN.render(minus_signs("\n\n".join(paragraphs)))
     display(HTML(f'<div class="ocd">{text}</div>'))
 
 
@@ -39,6 +39,11 @@ def table(data: pd.DataFrame, caption: str, spec: str = ".1f") -> None:
 def figure(drawing: Figure, caption: str, alt: str) -> None:
     display(HTML(figure_html(drawing, caption, alt)))
     plt.close(drawing)
+
+
+def minus_signs(text: str) -> str:
+    """With a true minus before each negative number."""
+    return re.sub(r"(?<![^ \[])-(?=\d)", "−", text)
 
 
 def listed(names: Iterable[object], nothing: str = "none") -> str:

@@ -59,6 +59,7 @@ CTS_TABLE_1 = {
     for name, rows in _CTS_TABLE_1.items()
 }
 CTS_PACS_ACCURACY = 77.95
+CTS_BASELINES = ["Uncalibrated", "TS", "PerturbTS", "MDTS", "CCDG-NN", "CCDG-Reg", "CCDG-Ens"]
 
 # Table 2: mean ECE in percent.
 CTS_TABLE_2 = pd.DataFrame.from_dict(
@@ -73,6 +74,20 @@ CTS_TABLE_2 = pd.DataFrame.from_dict(
     orient="index",
     columns=["pacs", "office_home", "digits_dg", "vlcs"],
 )
+
+# Table 3: PACS with one training domain and two calibration domains. ECE in percent.
+CTS_TABLE_3 = pd.DataFrame.from_dict(
+    {
+        "MDTS": [14.80, 20.11, 8.27, 12.10, 13.82],
+        "CCDG-NN": [10.36, 25.75, 6.97, 10.52, 13.40],
+        "CCDG-Reg": [11.33, 22.96, 5.97, 12.82, 13.27],
+        "CCDG-Ens": [11.00, 22.15, 6.86, 11.89, 12.98],
+        "CTS": [9.91, 14.59, 11.01, 12.84, 12.09],
+    },
+    orient="index",
+    columns=[*_CTS_TARGETS["pacs"], "mean"],
+)
+CTS_ONE_SOURCE_ACCURACY = 50.20
 
 # Liu (2022). Tables 1 and 2: the mean change on unseen domains, its p-value and its interval.
 THESIS_CLASSIFIERS = [

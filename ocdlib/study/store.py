@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import platformdirs
 
 from ocdlib.files import digest, read_archive, shipped, write_archive
@@ -23,7 +24,7 @@ from ocdlib.study.parallel import run_tasks
 
 Parameters = dict[str, Any]
 KIND = "record"
-LIBRARIES = {"ocdlib": "ocdlib", "numpy": "numpy", "sklearn": "scikit-learn", "torch": "torch", "timm": "timm"}
+LIBRARIES = ["ocdlib", "numpy", "sklearn", "torch", "timm", "probmetrics", "torchmetrics"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class Result:
     arrays: Mapping[str, np.ndarray]
     fingerprint: str
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[dict[str, Any]], fingerprint: str, **details: Any) -> "Result":
+        """A table, as one array for each column."""
+        return cls(
+            {name: np.array(column.tolist()) for name, column in pd.DataFrame(rows).items()}, fingerprint, details
+        )
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,20 @@ class Record:
         return self.header["parameters"]
 
 
+def records_table(records: Sequence[Record]) -> pd.DataFrame:
+    """The tables of several records in one, with each record's parameters as further columns."""
+    return pd.concat([pd.DataFrame(record.arrays).assign(**record.parameters) for record in records], ignore_index=True)
+
+
 def user_results() -> Path:
     """The folder that new records go to."""
     return Path(os.environ.get("OCDLIB_RESULTS") or platformdirs.user_data_path("ocdlib") / "results").absolute()
+
+
+def loaded_libraries() -> dict[str, str]:
+    """The versions of the libraries that this process has used, and that could change a result."""
+    names = [module.replace("sklearn", "scikit-learn") for module in LIBRARIES if module in sys.modules]
+    return {name: version(name) for name in names}
 
 
 def seed_of(parameters: Parameters) -> int:
@@ -69,7 +88,7 @@ class Experiment:
     version: int
 
     def find(self, parameters: Parameters) -> Path | None:
-        return next((path for folder in self._folders() if (path := folder / _file_name(parameters)).exists()), None)
+        return next((path for folder in self.folders() if (path := folder / _file_name(parameters)).exists()), None)
 
     def search(self, data: str, **fixed: Any) -> list[Record]:
         """Every record whose parameters include ``fixed``.
@@ -77,7 +96,7 @@ class Experiment:
         The parameter ``data`` names a record's data. Where the user has records of other data under the same name,
         the shipped ones are left out, so that the two never mix.
         """
-        own, others = (_matching(folder, fixed) for folder in self._folders())
+        own, others = (_matching(folder, fixed) for folder in self.folders())
         own_data = {record.parameters[data]: record.header["fingerprint"] for record in own.values()}
         others = {
             name: record
@@ -88,10 +107,10 @@ class Experiment:
 
     def check_data(self, fingerprint: str, redo: bool, **fixed: Any) -> None:
         """Refuse to add to records that were computed from other data."""
-        own, others = (_matching(folder, fixed).values() for folder in self._folders())
+        own, others = (_matching(folder, fixed).values() for folder in self.folders())
         if any(record.header["fingerprint"] != fingerprint for record in own):
             raise ValueError(
-                f"Your records of {fixed} in {self._folders()[0]} come from other data. "
+                f"Your records of {fixed} in {self.folders()[0]} come from other data. "
                 "Give this data another name, or remove those records."
             )
         if not redo and any(record.header["fingerprint"] != fingerprint for record in others):
@@ -109,18 +128,34 @@ class Experiment:
         scheduler: str | None = None,
         redo: bool = False,
     ) -> list[Record]:
-        """The record of each task, computing those that are missing. Each is written as soon as it is ready.
+        """The record of each task, computing those that are missing.
 
         With ``redo``, shipped records do not count: the user gets their own, beside the shipped ones.
         """
-        own = self._folders()[0]
+        own = self.folders()[0]
         missing = [task for task in tasks if not ((own / _file_name(task)).exists() if redo else self.find(task))]
-        for header, arrays in run_tasks(_Timed(compute), missing, self.name, workers, scheduler):
+        self.record(compute, missing, workers=workers, scheduler=scheduler)
+        return self.read(tasks)
+
+    def record(
+        self,
+        compute: Callable[[Parameters], Result],
+        tasks: Sequence[Parameters],
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        """Compute every task, and write it into the user's folder as soon as it is ready."""
+        for header, arrays in run_tasks(_Timed(compute), tasks, self.name, workers, scheduler):
             header = {"experiment": self.name, "version": self.version, **header}
-            write_archive(own / _file_name(header["parameters"]), KIND, header, arrays)
+            write_archive(self.folders()[0] / _file_name(header["parameters"]), KIND, header, arrays)
+
+    def read(self, tasks: Sequence[Parameters]) -> list[Record]:
+        """The records of those tasks that have one."""
         return [Record.read(path) for task in tasks if (path := self.find(task))]
 
-    def _folders(self) -> list[Path]:
+    def folders(self) -> list[Path]:
+        """That of the user's records, and that of the shipped ones."""
         return [root / f"{self.name}-v{self.version}" for root in (user_results(), shipped("results"))]
 
 
@@ -137,7 +172,7 @@ class _Timed:
             "parameters": parameters,
             "fingerprint": result.fingerprint,
             "details": result.details,
-            "libraries": {name: version(name) for module, name in LIBRARIES.items() if module in sys.modules},
+            "libraries": loaded_libraries(),
             "hardware": {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()},
             "seconds": round(time.perf_counter() - start, 2),
         }

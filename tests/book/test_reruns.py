@@ -7,11 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 
+from ocdlib.book import show
 from ocdlib.book.build import describe_parameters, shipped_notebooks
+from ocdlib.cli import main
+from ocdlib.study.parameters import typed
 from ocdlib.study.store import Record
 from ocdlib.study.thesis import domain_count, naive, robust, selection
 
@@ -34,6 +38,9 @@ OTHER_PARAMETERS = {
     "cts_tables": MINE | {"benchmarks": "mine,vlcs", "n_bins": 15, "style_weight": "1e-1", "content_weight": 1},
     "cts_consistency": MINE | {"n_groups": 3, "tail": 0.3},
     "cts_ablations": MINE | {"weight": 1, "n_bins": 5, "bin_counts": 7},
+    "cts_generalization": MINE | {"augmentations": "mixstyle", "n_bins": 5, "style_weight": 1, "content_weight": 0},
+    "cts_domain_composition": MINE | {"n_bins": 5, "style_weight": 1, "content_weight": 0},
+    "speed": {"jobs": "weights"},
     "shift_aware": MINE | {"n_bins": 15},
     "naive_calibration": {"n_datasets": 2, "n_rows": 500},
     "domain_count": {"n_datasets": 2, "n_orders": 1, "n_rows": 500},
@@ -57,16 +64,27 @@ OTHER_PARAMETERS = {
         "n_splits": 1,
     },
 }
+# A second value for each parameter that is not a count. One that names nothing has to be refused by that name.
+NOTHING = "no_such_thing"
+SECOND_VALUES = dict.fromkeys(["benchmarks", "profile", "augmentations", "label", "domain", "group"], NOTHING) | {
+    **{"style_weight": 3, "content_weight": 3, "weight": 3, "shift": 0.5, "tail": 0.2, "accuracy_quantile": 0.9},
+    **{"target": "graffiti", "layer": NOTHING, "method": "ts", "measure": "rms", "metric": "brier"},
+    **{"tables": "heart_disease", "csv_path": "", "positive": "ill", "jobs": "ece", "anew": True},
+}
 
 
 @pytest.fixture(scope="module")
 def own_records(make_tree, tmp_path_factory):
-    """A user's benchmark, trained by the command with two seeds."""
+    """A user's benchmark, trained by the command: two seeds, and one each with MixStyle and with one source."""
     folder = tmp_path_factory.mktemp("mine")
     images = make_tree(folder / "images", domains=["<i>art", "=1+1", "$photo$"], labels="abc", count=20)
-    command = [Path(sys.executable).with_name("ocdlib"), "train", "mine", "--data", images, "--profile", PROFILE]
-    folders = {"OCDLIB_RESULTS": str(folder / "results"), "OCDLIB_CACHE": str(folder / "cache")}
-    subprocess.run([*command, "--seeds", "0,1", "--workers", "2"], env=os.environ | folders, check=True)
+    command = ["train", "mine", "--data", str(images), "--profile", PROFILE, "--seeds"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OCDLIB_RESULTS", str(folder / "results"))
+        patch.setenv("OCDLIB_CACHE", str(folder / "cache"))
+        subprocess.run([Path(sys.executable).with_name("ocdlib"), *command, "0,1", "--workers", "2"], check=True)
+        for option in ("--augmentation=mixstyle", "--single-source"):
+            assert main([*command, "0", option, "--workers", "1"]) == 0
     return folder / "results"
 
 
@@ -93,6 +111,33 @@ def test_stock_papermill_runs_a_chapter_with_other_parameters(name, tmp_path, ow
     executed = (tmp_path / "out.ipynb").read_text()
     assert 'class=\\"ocd\\"' in executed
     assert not re.findall(r"Warning:|[ >]nan[ <%]|<i>art|<b>north", executed)
+
+
+@pytest.mark.parametrize("name", shipped_notebooks())
+def test_every_parameter_changes_the_page(name, tmp_path, own_records, monkeypatch):
+    path = shipped_notebooks()[name]
+    defaults = {key: default for key, default, _ in describe_parameters(path)}
+    write_patients(tmp_path / "patients.csv")
+    shutil.copytree(own_records, os.environ["OCDLIB_RESULTS"])
+    monkeypatch.chdir(tmp_path)
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+
+    def page(parameters):
+        shown, namespace = [], defaults | typed(parameters, defaults) | {"In": []}
+        monkeypatch.setattr(show, "display", lambda html: shown.append(html.data))
+        exec("\n".join(cells[1:]), namespace)
+        return shown
+
+    given = defaults | OTHER_PARAMETERS[name]
+    first = page(given)
+    assert page(given) == first
+    for key in sorted(defaults.keys() - {"scheduler"}):  # That one changes only where records are computed.
+        value = SECOND_VALUES[key] if key in SECOND_VALUES else given[key] + 2
+        if value == NOTHING:
+            with pytest.raises(ValueError, match=NOTHING):
+                page(given | {key: value})
+        else:
+            assert page(given | {key: value}) != first, key
 
 
 def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
@@ -123,17 +168,19 @@ def test_the_code_still_gives_a_shipped_record(experiment, compute, task):
             np.testing.assert_array_equal(result.arrays[name], expected)
 
 
-def test_the_wheel_and_the_readmes_example_work_outside_the_clone(tmp_path):
-    site = tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, ROOT], check=True)
+def test_the_installed_package_works_outside_the_clone(tmp_path):
+    """pip builds the wheel from the committed files, as it does for a user."""
+    site, install = tmp_path / "site", [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+    subprocess.run([*install, "--target", site, f"git+{ROOT.as_uri()}"], check=True)
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     script = f"""{example}
 from ocdlib.cli import main
 from ocdlib.files import shipped
 assert shipped("results").is_relative_to({str(site)!r})
-assert main(["run", "cts_consistency", "-p", "benchmarks", "pacs"]) == 0
+assert main(["run", "cts_consistency", "-p", "benchmarks", "pacs"]) == main(["notebooks"]) == 0
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert "PACS" in (tmp_path / "_build/runs/cts_consistency/html/cts_consistency.html").read_text()
+    assert {path.stem for path in (tmp_path / "notebooks").iterdir()} == set(shipped_notebooks())
     for part in ("book/_toc.yml", "book/index.ipynb", "book/_static/ocdlib.css", "_config.yml"):
         assert (site / "ocdlib" / "shipped" / part).exists()

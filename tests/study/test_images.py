@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,13 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics import accuracy_score
 from sklearn.naive_bayes import GaussianNB
 
 import ocdlib
 from ocdlib.cli import main
 from ocdlib.outputs import FIELDS
-from ocdlib.study.cts import summaries
+from ocdlib.study.cts import shift_aware, summaries
 from ocdlib.study.cts import train as training
 from ocdlib.study.cts.methods import METHODS, ORACLE, Method, cts, score
 from ocdlib.study.cts.runs import coverage, load_runs, pack, unpack, whole_seeds
@@ -82,6 +84,7 @@ def test_one_model_serves_every_arrangement_of_a_single_source(make_tree, tmp_pa
         ("a", "bd", "c"),
         ("a", "bc", "d"),
     ]
+    assert coverage(runs, n_seeds=1)["missing"]["mine"] == ["#0 (b, c, d)"]
 
 
 def test_packing_keeps_outputs_to_its_precision(make_outputs):
@@ -123,14 +126,34 @@ def test_a_calibrator_is_fitted_once(office, monkeypatch):
 def test_verdicts_come_from_the_paired_interval_over_seeds():
     ece = {"A": [1, 2, 3], "B": [2, 3.1, 3.9], "C": [0, 5, 2]}
     scores = pd.DataFrame(
-        {"benchmark": "pacs", "target": target, "seed": seed, "method": method, "ece": value + offset}
+        {"benchmark": "pacs", "target": target, "model": target, "seed": seed, "method": method, "ece": value + offset}
         for method, values in ece.items()
         for seed, value in enumerate(values)
         for target, offset in {"art": 0, "photo": 9}.items()
     )
     pairs = [("A", "B"), ("B", "A"), ("A", "C")]
     assert summaries.comparisons(scores, pairs)["Verdict"].tolist() == ["holds", "does not hold", "undecided"]
-    assert set(summaries.comparisons(scores[scores["seed"] == 0], pairs)["Verdict"]) == {"no interval yet"}
+    one_seed = summaries.comparisons(scores[scores["seed"] == 1], pairs)
+    assert set(one_seed["Over"]) == {"2 models"}
+    assert [change.mean for change in one_seed["Difference"]] == pytest.approx([-1.1, 1.1, -3])
+
+
+def test_the_gain_is_set_against_the_accuracy_lost(office):
+    scores = summaries.scored(office, {name: METHODS[name] for name in ["TS", "CTS reversed"]})
+    table, correlation = summaries.gain_by_shift(office, scores, "CTS reversed")
+    for run in office:
+        at_home = accuracy_score(run.validation_labels, run.validation.logits.argmax(axis=1))
+        away = accuracy_score(run.test_labels, run.test.logits.argmax(axis=1))
+        ts, ours = scores["ece"][scores["target"] == run.target]
+        assert table.loc[run.benchmark, run.target].tolist() == pytest.approx([ts - ours, 100 * (at_home - away)])
+    assert correlation.mean == pytest.approx(np.corrcoef(table["gain"], table["lost"])[0, 1])
+
+
+def test_only_whole_seeds_that_the_design_never_saw_are_held_out(office):
+    others = [replace(run, seed=1) for run in office] + [replace(run, augmentation="dsu") for run in office]
+    held_out = shift_aware.held_out([*office, *others, replace(office[0], seed=2)])
+    kept = Counter((run.benchmark, run.seed) for run in held_out)
+    assert kept == {("office_caltech10", 1): 4, ("Office-Caltech-10 + DSU", 0): 4}
 
 
 def test_any_object_is_ranked_among_the_built_in_methods():

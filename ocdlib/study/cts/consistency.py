@@ -11,7 +11,8 @@ from ocdlib.checks import check_count, check_number
 from ocdlib.stats import paired_interval
 from ocdlib.study.cts.benchmarks import benchmark
 from ocdlib.study.cts.runs import Run
-from ocdlib.study.cts.summaries import of_benchmark, verdict
+from ocdlib.study.cts.summaries import of_benchmark
+from ocdlib.study.verdicts import below_zero
 
 KINDS = ("style", "content")
 ENDS = ("Steadiest", "Least steady")
@@ -55,7 +56,7 @@ def verdicts(runs: Sequence[Run], n_groups: int, share: float) -> pd.DataFrame:
             ]
             rows[benchmark(name).title, kind] = dict(excess.mean()) | {
                 "Difference": change,
-                "Verdict": verdict(change),
+                "Verdict": below_zero(change),
                 "ECE rises": f"{sum(rises)} of {len(rises)}",
             }
     return pd.DataFrame.from_dict(rows, orient="index")

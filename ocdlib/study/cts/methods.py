@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib import calibrators, metrics
 from ocdlib.calibrators import CALIBRATORS, ShiftAwareTemperatureScaling
+from ocdlib.calibrators.consistency import DIVERGENCES
 from ocdlib.calibrators.saving import load, save
 from ocdlib.files import cache_folder, digest
 from ocdlib.outputs import Outputs
@@ -77,6 +78,24 @@ METHODS = {
     "TS on the target (oracle)": Method(CALIBRATORS["ts"], ORACLE, on_target=True),
 }
 FEATURE_METHODS = ("MDTS", "CCDG-NN", "CCDG-Reg", "CCDG-Ens")
+
+
+def with_weights(style_weight: float, content_weight: float) -> dict[str, Method]:
+    """Every method, with each reading of CTS at the given weights."""
+    return METHODS | {
+        f"CTS {name}": cts(style_weight=style_weight, content_weight=content_weight, divergence=name)
+        for name in DIVERGENCES
+    }
+
+
+def ablations(weight: float) -> dict[str, Method]:
+    """The rows of the paper's Table 2, each with a total weight of twice ``weight``."""
+    return {
+        "CTS class-wise": cts(style_weight=0, content_weight=0, partner_weight=2 * weight),
+        "CTS style only": cts(style_weight=2 * weight, content_weight=0),
+        "CTS content only": cts(style_weight=0, content_weight=2 * weight),
+        "CTS reversed": cts(style_weight=weight, content_weight=weight),
+    }
 
 
 def score(runs: Sequence[Run], methods: Mapping[str, Method], n_bins: int = 10, binning: str = "width") -> pd.DataFrame:

@@ -1,18 +1,19 @@
 """Runs, each a trained model's outputs on validation images and on one target, and their form in a record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ocdlib.checks import check_choice
 from ocdlib.files import digest
 from ocdlib.outputs import Outputs
 from ocdlib.study.cts import benchmarks
 from ocdlib.study.store import Record
 
-KEYS = ["benchmark", "augmentation", "source", "target", "seed"]
+KEYS = ["benchmark", "augmentation", "source", "target", "seed", "model"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Run:
     test_labels: np.ndarray
     extras: dict[str, np.ndarray]
     header: dict[str, Any]
+
+    @property
+    def model(self) -> str:
+        """The domain that tells this run's model from the others of its seed."""
+        return self.source or self.target
 
     def keys(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in KEYS}
@@ -102,6 +108,8 @@ def load_runs(
 
     A benchmark of the paper may have none. Any other name without records is an error.
     """
+    for augmentation in augmentations:
+        check_choice(augmentation, "augmentation", benchmarks.AUGMENTATIONS)
     found = [
         run
         for augmentation in augmentations
@@ -113,11 +121,25 @@ def load_runs(
     known = [*benchmarks.BENCHMARKS, *sorted(recorded - set(benchmarks.BENCHMARKS))]
     names = list(dict.fromkeys(known if names is None else names))
     if set(names) - set(known) or not recorded & set(names):
+        options = f"--profile {profile}" + " --single-source" * (protocol == "single_source")
+        options += "".join(f" --augmentation {name}" for name in augmentations[:1] if name != "plain")
         raise ValueError(
-            f"There are no records of {sorted(set(names) - recorded)} with the profile {profile!r}; there are of "
-            f"{sorted(recorded)}. Make them with: ocdlib train BENCHMARK --data PATH --profile {profile}"
+            f"There are no records of {sorted(set(names) - recorded)} with {options}; there are of "
+            f"{sorted(recorded)}. Make them with: ocdlib train BENCHMARK --data PATH {options}"
         )
     return [run for name in names for run in found if run.benchmark == name]
+
+
+def by_augmentation(runs: Sequence[Run]) -> list[Run]:
+    """The runs, with those of each style augmentation as a benchmark of their own, such as "PACS + DSU"."""
+    return [
+        run
+        if run.augmentation == "plain"
+        else replace(
+            run, benchmark=f"{benchmarks.benchmark(run.benchmark).title} + {benchmarks.AUGMENTATIONS[run.augmentation]}"
+        )
+        for run in runs
+    ]
 
 
 def coverage(runs: Sequence[Run], n_seeds: int = benchmarks.N_SEEDS) -> pd.DataFrame:
@@ -125,7 +147,7 @@ def coverage(runs: Sequence[Run], n_seeds: int = benchmarks.N_SEEDS) -> pd.DataF
     rows = {}
     for name in dict.fromkeys(run.benchmark for run in runs):
         own = [run for run in runs if run.benchmark == name]
-        domains, done = own[0].header["details"]["domains"], {(run.seed, run.target) for run in own}
+        domains, done = own[0].header["details"]["domains"], {(run.seed, run.model) for run in own}
         seeds = sorted({*range(n_seeds), *(run.seed for run in own)})
         gaps = {seed: [domain for domain in domains if (seed, domain) not in done] for seed in seeds}
         missing = [f"#{seed}" + f" ({', '.join(gap)})" * (gap != domains) for seed, gap in gaps.items() if gap]

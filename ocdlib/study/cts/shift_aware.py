@@ -11,10 +11,11 @@ from ocdlib.metrics import ece
 from ocdlib.outputs import Outputs
 from ocdlib.study.cts.benchmarks import benchmark
 from ocdlib.study.cts.methods import INFORMED, METHODS, Method
-from ocdlib.study.cts.runs import Run
-from ocdlib.study.cts.summaries import TARGETS, difference, means
+from ocdlib.study.cts.runs import Run, by_augmentation, whole_seeds
+from ocdlib.study.cts.summaries import TARGETS, means
 
 NAMES = ("Shift-aware", "Shift-aware, validation only")
+CLAIMS = [(NAMES[0], "TS"), (NAMES[0], "CTS reversed")]
 MAX_MEAN_ECE = 4.5
 MILD_BENCHMARK, MAX_MILD_EXCESS = "office_caltech10", 1.5
 
@@ -52,9 +53,9 @@ VARIANTS = {
 }
 
 
-def is_development(run: Run) -> bool:
-    """The method was designed on these runs. All others are its test."""
-    return run.seed == 0 and run.augmentation == "plain"
+def held_out(runs: Sequence[Run]) -> list[Run]:
+    """The whole seeds that the method was not designed on, with each augmentation as a benchmark of its own."""
+    return [run for run in whole_seeds(by_augmentation(runs)) if run.seed != 0 or run.augmentation != "plain"]
 
 
 def signals(runs: Sequence[Run]) -> pd.DataFrame:
@@ -102,14 +103,3 @@ def goals(scores: pd.DataFrame) -> pd.DataFrame:
         for goal, (values, limit, spec) in checks.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index")
-
-
-def held_out_table(scores: pd.DataFrame) -> pd.DataFrame:
-    """A column for each benchmark: each method's mean ECE, then the full method's paired differences."""
-    columns = {}
-    for name, own in scores.groupby("benchmark", sort=False):
-        column = {"Runs": len(own) // own["method"].nunique(), **means(own, over=TARGETS).mean()}
-        for other in ("TS", "CTS reversed"):
-            column[f"{NAMES[0]} minus {other}"] = difference(own, NAMES[0], other, over=TARGETS)
-        columns[benchmark(name).title] = pd.Series(column, dtype=object)
-    return pd.DataFrame(columns)

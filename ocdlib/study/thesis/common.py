@@ -1,18 +1,15 @@
-"""What the thesis's experiments share: how they score, and how their scores go into records and come back."""
+"""What the thesis's experiments share: how they score, and how they name their data."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib.files import digest
 from ocdlib.metrics import positive_class_ece
-from ocdlib.study.store import Record, Result
 from ocdlib.tabular.synthetic import SyntheticDomains
 
 MIN_ROWS = 500  # A fifth of one domain has to feed five folds, each with a tenth held out for early stopping.
@@ -41,14 +38,3 @@ def at_default_iterations() -> Iterator[None]:
 def fingerprint(data: SyntheticDomains) -> str:
     """Of the draws that involve no linear algebra, and so are the same on every machine."""
     return digest([data.y.tolist(), data.means.tolist()])[:16]
-
-
-def table_result(rows: Sequence[dict[str, Any]], data_fingerprint: str, **details: Any) -> Result:
-    """A table as a record: one array for each column."""
-    columns = {name: np.array(column.tolist()) for name, column in pd.DataFrame(rows).items()}
-    return Result(columns, data_fingerprint, details)
-
-
-def records_table(records: Sequence[Record]) -> pd.DataFrame:
-    """The tables of several records in one, with each record's parameters as further columns."""
-    return pd.concat([pd.DataFrame(record.arrays).assign(**record.parameters) for record in records], ignore_index=True)

@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from ocdlib.calibrators.multi_domain import positive_probability
 from ocdlib.checks import check_count
 from ocdlib.stats import Estimate, mean_interval, partial_correlation
-from ocdlib.study.store import Experiment, Parameters, Result, seed_of
+from ocdlib.study.store import Experiment, Parameters, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tabular.classifiers import five_fold_refit, thesis_classifiers
 from ocdlib.tabular.synthetic import make_domains, split_rows
@@ -65,7 +65,7 @@ def compute(task: Parameters) -> Result:
         reference = {"design": "invariant", "k": N_SOURCES, "n_domains": N_SOURCES, "size": N_SOURCES}
         invariant = accuracies(normalize(data.invariant), N_SOURCES, N_SOURCES)
         rows += [reference | {"classifier": name, "accuracy": accuracy} for name, accuracy in invariant.items()]
-    return common.table_result(rows, common.fingerprint(data))
+    return Result.from_rows(rows, common.fingerprint(data))
 
 
 def results(n_datasets: int = 10, n_orders: int = 3, n_rows: int = 5000, scheduler: str | None = None) -> pd.DataFrame:
@@ -77,7 +77,7 @@ def results(n_datasets: int = 10, n_orders: int = 3, n_rows: int = 5000, schedul
         {"dataset": dataset, "order": order, "n_rows": n_rows, "n_spurious": n_spurious}
         for n_spurious, dataset, order in product([N_SPURIOUS, *OTHER_SPURIOUS], range(n_datasets), range(n_orders))
     ]
-    return common.records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
+    return records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
 
 
 def correlations(scores: pd.DataFrame) -> pd.DataFrame:

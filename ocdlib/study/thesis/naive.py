@@ -8,7 +8,7 @@ from statsmodels.stats.multitest import multipletests
 from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_probability
 from ocdlib.checks import check_count
 from ocdlib.stats import bootstrap_mean
-from ocdlib.study.store import Experiment, Parameters, Result, seed_of
+from ocdlib.study.store import Experiment, Parameters, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tabular.classifiers import five_fold_refit, thesis_classifiers
 from ocdlib.tabular.synthetic import make_domains, split_rows
@@ -45,7 +45,7 @@ def compute(task: Parameters) -> Result:
             rows.append(
                 {"classifier": name, "arm": arm, **common.domain_scores(y[unseen], scores, data.domains[unseen])}
             )
-    return common.table_result(rows, common.fingerprint(data))
+    return Result.from_rows(rows, common.fingerprint(data))
 
 
 def results(n_datasets: int = 200, n_rows: int = 6000, scheduler: str | None = None) -> pd.DataFrame:
@@ -53,7 +53,7 @@ def results(n_datasets: int = 200, n_rows: int = 6000, scheduler: str | None = N
     check_count(n_datasets, "n_datasets", 2)
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     tasks = [{"dataset": number, "n_rows": n_rows} for number in range(n_datasets)]
-    return common.records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
+    return records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
 
 
 def changes(scores: pd.DataFrame, metric: str, steps: dict[str, tuple[str, str]] | None = None) -> pd.DataFrame:

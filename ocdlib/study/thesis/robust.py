@@ -18,7 +18,7 @@ from ocdlib.calibrators.binary import TITLES
 from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_probability
 from ocdlib.checks import check_count
 from ocdlib.stats import paired_interval
-from ocdlib.study.store import Experiment, Parameters, Record, Result, seed_of
+from ocdlib.study.store import Experiment, Parameters, Record, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tables import MAX_CATEGORIES
 from ocdlib.tabular.real import DomainTable
@@ -47,7 +47,7 @@ def compute(table: DomainTable, task: Parameters) -> Result:
         for (model, method), members in predictions.items():
             scores = [common.domain_scores(table.y[unseen], each[unseen], table.domains[unseen]) for each in members]
             rows.append({"target": str(target), "model": model, "method": method, **pd.DataFrame(scores).mean()})
-    return common.table_result(rows, table.fingerprint())
+    return Result.from_rows(rows, table.fingerprint())
 
 
 def compute_synthetic(task: Parameters) -> Result:
@@ -60,7 +60,7 @@ def synthetic_results(n_datasets: int = 10, n_rows: int = 2000, scheduler: str |
     check_count(n_datasets, "n_datasets", 2)
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     tasks = [{"table": "synthetic", "seed": number, "n_rows": n_rows} for number in range(n_datasets)]
-    return common.records_table(EXPERIMENT.run(compute_synthetic, tasks, scheduler=scheduler))
+    return records_table(EXPERIMENT.run(compute_synthetic, tasks, scheduler=scheduler))
 
 
 def run_table(name: str, table: DomainTable, seeds: Sequence[int], **running: Any) -> list[Record]:
@@ -71,14 +71,14 @@ def run_table(name: str, table: DomainTable, seeds: Sequence[int], **running: An
 
 def table_results(name: str, table: DomainTable, n_splits: int = 5, scheduler: str | None = None) -> pd.DataFrame:
     check_count(n_splits, "n_splits")
-    return common.records_table(run_table(name, table, range(n_splits), scheduler=scheduler))
+    return records_table(run_table(name, table, range(n_splits), scheduler=scheduler))
 
 
 def recorded_results(name: str) -> pd.DataFrame:
     """The records of a real table, without its data."""
     if not (records := EXPERIMENT.search("table", table=name)):
         raise ValueError(f"There are no records of the table {name!r}. Run: ocdlib train {name} --data PATH")
-    return common.records_table(records)
+    return records_table(records)
 
 
 def changes(scores: pd.DataFrame, metric: str) -> pd.DataFrame:

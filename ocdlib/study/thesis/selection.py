@@ -7,7 +7,7 @@ import pandas as pd
 
 from ocdlib.checks import check_count, check_number
 from ocdlib.stats import partial_correlation
-from ocdlib.study.store import Experiment, Parameters, Result, seed_of
+from ocdlib.study.store import Experiment, Parameters, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tabular.selection import MEASURES, domain_errors, pick
 from ocdlib.tabular.synthetic import SyntheticDomains, make_domains, split_rows
@@ -57,7 +57,7 @@ def compute(task: Parameters) -> Result:
             errors = domain_errors(y[on], scores[on], domains[on], measure)
             row |= {f"{name}_mean": np.mean(errors), f"{name}_worst": np.max(errors)}
         rows.append(row)
-    return common.table_result(rows, common.fingerprint(data))
+    return Result.from_rows(rows, common.fingerprint(data))
 
 
 def thesis_datasets(n_networks: int = 400, n_rows: int = 5000, scheduler: str | None = None) -> pd.DataFrame:
@@ -81,7 +81,7 @@ def _run(datasets: list[tuple[str, int]], n_networks: int, n_rows: int, schedule
     tasks = [
         {"shape": shape, "dataset": number, "n_networks": n_networks, "n_rows": n_rows} for shape, number in datasets
     ]
-    return common.records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
+    return records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
 
 
 def correlations(networks: pd.DataFrame, measure: str) -> pd.DataFrame:

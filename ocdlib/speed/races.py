@@ -1,0 +1,124 @@
+"""What is timed: each job as ocdlib does it, and as others do. A peer imports its library when it is first called."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from ocdlib import metrics
+from ocdlib.audit.predictions import read_predictions
+from ocdlib.audit.report import audit
+from ocdlib.calibrators import TemperatureScaling
+from ocdlib.calibrators.solver import softmax
+from ocdlib.speed import peers
+from ocdlib.study.cts.benchmarks import PROFILES
+from ocdlib.study.cts.runs import load_runs
+from ocdlib.study.cts.weights import sweep
+from ocdlib.study.thesis.selection import SHAPES, draw
+
+PHOTO_SIZE = 227  # That of PACS's files.
+
+
+@dataclass(frozen=True)
+class Race:
+    """Calls that do one job. Those that return a float must agree on it.
+
+    A peer may do only ``1 / peer_share`` of the job, when the job is the same work many times over.
+    ``input_bytes`` is given where the memory that ocdlib adds to it is of interest.
+    """
+
+    ours: Callable[[], Any]
+    peers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    peer_share: int = 1
+    input_bytes: int = 0
+    notes: Mapping[str, str] = field(default_factory=dict)
+
+
+def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
+    logits, labels = _logits_and_labels(n_rows, n_classes)
+    others = {"scikit-learn": peers.sklearn_temperature, "probmetrics": peers.probmetrics_temperature}
+    return Race(
+        lambda: TemperatureScaling().fit(logits, labels).temperature_,
+        {name: partial(peer, logits, labels) for name, peer in others.items()},
+        input_bytes=logits.nbytes,
+    )
+
+
+def ece(folder: Path, n_rows: int, n_classes: int) -> Race:
+    proba, labels = _logits_and_labels(n_rows, n_classes)
+    for chunk in np.array_split(proba, 100):
+        chunk[:] = softmax(chunk)
+    others = {"torchmetrics": partial(peers.torchmetrics_ece, labels, proba)}
+    return Race(lambda: metrics.ece(labels, proba), others, input_bytes=proba.nbytes)
+
+
+def weights(folder: Path, n_runs: int) -> Race:
+    runs = list(islice(cycle(run for run in load_runs(["pacs"]) if run.seed == 0), n_runs))
+    return Race(lambda: sweep(runs))
+
+
+def audit_file(folder: Path, n_rows: int, n_classes: int) -> Race:
+    logits, labels = _logits_and_labels(n_rows, n_classes)
+    path, columns = folder / "predictions.csv", [str(k) for k in range(n_classes)]
+    table = pd.DataFrame(logits, columns=columns).assign(label=labels, site=np.resize(list("abcdefgh"), n_rows))
+    table.to_csv(path, index=False)
+    read = partial(read_predictions, path, "label", "site", columns, True, [])
+    return Race(lambda: audit(read(), 10).write(folder / "report.html", path.name))
+
+
+def networks(folder: Path, n_networks: int) -> Race:
+    """Three epochs of the thesis's Experiment C on its data set A."""
+    from ocdlib.tabular.networks import NetworkRecipe, train_networks
+    from ocdlib.tabular.plain_network import train_alone
+
+    data, recipe = draw(SHAPES["A"], 5000, seed=0), NetworkRecipe(epochs=3)
+    X, y = (array[data.domains < SHAPES["A"].n_sources] for array in (data.X, data.y))
+    rng, seeds = np.random.default_rng(0), np.arange(n_networks)
+    rows = np.stack([rng.choice(len(y), len(y) * 16 // 25, replace=False) for _ in seeds])
+    alone = {"one by one": lambda: train_alone(X, y, rows[0], 0, recipe)}
+    return Race(lambda: train_networks(X, y, rows, seeds, recipe), alone, peer_share=n_networks)
+
+
+def training(folder: Path, n_images: int) -> Race:
+    """One epoch of the `cpu` profile, without the decoding that ocdlib does once for all epochs and runs."""
+    from ocdlib.vision.datasets import load_images
+    from ocdlib.vision.training import best_device, best_precision, train
+
+    recipe = replace(PROFILES["cpu"], epochs=1)
+    _write_photos(folder, n_images)
+    data = load_images(folder, recipe.size)
+    precision = str(best_precision(best_device())).removeprefix("torch.")
+    return Race(
+        lambda: train(data, np.arange(n_images), recipe),
+        {
+            "plain loop": partial(peers.plain_training, folder, replace(recipe, frozen=())),
+            "plain loop, same layers frozen": partial(peers.plain_training, folder, recipe),
+        },
+        notes={"precision": precision},
+    )
+
+
+def _logits_and_labels(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    logits, labels = rng.standard_normal((n_rows, n_classes), np.float32), rng.integers(n_classes, size=n_rows)
+    logits[np.arange(n_rows), labels] += 2
+    logits *= 3
+    return logits, labels
+
+
+def _write_photos(folder: Path, count: int) -> None:
+    """Random crops of scikit-learn's sample photos as JPEG files, in two domains of two classes."""
+    photos, rng = load_sample_images().images, np.random.default_rng(0)
+    for number in range(count):
+        photo = photos[number % 2]
+        top, left = (rng.integers(side - PHOTO_SIZE) for side in photo.shape[:2])
+        path = folder / f"domain{number // 2 % 2}" / f"class{number % 2}" / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo[top : top + PHOTO_SIZE, left : left + PHOTO_SIZE]).save(path)

@@ -1,0 +1,39 @@
+"""The benchmark's races are fair, and its tables say what the timings do. Nothing here depends on a clock."""
+
+import pytest
+
+from ocdlib.cli import main
+from ocdlib.speed import measure, races, results
+from ocdlib.study.store import Record, Result
+
+
+@pytest.mark.parametrize("job", [races.temperature, races.ece])
+def test_the_peers_reach_the_same_answer(job, tmp_path):
+    race = job(tmp_path, 500, 5)
+    assert [peer() for peer in race.peers.values()] == pytest.approx([race.ours()] * len(race.peers), rel=1e-3)
+
+
+def timed(job, size, peers, **details):
+    ours = {"runner": measure.OURS, "seconds": 1.0, "process_bytes": 1e9, "extra_memory": 1.5}
+    rows = [ours, *({"runner": str(seconds), "seconds": seconds} for seconds in peers)]
+    header = {"parameters": {"job": job, "size": size, "scale": 1}, "details": details}
+    return Record(header, Result.from_rows(rows, "").arrays)
+
+
+def test_a_target_is_held_against_the_fastest_peer():
+    records = [
+        timed("temperature", "10000x65", [50, 5]),
+        timed("networks", "400", [10]),
+        timed("training", "320", [2], precision="float32"),
+    ]
+    assert results.target_table(records).to_numpy().tolist() == [
+        [5, "missed"],
+        [1.5, "met"],
+        [10, "met"],
+        [2, "untested: no bfloat16"],
+    ]
+
+
+def test_an_unknown_job_is_refused(capsys):
+    assert main(["speed", "temprature"]) == 1
+    assert "must be one of 'temperature'" in capsys.readouterr().err
