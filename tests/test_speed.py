@@ -13,6 +13,13 @@ def test_the_peers_reach_the_same_answer(job, tmp_path):
     assert [peer() for peer in race.peers.values()] == pytest.approx([race.ours()] * len(race.peers), rel=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(2000, 10), (10_000, 65)])
+def test_fitting_a_temperature_adds_less_than_twice_its_input(shape, tmp_path):
+    race = races.temperature(tmp_path, *shape)
+    race.ours()
+    assert measure._allocated(race.ours) < 2 * race.input_bytes
+
+
 def timed(job, size, peers, **details):
     ours = {"runner": measure.OURS, "seconds": 1.0, "process_bytes": 1e9, "extra_memory": 1.5}
     rows = [ours, *({"runner": str(seconds), "seconds": seconds} for seconds in peers)]

@@ -79,16 +79,15 @@ def warn_at_bound(temperature: float, bounds: tuple[float, float] = BOUNDS) -> f
 def _moments(centred: np.ndarray, temperature: float) -> tuple[float, float]:
     """The mean over rows of the logit's expectation, and of its variance, under softmax(centred / T)."""
     n_rows, n_classes = centred.shape
-    rows = max(1, CHUNK // n_classes)
-    ones = np.ones(n_classes, centred.dtype)
-    sums = np.empty((3, n_rows), centred.dtype)
+    rows = max(1, min(CHUNK // n_classes, n_rows // 3 + 1))  # At most a third, so that a pass adds little memory.
+    ones, scratch = np.ones(n_classes, centred.dtype), np.empty((rows, n_classes), centred.dtype)
+    mean = variance = 0.0
     for start in range(0, n_rows, rows):
         chunk = centred[start : start + rows]
-        weights = chunk * float(1 / temperature)
-        np.exp(weights, out=weights)
-        np.matmul(weights, ones, out=sums[0, start : start + rows])
-        for power in (1, 2):
-            weights *= chunk
-            np.matmul(weights, ones, out=sums[power, start : start + rows])
-    first, second = np.divide(sums[1:], sums[0], dtype=np.float64)
-    return float(first.sum()) / n_rows, float(second.sum() - first @ first) / n_rows
+        weights = np.multiply(chunk, float(1 / temperature), out=scratch[: len(chunk)])
+        total = (np.exp(weights, out=weights) @ ones).astype(np.float64)
+        first = np.multiply(weights, chunk, out=weights) @ ones / total
+        second = np.multiply(weights, chunk, out=weights) @ ones / total
+        mean += float(first.sum())
+        variance += float(second.sum() - first @ first)
+    return mean / n_rows, variance / n_rows

@@ -59,7 +59,7 @@ def _in_a_new_process(task: Parameters) -> Result:
 def _run(task: Parameters, folder: Path) -> Result:
     import resource  # Windows lacks it, and can still read the records.
 
-    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", OCDLIB_CACHE=str(folder / ".cache"))
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", OCDLIB_CACHE=str(folder / "cache"))
     count, *others = map(int, task["size"].split("x"))
     race = JOBS[task["job"]][0](folder, task["scale"] * count, *others)
     with_peers = task["scale"] == 1

@@ -92,14 +92,14 @@ def training(folder: Path, n_images: int) -> Race:
     from ocdlib.vision.training import best_device, best_precision, train
 
     recipe = replace(PROFILES["cpu"], epochs=1)
-    _write_photos(folder, n_images)
-    data = load_images(folder, recipe.size)
+    _write_photos(photos := folder / "photos", n_images)
+    data = load_images(photos, recipe.size)
     precision = str(best_precision(best_device())).removeprefix("torch.")
     return Race(
         lambda: train(data, np.arange(n_images), recipe),
         {
-            "plain loop": partial(peers.plain_training, folder, replace(recipe, frozen=())),
-            "plain loop, same layers frozen": partial(peers.plain_training, folder, recipe),
+            "plain loop": partial(peers.plain_training, photos, replace(recipe, frozen=())),
+            "plain loop, same layers frozen": partial(peers.plain_training, photos, recipe),
         },
         notes={"precision": precision},
     )
