@@ -87,7 +87,7 @@ def gain_by_shift(runs: Sequence[Run], scores: pd.DataFrame, method: str) -> tup
 
 def method_table(scores: pd.DataFrame, paper: pd.DataFrame | None = None) -> pd.DataFrame:
     """One benchmark: ECE on each target and on average, the average in a table of the paper, and the other scores."""
-    table = scores.pivot_table("ece", ["group", "method"], "target", sort=False)
+    table = scores.pivot_table("ece", ["group", "method"], "target")
     table = table.reindex(pd.MultiIndex.from_frame(scores[["group", "method"]].drop_duplicates()))
     methods = table.index.get_level_values("method")
     table["Mean"] = [mean_interval(means(scores)[method]) for method in methods]
