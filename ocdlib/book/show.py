@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ocdlib.markup import cell, figure_html, table_html
 from ocdlib.study.parameters import check_parameters
 
-__all__ = ["begin", "cell", "figure", "listed", "say", "table"]
+__all__ = ["begin", "cell", "figure", "html", "listed", "say", "table"]
 
 # Raw HTML, links and images are off, because a sentence may quote a name from a user's data.
 MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable(["image", "link", "autolink"])
@@ -29,16 +29,21 @@ def begin(namespace: dict) -> None:
 def say(*paragraphs: str) -> None:
     """Show prose, in Markdown, whose numbers and verdicts were computed."""
     text = MARKDOWN.render(minus_signs("\n\n".join(paragraphs)))
-    display(HTML(f'<div class="ocd">{text}</div>'))
+    html(f'<div class="ocd">{text}</div>')
 
 
 def table(data: pd.DataFrame, caption: str, spec: str = ".1f") -> None:
-    display(HTML(table_html(data, caption, spec)))
+    html(table_html(data, caption, spec))
 
 
 def figure(drawing: Figure, caption: str, alt: str) -> None:
-    display(HTML(figure_html(drawing, caption, alt)))
+    html(figure_html(drawing, caption, alt))
     plt.close(drawing)
+
+
+def html(markup: str) -> None:
+    """Show markup in which users' text is already escaped."""
+    display(HTML(markup))
 
 
 def minus_signs(text: str) -> str:
