@@ -42,11 +42,13 @@ class Claim(NamedTuple):
     verdict: str = NOT_RERUN
 
     def judged(self, parts: Mapping[str, Estimate], rule: Callable[[Estimate], str], spec: str = "+.1f") -> "Claim":
-        """With a verdict from that of ``rule`` on each part. Of several parts, the weakest stands for all."""
+        """With a verdict from that of ``rule`` on each part. One with the worst verdict stands for all."""
         if not parts:
             return self
         verdicts = [rule(estimate) for estimate in parts.values()]
-        weakest = (max if rule is below_zero else min)(parts, key=lambda name: parts[name].mean)
+        worst = min(verdicts, key=[FAILS, UNDECIDED, HOLDS].index)
+        means = {name: estimate.mean for name, estimate in parts.items() if rule(estimate) == worst}
+        weakest = (max if rule is below_zero else min)(means, key=means.__getitem__)
         ours = f"{parts[weakest]:{spec}}"
         if len(parts) > 1:
             ours = f"{verdicts.count(HOLDS)} of {len(parts)} hold. Weakest, {weakest}: {ours}"

@@ -29,6 +29,7 @@ def test_a_verdict_follows_the_interval(rule, expected):
         ({"a": BELOW, "b": ABOVE}, "1 of 2 hold. Weakest, b: +2.0 [+1.0, +3.0]", "holds in part"),
         ({"a": AROUND, "b": ABOVE}, "0 of 2 hold. Weakest, b: +2.0 [+1.0, +3.0]", "does not hold"),
         ({"a": AROUND, "b": ALONE}, "0 of 2 hold. Weakest, a: -1.0 [-3.0, +1.0]", "undecided"),
+        ({"a": Estimate(3, -1, 7, 5), "b": ABOVE}, "0 of 2 hold. Weakest, b: +2.0 [+1.0, +3.0]", "does not hold"),
     ],
 )
 def test_a_claim_shows_its_weakest_part(parts, ours, verdict):
