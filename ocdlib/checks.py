@@ -1,6 +1,7 @@
 """Turn what users pass into plain arrays, or say what is wrong with it and in which row."""
 
-from collections.abc import Collection
+import difflib
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -106,8 +107,10 @@ def as_labels(y: Any, shape: tuple[int, ...], classes: Any = None) -> np.ndarray
         index = pd.Index(as_array(classes))
         if len(index) != n_classes or not index.is_unique:
             raise ValueError(f"classes must name each of the {n_classes} columns once, but is {index.tolist()}.")
-        labels = index.get_indexer(pd.Index(y))
-        refuse_rows(labels < 0, "y", f"is none of the classes {index.tolist()}", y)
+        # pandas tells True from 1, where Python and NumPy do not.
+        index, given = (each.astype(int) if each.dtype == bool else each for each in (index, pd.Index(y)))
+        labels = index.get_indexer(given)
+        refuse_rows(labels < 0, "y", f"is none of the classes {as_array(classes).tolist()}", y)
         return labels
     if y.dtype == object:
         y = np.array(y.tolist())
@@ -120,6 +123,11 @@ def as_labels(y: Any, shape: tuple[int, ...], classes: Any = None) -> np.ndarray
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
     if value not in list(choices):
         raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}.")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence to follow an error about an unknown name, or nothing if no known one is close."""
+    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(str(name), list(known), 1))
 
 
 def check_number(value: Any, name: str, low: float = 0, high: float = np.inf) -> None:

@@ -112,6 +112,8 @@ def train(options: argparse.Namespace) -> None:
             domains=options.domains,
             **running,
         )
+    elif (options.profile, options.augmentation) != ("cpu", "plain") or options.single_source or options.domains:
+        raise ValueError(f"{name} is a table: --profile, --domains, --augmentation and --single-source are for images.")
     elif options.data:
         records = run_table(name, load_real_table(name, options.data), **running)
     else:

@@ -46,6 +46,16 @@ def whole_or_nothing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def open_zip(path: StrPath) -> Iterator[zipfile.ZipFile]:
+    """A user's zip archive. Damage to a member shows only as it is read, anywhere in the block."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged ({error}). Copy or download it again.") from error
+
+
 def write_archive(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Write arrays and a JSON header as one ``.npz`` file that holds no pickle."""
     text = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header})

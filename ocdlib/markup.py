@@ -23,8 +23,10 @@ def cell(value: Any, spec: str) -> str:
     """A number or an estimate in the format ``spec``, a dash for a missing value, and anything else as it is."""
     if value is pd.NA or value is None or value != value:
         return "–"
-    if isinstance(value, float | tuple):
+    if isinstance(value, float):
         return format(value, spec.replace(".", "z.")).replace("-", "−")  # "z" drops the sign of a rounded zero.
+    if isinstance(value, tuple):  # An interval's end keeps that sign, on which a verdict may rest.
+        return format(value, spec).replace("-", "−")
     return str(value)
 
 

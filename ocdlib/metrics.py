@@ -25,6 +25,7 @@ __all__ = [
     "nll",
     "positive_class_ece",
     "reliability",
+    "scores",
 ]
 
 DENSITY_CELLS = 1000
@@ -172,7 +173,7 @@ def domain_table(
 
 
 def scores(y: ArrayLike, proba: ArrayLike, n_bins: int = 10, binning: str = "width") -> dict[str, float]:
-    """The scores that the book's tables share."""
+    """Accuracy, mean confidence, top-label ECE, NLL and Brier score, by name."""
     correct, confidence = _top_label(y, proba, None)
     return {
         "accuracy": float(correct.mean()),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocdlib.checks import as_domains, as_finite, as_floats, as_logits, check_length
+from ocdlib.checks import as_domains, as_finite, as_floats, as_logits, check_choice, check_length
 
 # Each name that a calibrator can ask for: the argument of `Outputs` that holds it, and what it is.
 FIELDS = {
@@ -19,10 +19,10 @@ FIELDS = {
     "domain_styles": ("views", "the logits of each image in each source domain's mean style"),
     "cluster_styles": ("views", "the logits of each image in the mean styles of clusters of validation images"),
     "moved": ("views", "the logits of each image after a flip or a small shift"),
-    "train": ("distances", "the distance to the tenth nearest training image, at each stage and then in the logits"),
+    "train": ("distances", "the squared distance to the tenth nearest training image, by stage and in the logits"),
     "validation": (
         "distances",
-        "the distance to the tenth nearest validation image, at each stage and then in the logits",
+        "the squared distance to the tenth nearest validation image, by stage and in the logits",
     ),
 }
 
@@ -41,7 +41,7 @@ class Outputs:
     views : dict of arrays of shape (draws, n, K)
         The logits of altered inputs.
     distances : dict of arrays of shape (n, stages)
-        The distances to sets of reference images.
+        The squared distances to sets of reference images.
 
     Examples
     --------
@@ -100,6 +100,7 @@ class Outputs:
     def require(self, name: str, columns: int | None = None) -> Any:
         """The field, view or distance called ``name``, or an error that says how to get it."""
         if (value := self.fields().get(name)) is None:
+            check_choice(name, "The field", {**FIELDS, **self.fields()})
             argument, meaning = FIELDS[name]
             syntax = f"{name}=..." if argument == name else f"{argument}={{{name!r}: ...}}"
             raise ValueError(

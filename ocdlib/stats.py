@@ -10,6 +10,8 @@ from ocdlib.checks import as_floats, check_length, refuse_rows
 
 __all__ = ["Estimate", "mean_interval", "paired_interval"]
 
+N_RESAMPLES = 5000
+
 
 class Estimate(NamedTuple):
     """A mean of ``n`` values and its 95% interval, whose ends are NaN when there is one value."""
@@ -59,16 +61,16 @@ def proportion_interval(hits: np.ndarray, count: np.ndarray) -> tuple[np.ndarray
     return low, high
 
 
-def bootstrap_mean(values: ArrayLike, n_resamples: int = 5000, random_state: int = 0) -> tuple[Estimate, float]:
+def bootstrap_mean(values: ArrayLike) -> tuple[Estimate, float]:
     """The mean with its percentile interval, and the two-sided p-value of a mean of zero."""
     values = _sample(values, "values")
     n, mean = len(values), float(values.mean())
     if n == 1:
         return Estimate(mean, np.nan, np.nan, n), 1.0
-    means = np.random.default_rng(random_state).choice(values, (n_resamples, n)).mean(axis=1)
+    means = np.random.default_rng(0).choice(values, (N_RESAMPLES, n)).mean(axis=1)
     low, high = np.quantile(means, [0.025, 0.975])
     as_extreme = np.count_nonzero(abs(means - mean) >= abs(mean))
-    return Estimate(mean, float(low), float(high), n), (int(as_extreme) + 1) / (n_resamples + 1)
+    return Estimate(mean, float(low), float(high), n), (int(as_extreme) + 1) / (N_RESAMPLES + 1)
 
 
 def partial_correlation(x: ArrayLike, y: ArrayLike, given: ArrayLike) -> float:

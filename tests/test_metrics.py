@@ -121,3 +121,8 @@ def test_a_domain_with_one_class_has_no_auroc():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         metrics.ece(*arguments)
+
+
+@pytest.mark.parametrize(("y", "classes"), [([True, False], [0, 1]), ([1, 0], [False, True])])
+def test_true_is_the_class_1(y, classes):
+    assert metrics.accuracy(y, [[0.2, 0.8], [0.9, 0.1]], classes=classes) == 1

@@ -41,3 +41,8 @@ def test_picking_rows_keeps_every_field_aligned(make_outputs):
 def test_importing_ocdlib_loads_neither_torch_nor_matplotlib():
     code = "import sys, ocdlib; sys.exit(bool({'torch', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_unknown_field_lists_the_known_ones():
+    with pytest.raises(ValueError, match=r"'stlye', but must be one of .*'style'"):
+        Outputs([[1, 0]]).require("stlye")

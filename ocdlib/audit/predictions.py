@@ -12,7 +12,7 @@ from ocdlib.files import StrPath
 from ocdlib.tables import MAX_DOMAINS, plain, read_table, refuse
 
 MAX_SCORES = 20_000_000
-ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
+ROUNDING = 0.005  # Each probability may have been rounded to two decimals. The rows are then scaled to sum to 1.
 BINARY_WORDS = (["false", "true"], ["no", "yes"])
 
 

@@ -1,6 +1,5 @@
 """Execute notebooks with papermill, and turn them into pages with Jupyter Book."""
 
-import difflib
 import shutil
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import papermill
 import zmq
 from traitlets.config import Config
 
+from ocdlib.checks import suggestion
 from ocdlib.files import shipped
 from ocdlib.study.parallel import run_tasks
 from ocdlib.study.parameters import assignments, defaults_of, typed
@@ -29,7 +29,7 @@ def find_notebook(name: str) -> Path:
         return Path(name)
     known = shipped_notebooks()
     if (stem := Path(name).name.removesuffix(".ipynb")) not in known:
-        hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(stem, known, 1))
+        hint = suggestion(stem, known)
         raise FileNotFoundError(f"There is no notebook {name!r}.{hint} The book has: {', '.join(known)}.")
     return known[stem]
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ocdlib.book.show import listed, minus_signs
 from ocdlib.markup import Link
-from ocdlib.study.verdicts import Claim
+from ocdlib.study.verdicts import ADDITIONS, Claim
 
 Claims = Mapping[str, Sequence[Claim]]
 
@@ -23,6 +23,6 @@ def table(claims: Claims) -> pd.DataFrame:
 
 
 def tally(claims: Claims) -> str:
-    counts = Counter(claim.verdict for own in claims.values() for claim in own)
+    counts = Counter(claim.verdict for part, own in claims.items() if part != ADDITIONS for claim in own)
     verdicts = listed(f"*{verdict}* ({count})" for verdict, count in counts.most_common())
-    return f"The verdicts on these {counts.total()} claims: {verdicts}."
+    return f"The verdicts on its {counts.total()} claims: {verdicts}."

@@ -19,7 +19,8 @@ class ConsistencyTemperatureScaling(Calibrator):
     """CTS (Choi et al. 2024): one T that also makes predictions agree with those for altered images.
 
     It minimises the validation NLL plus, for each view g, its weight times a mean divergence between
-    p = softmax(logits / T) and g. It softens every prediction alike, so it is under-confident when the shift is mild.
+    p = softmax(logits / T) and g. Where that softens, it softens every prediction alike, and so is
+    under-confident when the shift is mild.
 
     Parameters
     ----------

@@ -8,9 +8,8 @@ from ocdlib.checks import check_choice
 from ocdlib.outputs import Outputs
 
 STYLE_VIEWS = {"clusters": "cluster_styles", "domains": "domain_styles"}
-MAX_RATIO = (
-    20  # Agreement can fall below chance, which no temperature reaches. At this factor little is left to soften.
-)
+# Agreement can fall below chance, which no temperature reaches. At this factor little is left to soften.
+MAX_RATIO = 20
 BISECTIONS = 30
 
 
@@ -18,9 +17,9 @@ class ShiftAwareTemperatureScaling(Calibrator):
     """Temperature scaling that softens an image's prediction when the image is unusual and its views disagree.
 
     Let c be an image's confidence under plain temperature scaling, and a the mean probability that four views of it
-    (in three source styles, and flipped or shifted) give to the same class. Let d be the distance from the direction of
-    its logits to the tenth nearest reference image's, and h the median of d on the validation set. Its T is the one
-    that gives the confidence ``c - max(0, 1 - h / d) * max(0, c - a)``, and at most 20 times that of plain scaling.
+    (in three source styles, and flipped or shifted) give to the same class. Let d be the squared distance from the
+    direction of its logits to the tenth nearest reference image's, and h the median of d on the validation set. Its T
+    gives the confidence ``c - max(0, 1 - h / d) * max(0, c - a)``, and is at most 20 times that of plain scaling.
 
     With two classes, d is measured between the pooled features instead.
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import fit_temperature, softmax, warn_at_bound
+from ocdlib.calibrators.solver import BOUNDS, fit_temperature, softmax, warn_at_bound
 from ocdlib.outputs import Outputs
 
 MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
@@ -38,4 +38,4 @@ class ATCTemperatureScaling(Calibrator):
         estimate = np.mean(confidence(0) >= self.threshold_)
         reachable = np.clip(estimate, confidence(limit).mean(), confidence(-limit).mean())
         log_ratio = brentq(lambda log_ratio: confidence(log_ratio).mean() - reachable, -limit, limit, xtol=1e-7)
-        return float(self.source_temperature_ * np.exp(log_ratio))
+        return float(np.clip(self.source_temperature_ * np.exp(log_ratio), *BOUNDS))

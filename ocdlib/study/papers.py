@@ -3,7 +3,7 @@
 import pandas as pd
 
 # Choi et al. (2024), Table 1: ECE in percent on each target domain, their mean, and the half-width of its 95% interval.
-# Our copy of the table has no rows for TS on the target of Office-Home and Digits-DG.
+# We do not have its rows for TS on the target of Office-Home and Digits-DG.
 _CTS_TARGETS = {
     "pacs": ["art_painting", "cartoon", "photo", "sketch"],
     "vlcs": ["caltech", "labelme", "pascal", "sun"],
@@ -89,7 +89,7 @@ CTS_TABLE_3 = pd.DataFrame.from_dict(
 )
 CTS_ONE_SOURCE_ACCURACY = 50.20
 
-# Liu (2022). Tables 1 and 2: the mean change on unseen domains, its p-value and its interval.
+# Liu (2022). Tables 1 and 2: the mean change on unseen domains, and its p-value.
 THESIS_CLASSIFIERS = [
     "Logistic regression",
     "Linear SVM",
@@ -104,8 +104,6 @@ THESIS_CHANGES = {
         {
             "mean": [0.032, 0.021, 0.009, 0.010, 0.015, 0.005, 0.001],
             "p": [0.0, 0.0, 0.056, 0.086, 0.0, 0.0008, 0.371],
-            "low": [0.024, 0.014, -0.001, -0.004, 0.011, 0.0033, -0.004],
-            "high": [0.041, 0.031, 0.021, 0.023, 0.019, 0.010, 0.005],
         },
         THESIS_CLASSIFIERS,
     ),
@@ -113,8 +111,6 @@ THESIS_CHANGES = {
         {
             "mean": [0.038, 0.024, 0.010, 0.007, 0.019, 0.003, -0.0003],
             "p": [0.0, 0.0, 0.070, 0.208, 0.0, 0.0096, 0.57],
-            "low": [0.030, 0.016, -0.003, -0.010, 0.015, 0.0013, -0.005],
-            "high": [0.050, 0.033, 0.024, 0.023, 0.025, 0.007, 0.004],
         },
         THESIS_CLASSIFIERS,
     ),

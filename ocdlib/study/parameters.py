@@ -1,11 +1,12 @@
 """Parameters of notebooks and profiles: typed by their defaults, and refused when unknown."""
 
 import ast
-import difflib
 from collections.abc import Mapping
 from typing import Any
 
 import yaml
+
+from ocdlib.checks import suggestion
 
 PAPERMILL_HEADING = "# Parameters\n"  # The first line of the cell that papermill injects.
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -18,7 +19,13 @@ def assignments(source: str) -> dict[str, ast.expr]:
 
 
 def defaults_of(source: str) -> dict[str, Any]:
-    return {name: ast.literal_eval(value) for name, value in assignments(source).items()}
+    defaults = {}
+    for name, value in assignments(source).items():
+        try:
+            defaults[name] = ast.literal_eval(value)
+        except ValueError:
+            raise ValueError(f"The default of {name} must be a literal, but is {ast.unparse(value)}.") from None
+    return defaults
 
 
 def typed(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,10 +33,8 @@ def typed(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, An
     values = {}
     for name, value in given.items():
         if name not in defaults:
-            hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, defaults, 1))
-            raise ValueError(
-                f"There is no parameter {name!r}.{hint} The parameters are: {', '.join(defaults) or 'none'}."
-            )
+            hint, known = suggestion(name, defaults), ", ".join(defaults) or "none"
+            raise ValueError(f"There is no parameter {name!r}.{hint} The parameters are: {known}.")
         try:
             values[name] = _convert(value, defaults[name])
         except (ValueError, KeyError, yaml.YAMLError) as error:
@@ -50,11 +55,13 @@ def check_parameters(namespace: dict[str, Any]) -> None:
 
 
 def _convert(value: Any, default: Any) -> Any:
-    if isinstance(default, list):
+    if default is None or isinstance(default, dict):  # These give no type to a value, which is read as YAML.
+        return yaml.safe_load(value) if isinstance(value, str) else value
+    if isinstance(default, list | tuple | set):
         if isinstance(value, str) and value.lstrip().startswith("["):
             value = yaml.load(value, yaml.BaseLoader)  # This loader leaves every item as text.
         items = value if isinstance(value, list) else [item.strip() for item in str(value).split(",") if item.strip()]
-        return [_convert(item, default[0] if default else "") for item in items]
+        return [_convert(item, next(iter(default), "")) for item in items]
     if isinstance(value, list | dict):
         raise ValueError(value)
     if isinstance(default, bool):

@@ -1,6 +1,6 @@
 """Verdicts from intervals, in the same words throughout the book, and the claims that they are passed on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from ocdlib.stats import Estimate
 
 HOLDS, IN_PART, UNDECIDED, FAILS, NOT_RERUN = "holds", "holds in part", "undecided", "does not hold", "not rerun"
+ADDITIONS = "Our additions, which the count leaves out"
+UNKNOWN = Estimate(0, -np.inf, np.inf, 0)
 
 
 def below_zero(change: Estimate) -> str:
@@ -23,6 +25,17 @@ def above_zero(change: Estimate) -> str:
 def not_below_zero(change: Estimate) -> str:
     """On the claim that there is no clear loss."""
     return FAILS if change.high < 0 else HOLDS
+
+
+def not_above_zero(change: Estimate) -> str:
+    """On the claim that there is no clear gain."""
+    return FAILS if change.low > 0 else HOLDS
+
+
+def clearly(changes: Mapping[str, Estimate], sign: int) -> list[str]:
+    """The names of the changes whose whole interval has the given sign."""
+    rule = above_zero if sign > 0 else below_zero
+    return [name for name, change in changes.items() if rule(change) == HOLDS]
 
 
 def combined(parts: Sequence[str]) -> str:
@@ -41,14 +54,23 @@ class Claim(NamedTuple):
     ours: str = "–"
     verdict: str = NOT_RERUN
 
-    def judged(self, parts: Mapping[str, Estimate], rule: Callable[[Estimate], str], spec: str = "+.1f") -> "Claim":
-        """With a verdict from that of ``rule`` on each part. One with the worst verdict stands for all."""
+    def judged(
+        self,
+        parts: Mapping[str, Estimate],
+        rule: Callable[[Estimate], str],
+        spec: str = "+.1f",
+        unclear: Collection[str] = (),
+    ) -> "Claim":
+        """With a verdict from that of ``rule`` on each part. One with the worst verdict stands for all.
+
+        The parts in ``unclear`` have failed a stricter test, and count as if their intervals included zero.
+        """
         if not parts:
             return self
-        verdicts = [rule(estimate) for estimate in parts.values()]
+        verdicts = [rule(UNKNOWN if name in unclear else estimate) for name, estimate in parts.items()]
         worst = min(verdicts, key=[FAILS, UNDECIDED, HOLDS].index)
-        means = {name: estimate.mean for name, estimate in parts.items() if rule(estimate) == worst}
-        weakest = (max if rule is below_zero else min)(means, key=means.__getitem__)
+        means = {name: parts[name].mean for name, verdict in zip(parts, verdicts, strict=True) if verdict == worst}
+        weakest = (max if rule in (below_zero, not_above_zero) else min)(means, key=means.__getitem__)
         ours = f"{parts[weakest]:{spec}}"
         if len(parts) > 1:
             ours = f"{verdicts.count(HOLDS)} of {len(parts)} hold. Weakest, {weakest}: {ours}"

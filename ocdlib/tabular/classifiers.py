@@ -35,14 +35,13 @@ def five_fold_refit(classifier: Any, X: np.ndarray, y: np.ndarray) -> Calibrated
 class RealAdaBoost(ClassifierMixin, BaseEstimator):
     """Real AdaBoost of logistic regressions: the SAMME.R that the thesis ran, and that scikit-learn has dropped."""
 
-    def __init__(self, n_rounds: int = 2) -> None:
-        self.n_rounds = n_rounds
+    N_ROUNDS = 2
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         self.classes_, labels = np.unique(y, return_inverse=True)
         self.rounds_: list[LogisticRegression] = []
         weights = np.ones(len(labels))
-        for _ in range(self.n_rounds):
+        for _ in range(self.N_ROUNDS):
             self.rounds_.append(LogisticRegression().fit(X, labels, sample_weight=weights / weights.sum()))
             weights = weights * np.exp((0.5 - labels) * self.rounds_[-1].decision_function(X))
         return self

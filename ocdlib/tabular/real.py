@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from ocdlib.files import StrPath, digest
+from ocdlib.files import StrPath, digest, open_zip
 from ocdlib.tables import MAX_DOMAINS, MISSING, plain, read_table, refuse
 
 HEART_COLUMNS = [
@@ -100,7 +100,7 @@ def load_real_table(name: str, path: StrPath) -> DomainTable:
     """One of `REAL_TABLES`, from a folder or a zip that holds its files at any depth."""
     if not zipfile.is_zipfile(path):
         return REAL_TABLES[name](Path(path))
-    with zipfile.ZipFile(path) as archive, TemporaryDirectory() as folder:
+    with open_zip(path) as archive, TemporaryDirectory() as folder:
         archive.extractall(folder)
         return REAL_TABLES[name](Path(folder))
 

@@ -1,4 +1,4 @@
-"""The benchmarks that Hugging Face hosts. They are fetched once, into its cache, and checked."""
+"""The benchmarks that Hugging Face hosts. They are fetched once, into its cache, and checked against any known hash."""
 
 import hashlib
 from collections.abc import Mapping

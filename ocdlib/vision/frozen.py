@@ -1,6 +1,5 @@
 """Run any classifier without changing it, and look inside."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ocdlib.checks import suggestion
 from ocdlib.vision.styles import Edit, editing
 
 MAX_STAGES = 5
@@ -93,7 +93,7 @@ def _objection(layer: str, modules: Mapping[str, nn.Module], calls: list[tuple[s
     if not layer:
         return "This method swaps styles, so it needs layer=..., the name of an early layer."
     if layer not in modules:
-        hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(str(layer), modules, 1))
+        hint = suggestion(layer, modules)
         return f"The model has no layer {layer!r}.{hint}"
     outputs = [output for name, output, _ in calls if name == layer]
     if len(outputs) != 1:

@@ -12,6 +12,8 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow.parquet as pq
 
+from ocdlib.files import open_zip
+
 IMAGE_SUFFIXES = {
     ".jpg",
     ".jpeg",
@@ -67,7 +69,7 @@ def open_listing(path: Path) -> Iterator[Listing]:
     elif path.suffix.lower() == ".parquet":
         yield _table_listing([path])
     elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
+        with open_zip(path) as archive:
             yield _tree_listing(archive.namelist(), archive.read, path)
     else:
         with path.open("rb") as file:
@@ -114,10 +116,8 @@ def _entries(images: list[str]) -> list[Entry]:
         if domain.lower() in SPLITS:
             raise ValueError(f"{name} has the split above the domain. Lay the images out as domain/split/class/image.")
         split = between[-1].lower() if between else ""
-        if len(middles) > 1 and split not in {
-            *SPLITS,
-            IGNORED_SPLIT,
-        }:  # One constant level, like "images", is harmless.
+        # One constant level, like "images", is harmless.
+        if len(middles) > 1 and split not in {*SPLITS, IGNORED_SPLIT}:
             raise ValueError(f"In {name}, the folder between domain and class must be a split: train, val or test.")
         if split != IGNORED_SPLIT:
             entries.append(Entry(name, domain, label, SPLITS.get(split, "")))

@@ -13,15 +13,15 @@ from sklearn.cluster import KMeans
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ocdlib.calibrators.shift_aware import STYLE_VIEWS
 from ocdlib.checks import as_labels, as_logits
 from ocdlib.outputs import Outputs
 from ocdlib.vision.frozen import run
 from ocdlib.vision.perturbations import Batches, draw_partners, noise_views, partner_views, restyled, to_numpy
 from ocdlib.vision.styles import style_of
 
-STYLE_VIEWS = ("domain_styles", "cluster_styles")
-IMAGE_VIEWS = (*STYLE_VIEWS, "moved")  # An image's own views, which need no label and no other image.
-NEED_A_LAYER = {"style", "content", *STYLE_VIEWS}
+IMAGE_VIEWS = (*STYLE_VIEWS.values(), "moved")  # An image's own views, which need no label and no other image.
+NEED_A_LAYER = {"style", "content", *STYLE_VIEWS.values()}
 NEED_STAGES = {"features", "train", "validation"}
 N_DRAWS = 2
 N_STYLES = 3  # With the image itself and its flip, that makes five forward passes.

@@ -27,7 +27,7 @@ def test_a_chapter_is_listed_has_no_outputs_and_checks_its_commented_parameters(
     [
         (["cts_tables", "-p", "n_bin", "15"], "Did you mean 'n_bins'"),
         (["cts_tables", "-p", "n_bins", "many"], "type of its default, 10"),
-        (["cts_table"], "Did you mean cts_tables"),
+        (["cts_table"], "Did you mean 'cts_tables'"),
         (["primer", "--output", str(shipped("notebooks"))], "would overwrite"),
     ],
 )

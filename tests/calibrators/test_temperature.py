@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import ocdlib
 from ocdlib import FixedTemperature, Outputs, PerturbedTemperatureScaling, TemperatureScaling
+from ocdlib.calibrators.solver import BOUNDS
 
 LOGITS, LABELS, T = np.array([[2.0, 0.0]] * 4), [0, 0, 0, 1], 2 / np.log(3)
 
@@ -108,3 +109,11 @@ def test_only_ocdlibs_fitted_calibrators_are_saved(tmp_path):
     with pytest.raises(ValueError, match="not fitted"):
         ocdlib.save(TemperatureScaling(), tmp_path / "file")
     assert not (tmp_path / "file").exists()
+
+
+def test_atc_stays_within_the_bounds_after_a_perfect_validation_set():
+    with pytest.warns(ConvergenceWarning):
+        fitted = ocdlib.ATCTemperatureScaling().fit([[2, 0], [0, 2]], [0, 1])
+    logits = np.array([[2, 0], [0, 1e-6], [3, -np.inf]], np.float32)
+    assert fitted.predict_temperature(logits).min() >= BOUNDS[0]
+    assert np.isfinite(fitted.predict_proba(logits)).all()

@@ -1,9 +1,10 @@
 import pytest
 
 from ocdlib.study.cts.benchmarks import recipe
-from ocdlib.study.parameters import check_parameters, typed
+from ocdlib.study.parameters import check_parameters, defaults_of, typed
 
 DEFAULTS = {"n_bins": 10, "weight": 0.3, "flip": True, "name": "a", "names": ["a"], "counts": [5], "labels": []}
+DEFAULTS |= {"limit": None, "sizes": (1, 2), "options": {}}
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,9 @@ DEFAULTS = {"n_bins": 10, "weight": 0.3, "flip": True, "name": "a", "names": ["a
         ("counts", "[5, 10]", [5, 10]),
         ("counts", 7, [7]),
         ("labels", "", []),
+        ("limit", "5", 5),
+        ("sizes", "3,4", [3, 4]),
+        ("options", "{a: 1}", {"a": 1}),
     ],
 )
 def test_a_value_takes_the_type_of_its_default(name, given, expected):
@@ -32,6 +36,11 @@ def test_a_value_takes_the_type_of_its_default(name, given, expected):
 def test_a_value_of_another_type_is_named(given):
     with pytest.raises(ValueError, match=f"{next(iter(given))} is .* type of its default"):
         typed(given, DEFAULTS)
+
+
+def test_a_default_that_is_no_literal_is_named():
+    with pytest.raises(ValueError, match=r"default of folder must be a literal, but is Path\('a'\)"):
+        defaults_of("n = 1\nfolder = Path('a')")
 
 
 def test_what_papermill_injects_is_typed_and_checked():

@@ -8,8 +8,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
 
+from ocdlib.cli import main
 from ocdlib.stats import bootstrap_mean
-from ocdlib.study.thesis import common, domain_count, naive, selection
+from ocdlib.study.store import Result
+from ocdlib.study.thesis import common, domain_count, naive, robust, selection
 
 
 def test_scores_are_averaged_over_domains_and_ties_count_half():
@@ -64,3 +66,24 @@ def test_each_rule_picks_from_validation_scores_alone():
     picks = selection.selected(networks).iloc[0]
     assert picks[["Random", "Validation accuracy", "Mean ECE", "Worst ECE"]].tolist() == [0.25, 0.1, 0.2, 0.3]
     assert selection.selected(networks, accuracy_quantile=0).iloc[0]["Mean ECE"] == picks.iloc[-1] == 0.4
+
+
+def test_the_correlations_of_experiment_b_are_those_of_the_mean_curves():
+    scores = domain_count.results().query("n_spurious == 4 and classifier == 'Naive Bayes'")
+    curves = scores.pivot_table("accuracy", "k", "design")
+    ours = domain_count.correlations(scores).loc["Naive Bayes"]
+    for column, design in {"Domains": "growing", "Rows": "one_domain"}.items():
+        assert ours[column].mean == pytest.approx(np.corrcoef(curves.index, curves[design])[0, 1])
+        assert -1 <= ours[column].low < ours[column].mean < ours[column].high <= 1
+
+
+def test_records_of_two_versions_of_a_table_are_not_mixed():
+    tasks = [{"table": "mine", "seed": 0, "data": version} for version in "ab"]
+    robust.EXPERIMENT.run(lambda task: Result({"ece": np.ones(1)}, task["data"]), tasks, workers=1)
+    with pytest.raises(ValueError, match="several versions"):
+        robust.recorded_results("mine")
+
+
+def test_a_table_refuses_the_options_of_images(capsys):
+    assert main(["train", "oulad", "--data", ".", "--single-source"]) == 1
+    assert "are for images" in capsys.readouterr().err

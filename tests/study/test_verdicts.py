@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ocdlib.stats import Estimate
-from ocdlib.study.verdicts import Claim, above_zero, below_zero, not_below_zero, span
+from ocdlib.study.verdicts import Claim, above_zero, below_zero, clearly, not_above_zero, not_below_zero, span
 
 BELOW, AROUND, ABOVE = Estimate(-2, -3, -1, 5), Estimate(-1, -3, 1, 5), Estimate(2, 1, 3, 5)
 ZERO, ALONE = Estimate(0, 0, 0, 5), Estimate(-2, np.nan, np.nan, 1)
@@ -14,6 +14,7 @@ ZERO, ALONE = Estimate(0, 0, 0, 5), Estimate(-2, np.nan, np.nan, 1)
         (below_zero, ["holds", "undecided", "does not hold", "does not hold", "undecided"]),
         (above_zero, ["does not hold", "undecided", "holds", "does not hold", "undecided"]),
         (not_below_zero, ["does not hold", "holds", "holds", "holds", "holds"]),
+        (not_above_zero, ["holds", "holds", "does not hold", "holds", "holds"]),
     ],
 )
 def test_a_verdict_follows_the_interval(rule, expected):
@@ -39,6 +40,16 @@ def test_a_claim_shows_its_weakest_part(parts, ours, verdict):
 
 def test_the_weakest_gain_is_the_smallest():
     assert "Weakest, b" in Claim("", "").judged({"a": ABOVE, "b": AROUND}, above_zero).ours
+
+
+def test_a_part_that_failed_a_stricter_test_decides_nothing():
+    assert Claim("", "").judged({"a": ABOVE, "b": ABOVE}, above_zero, unclear=["b"]).verdict == "holds in part"
+    assert Claim("", "").judged({"a": BELOW}, not_below_zero, unclear=["a"]).verdict == "holds"
+
+
+def test_clear_changes_are_named_by_their_sign():
+    changes = {"a": BELOW, "b": AROUND, "c": ABOVE, "d": ALONE}
+    assert (clearly(changes, -1), clearly(changes, 1)) == (["a"], ["c"])
 
 
 def test_a_span_is_one_number_or_a_range():

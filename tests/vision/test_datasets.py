@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -168,3 +169,12 @@ def test_the_digit_domains_are_seeded_and_balanced():
     assert [len(data.rows("val", [name])) for name in data.domain_names] == [20] * 4
     np.testing.assert_array_equal(data.images, make_digit_domains(100).images)
     assert (data.images != make_digit_domains(100, random_state=1).images).any()
+
+
+def test_a_zip_with_a_damaged_member_is_named(make_tree, tmp_path):
+    path = Path(shutil.make_archive(tmp_path / "set", "zip", make_tree(tmp_path / "set")))
+    content = bytearray(path.read_bytes())
+    content[content.index(b"art/cat/0.png") + 200] ^= 0xFF
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"set\.zip is damaged"):
+        load_images(path, 8)

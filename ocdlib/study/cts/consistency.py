@@ -8,7 +8,7 @@ import pandas as pd
 from ocdlib import metrics
 from ocdlib.calibrators.solver import softmax
 from ocdlib.checks import check_count, check_number
-from ocdlib.stats import paired_interval
+from ocdlib.stats import mean_interval, paired_interval
 from ocdlib.study.cts.benchmarks import benchmark
 from ocdlib.study.cts.runs import Run
 from ocdlib.study.cts.summaries import of_benchmark
@@ -51,13 +51,11 @@ def verdicts(runs: Sequence[Run], n_groups: int, share: float) -> pd.DataFrame:
                 {end: _overconfidence(*pair) for end, pair in tails([run], kind, share).items()} for run in own
             )
             change = paired_interval(*(excess[end] for end in ENDS))
-            rises = [
-                curve["variance"].corr(curve["ece"], method="spearman") > 0 for _, curve in groups.groupby("target")
-            ]
+            rises = [curve["variance"].corr(curve["ece"], method="spearman") for _, curve in groups.groupby("target")]
             rows[benchmark(name).title, kind] = dict(excess.mean()) | {
                 "Difference": change,
                 "Verdict": below_zero(change),
-                "ECE rises": f"{sum(rises)} of {len(rises)}",
+                "Rank correlation": mean_interval(np.nan_to_num(rises)),  # A flat curve has none.
             }
     return pd.DataFrame.from_dict(rows, orient="index")
 

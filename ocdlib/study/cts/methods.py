@@ -111,5 +111,7 @@ def score(runs: Sequence[Run], methods: Mapping[str, Method], n_bins: int = 10, 
 
 @cache
 def _source_code() -> str:
-    """A hash of the calibrators' code, so that an edit never meets a stale cache."""
-    return digest([path.read_text("utf-8") for path in sorted(Path(calibrators.__file__).parent.glob("*.py"))])
+    """A hash of the code between a record and a fitted calibrator, so that an edit never meets a stale cache."""
+    package = Path(calibrators.__file__).parents[1]
+    paths = [*sorted(package.glob("calibrators/*.py")), package / "outputs.py", package / "study/cts/runs.py"]
+    return digest([path.read_text("utf-8") for path in paths])

@@ -16,6 +16,7 @@ from ocdlib.study.cts.summaries import TARGETS, means
 
 NAMES = ("Shift-aware", "Shift-aware, validation only")
 CLAIMS = [(NAMES[0], "TS"), (NAMES[0], "CTS reversed")]
+DESIGN_SEED = 0
 MAX_MEAN_ECE = 4.5
 MILD_BENCHMARK, MAX_MILD_EXCESS = "office_caltech10", 1.5
 
@@ -55,7 +56,7 @@ VARIANTS = {
 
 def held_out(runs: Sequence[Run]) -> list[Run]:
     """The whole seeds that the method was not designed on, with each augmentation as a benchmark of its own."""
-    return [run for run in whole_seeds(by_augmentation(runs)) if run.seed != 0 or run.augmentation != "plain"]
+    return [run for run in whole_seeds(by_augmentation(runs)) if run.seed != DESIGN_SEED or run.augmentation != "plain"]
 
 
 def signals(runs: Sequence[Run]) -> pd.DataFrame:

@@ -24,6 +24,7 @@ DESIGNS = {"growing": lambda k: (k, k), "one_domain": lambda k: (1, k), "fixed_t
 TITLES = {"growing": "k domains", "one_domain": "1 domain, k times the rows", "fixed_total": "k domains, fixed rows"}
 OTHER_SPURIOUS = (2, 7)
 LINEAR = "Logistic regression"
+N_RESAMPLES = 1000
 
 
 def compute(task: Parameters) -> Result:
@@ -35,9 +36,7 @@ def compute(task: Parameters) -> Result:
     rng = np.random.default_rng(seed_of(task))
     order, unseen = rng.permutation(N_SOURCES), data.domains >= N_SOURCES
     classifiers: dict[str, Any] = thesis_classifiers(seed, tree_depth=5)
-    if (
-        n_spurious != N_SPURIOUS
-    ):  # These runs serve only the test of Wald et al.'s threshold, which is about linear models.
+    if n_spurious != N_SPURIOUS:  # These runs serve only Wald et al.'s threshold, which is about linear models.
         classifiers = {LINEAR: classifiers[LINEAR]}
 
     def accuracies(X: np.ndarray, n_domains: int, size: int) -> dict[str, float]:
@@ -81,15 +80,18 @@ def results(n_datasets: int = 10, n_orders: int = 3, n_rows: int = 5000, schedul
 
 
 def correlations(scores: pd.DataFrame) -> pd.DataFrame:
-    """The thesis's Table 3, from the curves of mean accuracy.
+    """The thesis's Table 3, from the curves of mean accuracy, with bootstrap intervals over the data sets.
 
     Rows and domains grow together, so the partial correlation holds the one-domain control's accuracy fixed.
     """
     rows = {}
     for classifier, group in scores[scores["design"] != "invariant"].groupby("classifier", sort=False):
-        curves = group.pivot_table(index="k", columns="design", values="accuracy")
-        k, growing, control = curves.index.to_series(), curves["growing"], curves["one_domain"]
-        rows[classifier] = [k.corr(growing), k.corr(control), partial_correlation(k, growing, control)]
+        wide = group.pivot_table("accuracy", "dataset", ["design", "k"])
+        curves = np.stack([wide["growing"], wide["one_domain"]], axis=1)
+        resamples = np.random.default_rng(0).choice(curves, (N_RESAMPLES, len(curves))).mean(axis=1)
+        low, high = np.quantile([_correlations(*each) for each in resamples], [0.025, 0.975], axis=0)
+        ends = zip(_correlations(*curves.mean(axis=0)), low, high, strict=True)
+        rows[classifier] = [Estimate(mean, start, end, len(curves)) for mean, start, end in ends]
     return pd.DataFrame.from_dict(rows, orient="index", columns=["Domains", "Rows", "Partial"])
 
 
@@ -116,6 +118,10 @@ def threshold_table(scores: pd.DataFrame) -> pd.DataFrame:
         jump = _regress(group, {"jump": "above", "log": "np.log2(k)", "inverse": "I(1 / k)"})["jump"]
         rows[n_spurious] = {"Rise": mean_interval(means[1.0] - means[0.0]), "Jump": jump}
     return pd.DataFrame(rows).T.rename_axis("Spurious features")
+
+
+def _correlations(growing: np.ndarray, control: np.ndarray) -> list[float]:
+    return [*np.corrcoef([COUNTS, growing, control])[0, 1:], partial_correlation(COUNTS, growing, control)]
 
 
 def _regress(scores: pd.DataFrame, terms: dict[str, str]) -> dict[str, Estimate]:

@@ -78,6 +78,11 @@ def recorded_results(name: str) -> pd.DataFrame:
     """The records of a real table, without its data."""
     if not (records := EXPERIMENT.search("table", table=name)):
         raise ValueError(f"There are no records of the table {name!r}. Run: ocdlib train {name} --data PATH")
+    if len({record.header["fingerprint"] for record in records}) > 1:
+        raise ValueError(
+            f"Your records of {name!r} in {EXPERIMENT.folders()[0]} come from several versions of that table. "
+            "Keep those of one: their files' names start alike."
+        )
     return records_table(records)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.checks import check_count, check_number
-from ocdlib.stats import partial_correlation
+from ocdlib.stats import paired_interval, partial_correlation
 from ocdlib.study.store import Experiment, Parameters, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tabular.selection import MEASURES, domain_errors, pick
@@ -122,3 +122,10 @@ def selected(networks: pd.DataFrame, accuracy_quantile: float = 0.5) -> pd.DataF
         return pd.Series(picks | {"Best unseen accuracy (oracle)": unseen.max()})
 
     return networks.groupby(["shape", "dataset"]).apply(one_dataset, include_groups=False)
+
+
+def rule_table(picks: pd.DataFrame) -> pd.DataFrame:
+    """For each rule of `selected`, its mean accuracy, and its paired differences from the two simple rules."""
+    rivals = {"Minus random": picks["Random"], "Minus validation accuracy": picks["Validation accuracy"]}
+    changes = {title: [paired_interval(picks[rule], rival) for rule in picks] for title, rival in rivals.items()}
+    return pd.DataFrame({"Unseen accuracy": picks.mean()} | changes)
