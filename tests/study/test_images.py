@@ -19,6 +19,7 @@ from ocdlib.cli import main
 from ocdlib.outputs import FIELDS
 from ocdlib.study.cts import shift_aware, summaries
 from ocdlib.study.cts import train as training
+from ocdlib.study.cts.benchmarks import EXPERIMENT
 from ocdlib.study.cts.methods import METHODS, ORACLE, Method, cts, score
 from ocdlib.study.cts.runs import coverage, load_runs, pack, unpack, whole_seeds
 from ocdlib.study.cts.weights import best_weights, sweep
@@ -85,6 +86,14 @@ def test_one_model_serves_every_arrangement_of_a_single_source(make_tree, tmp_pa
         ("a", "bc", "d"),
     ]
     assert coverage(runs, n_seeds=1)["missing"]["mine"] == ["#0 (b, c, d)"]
+
+
+def test_a_users_copy_of_a_benchmark_is_not_mixed_with_shipped_augmentations(make_tree, tmp_path):
+    assert {run.augmentation for run in load_runs(["pacs"], augmentations=["plain", "dsu"])} == {"plain", "dsu"}
+    task = {"benchmark": "pacs", "profile": "cpu", "augmentation": "plain", "target": "art", "seed": 1}
+    result = training.compute(make_tree(tmp_path / "images"), task | {"profile": PROFILE})
+    EXPERIMENT.run(lambda task: result, [task], workers=1)
+    assert [run.target for run in load_runs(["pacs"], augmentations=["plain", "dsu"])] == ["art"]
 
 
 def test_packing_keeps_outputs_to_its_precision(make_outputs):

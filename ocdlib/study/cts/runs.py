@@ -106,7 +106,8 @@ def load_runs(
 ) -> list[Run]:
     """The recorded runs of some benchmarks, by default of all that have any.
 
-    A benchmark of the paper may have none. Any other name without records is an error.
+    A benchmark of the paper may have none. Any other name without records is an error. Where the augmentations of a
+    benchmark were trained on different copies of it, only those on the copy of the first one count.
     """
     for augmentation in augmentations:
         check_choice(augmentation, "augmentation", benchmarks.AUGMENTATIONS)
@@ -117,6 +118,8 @@ def load_runs(
         if ("target" in record.parameters) == (protocol == "leave_one_out")
         for run in runs_of(record)
     ]
+    data = {run.benchmark: run.header["fingerprint"] for run in reversed(found)}
+    found = [run for run in found if run.header["fingerprint"] == data[run.benchmark]]
     recorded = {run.benchmark for run in found}
     known = [*benchmarks.BENCHMARKS, *sorted(recorded - set(benchmarks.BENCHMARKS))]
     names = list(dict.fromkeys(known if names is None else names))
