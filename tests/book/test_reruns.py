@@ -152,7 +152,7 @@ def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
     [
         (naive.EXPERIMENT, naive.compute, {"dataset": 0, "n_rows": 6000}),
         (domain_count.EXPERIMENT, domain_count.compute, {"dataset": 0, "order": 0, "n_rows": 5000, "n_spurious": 2}),
-        (selection.EXPERIMENT, selection.compute, {"shape": "A", "dataset": 3, "n_networks": 100, "n_rows": 5000}),
+        (selection.EXPERIMENT, selection.compute, {"shape": "A", "dataset": 1, "n_networks": 100, "n_rows": 5000}),
         (robust.EXPERIMENT, robust.compute_synthetic, {"table": "synthetic", "seed": 0, "n_rows": 2000}),
     ],
 )

@@ -120,8 +120,10 @@ def threshold_table(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).T.rename_axis("Spurious features")
 
 
-def _correlations(growing: np.ndarray, control: np.ndarray) -> list[float]:
-    return [*np.corrcoef([COUNTS, growing, control])[0, 1:], partial_correlation(COUNTS, growing, control)]
+def _correlations(growing: np.ndarray, control: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):  # A flat curve has no correlation, which counts as 0.
+        plain = np.corrcoef([COUNTS, growing, control])[0, 1:]
+        return np.nan_to_num([*plain, partial_correlation(COUNTS, growing, control)])
 
 
 def _regress(scores: pd.DataFrame, terms: dict[str, str]) -> dict[str, Estimate]:
