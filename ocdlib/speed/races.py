@@ -60,7 +60,7 @@ def ece(folder: Path, n_rows: int, n_classes: int) -> Race:
 
 
 def weights(folder: Path, n_runs: int) -> Race:
-    runs = list(islice(cycle(run for run in load_runs(["pacs"]) if run.seed == 0), n_runs))
+    runs = list(islice(cycle(load_runs(["pacs"])), n_runs))
     return Race(lambda: sweep(runs))
 
 
