@@ -28,11 +28,13 @@ def claims() -> dict[str, list[Claim]]:
     counts = domain_count.results().query(f"n_spurious == {domain_count.N_SPURIOUS}")
     counts = counts.assign(accuracy=100 * counts["accuracy"])
     effects, networks = domain_count.doubling_effects(counts), selection.repeats()
+    correlations = selection.correlations(networks, "thesis")
+    by_ece = selection.rule_table(100 * selection.selected(networks)).loc[f"Mean {selection.MEASURE_TITLES['thesis']}"]
     return {
         "Experiment A": list(_naive()),
         "Experiment B": list(_domain_count(counts, effects)),
-        "Experiment C": list(_selection(networks)),
-        ADDITIONS: list(_additions(effects, networks)),
+        "Experiment C": list(_selection(correlations, by_ece)),
+        ADDITIONS: list(_additions(effects, correlations, by_ece)),
     }
 
 
@@ -72,8 +74,8 @@ def _domain_count(scores: pd.DataFrame, effects: pd.DataFrame) -> Iterator[Claim
     yield claim.judged(dict(effects["Twice the rows"]), not_above_zero)
 
 
-def _selection(networks: pd.DataFrame) -> Iterator[Claim]:
-    page, paper, ours = "ece_selection", THESIS_TABLE_4, selection.correlations(networks, "thesis")
+def _selection(ours: pd.DataFrame, by_ece: pd.Series) -> Iterator[Claim]:
+    page, paper = "ece_selection", THESIS_TABLE_4
     for column, text in {
         "ECE": "A low mean ECE goes with high accuracy (a correlation).",
         "Partial": "It still does with validation accuracy held fixed.",
@@ -90,19 +92,14 @@ def _selection(networks: pd.DataFrame) -> Iterator[Claim]:
     claim = Claim("It is larger in size than that of validation accuracy (the difference).", page, span(theirs, "+.2f"))
     yield claim.judged({"": mean_interval(own)}, above_zero, "+.2f")
     claim = Claim("Picking by mean ECE beats picking by validation accuracy.", page)
-    yield claim.judged({"": _picked_by_ece(networks)["Minus validation accuracy"]}, above_zero)
+    yield claim.judged({"": by_ece["Minus validation accuracy"]}, above_zero)
 
 
-def _additions(effects: pd.DataFrame, networks: pd.DataFrame) -> Iterator[Claim]:
+def _additions(effects: pd.DataFrame, ours: pd.DataFrame, by_ece: pd.Series) -> Iterator[Claim]:
     text = f"At fixed rows, twice the domains raise the accuracy of those {len(HELPED_BY_DOMAINS)} classifiers."
     gains = effects["Twice the domains"][HELPED_BY_DOMAINS.index]
     yield Claim(text, "domain_count", "–").judged(dict(gains), above_zero)
-    ours = selection.correlations(networks, "thesis")
     claim = Claim("With their signs, ECE's correlation is the better guide (the difference).", "ece_selection", "–")
     yield claim.judged({"": paired_interval(-ours["ECE"], ours["Validation accuracy"])}, above_zero, "+.2f")
     claim = Claim("Picking by mean ECE beats picking at random.", "ece_selection", "–")
-    yield claim.judged({"": _picked_by_ece(networks)["Minus random"]}, above_zero)
-
-
-def _picked_by_ece(networks: pd.DataFrame) -> pd.Series:
-    return selection.rule_table(100 * selection.selected(networks)).loc[f"Mean {selection.MEASURE_TITLES['thesis']}"]
+    yield claim.judged({"": by_ece["Minus random"]}, above_zero)
