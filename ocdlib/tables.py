@@ -22,6 +22,7 @@ HEADER_LINES = 50  # The header may stand below this many lines of titles.
 SEPARATORS = ",;\t|"
 MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
 MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
+DATE_ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 
 
 def plain(text: object) -> str:
@@ -33,7 +34,7 @@ def read_table(path: StrPath, names: Sequence[str], numbers: Sequence[str] = (),
     """The columns ``names`` as categories and ``numbers`` as floats, none missing, and with ``others`` all the rest.
 
     The index holds the row numbers that a spreadsheet would show. Other columns become numbers where all their
-    values are, and text otherwise.
+    values are numbers or dates, and text otherwise.
     """
     path, wanted = Path(path), [*names, *numbers]
     if len(set(map(plain, wanted))) < len(wanted):
@@ -68,6 +69,8 @@ def read_table(path: StrPath, names: Sequence[str], numbers: Sequence[str] = (),
             f"has a decimal comma, but the column {with_points[0]!r} has points. Use one decimal mark, and no grouping"
         )
         refuse(as_text[name], as_text[name].str.contains(",", na=False), problem)
+    for name in table.select_dtypes(exclude=["number", "category"]):
+        table[name] = _as_days(table[name])
     return table
 
 
@@ -185,3 +188,19 @@ def _as_numbers(column: pd.Series, decimal_comma: bool, strict: bool) -> pd.Seri
     if strict or (numeric.nunique() > MAX_CATEGORIES and len(numeric) > text.count() / 2):
         refuse(column, unread, "is not a plain number, with one decimal mark throughout and no grouping")
     return text if unread.any() else numbers
+
+
+def _as_days(text: pd.Series) -> pd.Series:
+    """Whole days since 1970 for a column that mostly holds dates. Any other stays as it is."""
+    fields = text.str.replace(r"[ t]\d\d?:\d\d.*", "", regex=True).str.replace(r"[-./, ]+", " ", regex=True)
+    fields = fields[fields.str.fullmatch(r"\w+ \w+ \d+", na=False)]
+    orders = [*DATE_ORDERS, *(order.replace("%Y", "%y") for order in DATE_ORDERS)]
+    readings = pd.DataFrame({order: pd.to_datetime(fields, format=order, errors="coerce") for order in orders})
+    if readings.notna().any(axis=1).sum() <= text.count() / 2:
+        return text
+    readings = readings[list(DATE_ORDERS)].reindex(text.index)
+    best = readings.loc[:, readings.count() == readings.count().max()]
+    dates, advice = best.iloc[:, 0], "Write every date as in 2021-03-24"
+    refuse(text, text.notna() & dates.isna(), f"is not a date with a four-digit year, spelled like the rest. {advice}")
+    refuse(text, best.nunique(axis=1) > 1, f"may have the day or the month first. {advice}")
+    return (dates - pd.Timestamp(0)).dt.days.astype(float)

@@ -46,6 +46,26 @@ def test_a_users_table_runs_through_every_method(patients, read, monkeypatch):
     assert robust.changes(scores, "auroc")["level"]["Logistic regression", "Platt"] > 0.8
 
 
+def dates(spelling, step="5D"):
+    return list(pd.date_range("1969-11-02", periods=150, freq=step).strftime(spelling))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y 1:30 PM", "%d-%b-%Y", "%B %d, %Y", "%Y-%m-%dT13:30:00Z"]
+)
+def test_dates_count_days_in_any_spelling(patients, read, spelling):
+    table = read(patients.assign(admitted=[*dates(spelling)[:-1], ""]))
+    np.testing.assert_array_equal(table.X["admitted"], [*(5 * np.arange(149) - 60), np.nan])
+
+
+def test_parquet_dates_count_days_and_codes_stay_text(patients, read, tmp_path):
+    patients = patients.assign(admitted=pd.to_datetime(dates("%Y-%m-%d")), code=["10-20%", "may", "40.50.60"] * 50)
+    patients.to_parquet(tmp_path / "patients.parquet")
+    table = read_domain_table(tmp_path / "patients.parquet", "ill", "ward", group="person")
+    assert list(table.X.select_dtypes("number")) == ["age", "income", "admitted"]
+    assert table.fingerprint() == read(patients).fingerprint()
+
+
 def test_no_person_is_on_two_sides(patients, read):
     table = read(patients)
     train, validation = robust._split(table, table.domains != "north", np.random.default_rng(0))
@@ -63,6 +83,9 @@ def test_no_person_is_on_two_sides(patients, read):
             "one decimal mark",
         ),
         (lambda t: t.assign(age=["#DIV/0!", *t["age"][1:]]), {}, "Row 2, column 'age': '#DIV/0!'"),
+        (lambda t: t.assign(seen=dates("%d/%m/%Y", "MS")), {}, "Row 2, column 'seen'.* the day or the month first"),
+        (lambda t: t.assign(seen=dates("%d/%m/%y")), {}, "Row 2, column 'seen'.* four-digit year"),
+        (lambda t: t.assign(seen=[*dates("%Y-%m-%d")[1:], "24.3.2021"]), {}, "Row 151.* spelled like the rest"),
         (lambda t: t.assign(ill=t["children"] + "x"), {}, "List those of the positive class"),
         (lambda t: t.assign(ill=["?", *t["ill"][1:]]), {"positive": ["yes"]}, "Row 2.* is no label"),
         (lambda t: t.rename(columns={"income": "age"}), {}, "two columns named 'age'"),
