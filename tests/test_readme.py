@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from ocdlib.study import few_labels, scoreboard
+from ocdlib.study import few_labels, papers, scoreboard
 from ocdlib.study.cts import claims
 
 README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
@@ -24,8 +24,12 @@ def in_percent(fractions):
 
 
 def test_the_figures_on_cts_are_those_of_the_front_page():
-    ece = claims.headline().groupby(["method", "target"])["ece"].mean().groupby("method").mean()
-    assert figures_after("**CTS.**") == in_percent(ece[["ts", "cts_printed", "cts", "ts_softened"]])
+    scores = claims.headline()
+    ece = scores.groupby(["method", "target"])["ece"].mean().groupby("method").mean()
+    methods = ["ts", "cts_printed", "none", "rescaled", "cts", "ts_softened"]
+    assert figures_after("**CTS.**") == in_percent(ece[methods])
+    accuracies = [scores["accuracy"].mean(), papers.CTS_ACCURACY["three_sources"]]
+    assert figures_after("- The verdict on CTS")[:2] == in_percent(accuracies)
 
 
 def test_the_table_is_what_the_scoreboard_gives():

@@ -18,7 +18,8 @@ from ocdlib.book.tables import title
 from ocdlib.calibrators.solver import softmax
 from ocdlib.checks import check_count
 from ocdlib.evaluation import METHODS
-from ocdlib.records.loading import load_runs, recorded_profiles
+from ocdlib.records.benchmarks import is_frozen
+from ocdlib.records.loading import load_runs, recorded_profiles, whole_seeds
 from ocdlib.records.run import Run
 from ocdlib.study.scoreboard import recorded_refits
 
@@ -27,17 +28,22 @@ __all__ = ["explorer_html", "load_models"]
 TEMPERATURES = 2 ** (np.arange(-12, 25) / 6)
 BIN_COUNTS = range(2, 21)
 UNIT = 2e-5  # The page's ECE is within a few of these of the library's.
-MODELS = {"cpu": "Fine-tuned ResNet-18", "frozen": "Linear, on fixed features"}
+MODELS = {
+    "cpu": "Fine-tuned ResNet-18",
+    "paper-short": "ResNet-18 at 224 pixels",
+    "frozen": "Linear, on fixed features",
+}
 
 
 def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> list[Run]:
-    """One seed's runs of some benchmarks, in one profile or else in each that they were recorded in."""
-    return [
-        run
-        for name in benchmarks
-        for each in ([profile] if profile else recorded_profiles(name) or ["cpu"])
-        for run in load_runs(name, each, seeds=seed)
-    ]
+    """One seed's runs of some benchmarks, in one profile or else in each that has that seed for all targets."""
+    runs = []
+    for name in benchmarks:
+        recorded = [profile] if profile else recorded_profiles(name) or ["cpu"]
+        whole = [each for each in recorded if is_frozen(each) or seed in whole_seeds(name, each)]
+        # If none is whole, `load_runs` says what is missing.
+        runs += [run for each in whole or recorded for run in load_runs(name, each, seeds=seed)]
+    return runs
 
 
 def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:

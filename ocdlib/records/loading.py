@@ -92,6 +92,15 @@ def recorded_profiles(name: str) -> list[str]:
     return sorted({header["parameters"]["profile"] for header in headers})
 
 
+def whole_seeds(name: str, profile: str) -> set[int]:
+    """The seeds for which a fine-tuning profile has a plain model for every target of a benchmark."""
+    missing: dict[int, set[str]] = {}
+    for header in _headers(profile, ["plain"], single_source=False, benchmark=name).values():
+        task = header["parameters"]
+        missing.setdefault(task["seed"], set(header["details"]["domains"])).discard(task["target"])
+    return {seed for seed, targets in missing.items() if not targets}
+
+
 def _required(name: str, profile: str, augmentations: Sequence[str], single_source: bool) -> dict[Path, Header]:
     if headers := _headers(profile, augmentations, single_source, benchmark=name):
         return headers

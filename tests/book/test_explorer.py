@@ -36,6 +36,13 @@ def test_several_seeds_and_unknown_benchmarks_are_refused():
         load_models(["pcas"])
 
 
+def test_a_profile_that_lacks_the_seed_or_a_target_is_passed_over_unless_it_was_asked_for():
+    assert {run.profile for run in load_models(["pacs"])} == {"cpu", "frozen", "paper-short"}
+    assert {run.profile for run in load_models(["pacs"], seed=3)} == {"cpu", "frozen"}
+    with pytest.raises(ValueError, match=r"has the seeds \[0.*and not \[3\]"):
+        load_models(["pacs"], "paper-short", seed=3)
+
+
 @pytest.mark.slow
 def test_every_number_of_bins_agrees_with_the_library_and_names_stay_text(browser, make_outputs, tmp_path):
     (validation, labels), (test, test_labels), name = make_outputs(0), make_outputs(1), "</script><i>$x$"

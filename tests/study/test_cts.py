@@ -1,6 +1,6 @@
 """The CTS paper's experiments against direct computation, and its claims on the shipped records."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ from scipy import stats
 import ocdlib
 from ocdlib.evaluation import METHODS, fit_method, predict
 from ocdlib.evaluation.verdicts import at_most
-from ocdlib.records.benchmarks import EXPERIMENT
+from ocdlib.records.benchmarks import EXPERIMENT, PROFILES
+from ocdlib.records.loading import fingerprint
 from ocdlib.records.store import Result
 from ocdlib.study import cts
 from ocdlib.study.cts import claims, comparisons, consistency, weights
@@ -137,8 +138,36 @@ def test_only_the_books_benchmarks_are_left_out_for_lack_of_records():
 def test_the_headline_waits_for_a_whole_seed_of_the_papers_training():
     record_pacs_as("paper", ["photo", "sketch"])
     assert cts.closest_profile() != "paper"
+    assert {run.target for run in cts.longer_runs() if run.profile == "paper"} == {"photo", "sketch"}
     record_pacs_as("paper")
     assert set(claims.headline()["profile"]) == {"paper"}
+    assert cts.longer_runs() == []
+
+
+def test_the_shipped_verdicts_rest_on_the_papers_recipe_with_fewer_epochs():
+    runs = ocdlib.load_runs("pacs", cts.closest_profile())
+    assert {run.target for run in runs} == set(runs[0].header["details"]["domains"])
+    for run in [*runs, *cts.longer_runs()]:
+        assert run.header["details"]["recipe"] | {"epochs": 50, "frozen": ()} == asdict(PROFILES["paper"])
+        assert run.header["fingerprint"] == fingerprint("pacs", "cpu")
+
+
+@pytest.mark.parametrize("temperature", [0.7, 1, 1.5])
+def test_rescaling_moves_the_temperature_of_ts_and_not_its_probabilities(office, temperature):
+    run, other = office[0], cts.rescaled(office[0], temperature)
+    found = fit_method(run, "ts").temperature_
+    assert fit_method(other, "ts").temperature_ == pytest.approx(temperature, rel=1e-4)
+    assert predict(other, "ts") == pytest.approx(predict(run, "ts"), abs=1e-4)
+    assert other.validation.views["style"] == pytest.approx(run.validation.views["style"] * temperature / found, 1e-5)
+
+
+@pytest.mark.parametrize("temperature", [0.6, 1.6])
+def test_where_swaps_change_nothing_the_printed_loss_pulls_the_temperature_to_1(office, temperature):
+    run = cts.rescaled(office[0], temperature)
+    logits = run.validation.logits
+    unchanged = ocdlib.Outputs(logits, views={"style": logits[None], "content": logits[None]})
+    fitted = ocdlib.ConsistencyTemperatureScaling(1000, 1000, "printed").fit(unchanged, run.validation_labels)
+    assert fitted.temperature_ == pytest.approx(1, abs=0.01)
 
 
 def test_the_numbers_of_the_released_notebooks_stay():

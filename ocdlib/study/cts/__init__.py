@@ -2,7 +2,8 @@
 
 from ocdlib.study.cts.claims import pacs_claims
 from ocdlib.study.cts.comparisons import contests, gain_by_shift, variants
-from ocdlib.study.cts.coverage import closest_profile, recipes, with_records
+from ocdlib.study.cts.confidence import rescaled
+from ocdlib.study.cts.coverage import closest_profile, longer_runs, recipes, with_records
 from ocdlib.study.cts.figure_1 import group_errors, steadiness, steadiness_verdicts
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
@@ -13,8 +14,10 @@ __all__ = [
     "contests",
     "gain_by_shift",
     "group_errors",
+    "longer_runs",
     "pacs_claims",
     "recipes",
+    "rescaled",
     "steadiness",
     "steadiness_verdicts",
     "variants",

@@ -18,6 +18,7 @@ from ocdlib.stats import Estimate, correlation_interval
 from ocdlib.study import papers
 from ocdlib.study.cts import figure_1
 from ocdlib.study.cts.comparisons import CLASS_WISE, CONTENT_ONLY, STYLE_ONLY, THESE, contests, gain_by_shift, variants
+from ocdlib.study.cts.confidence import rescaled
 from ocdlib.study.cts.coverage import closest_profile
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
@@ -27,36 +28,36 @@ MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one 
 
 AGAINST_TS, AGAINST_ALL = "cts_tables#does-cts-beat-ts", "cts_tables#does-it-beat-every-baseline"
 OTHER_CLAIMS, PAPER_PROTOCOL = "cts_tables#three-smaller-claims", "cts_tables#with-training-closer-to-the-paper"
-TABLE_2 = "cts_ablations#which-term-matters"
+RESCALED = "cts_tables#where-does-the-printed-loss-gain"
+TABLE_2, CLOSER_TABLE_2 = "cts_ablations#which-term-matters", "cts_ablations#with-training-closer-to-the-paper"
+HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAIN["pacs"]["mean"]["ts"]) / 2)
 
 
 def claims() -> dict[str, list[Claim]]:
-    """By the part of the paper that makes them. Table 1's claims on PACS come from `closest_profile`."""
-    recorded, closest = recorded_benchmarks(), closest_profile()
+    """By the part of the paper that makes them. Those of Tables 1 and 2 on PACS come from `closest_profile`."""
+    recorded, closest = recorded_benchmarks(), load_runs("pacs", closest_profile())
     runs = {name: load_runs(name, "cpu") if name in recorded else [] for name in [*papers.CTS_MAIN, *OURS]}
-    if closest == "cpu":
-        on_pacs = pacs_claims(runs["pacs"])
-    else:
-        on_pacs = [claim._replace(chapter=PAPER_PROTOCOL) for claim in pacs_claims(load_runs("pacs", closest))]
+    on_pacs = [claim._replace(chapter=PAPER_PROTOCOL) for claim in pacs_claims(closest)]
     return {
         "Table 1": [*on_pacs, *_table_1_elsewhere(runs)],
         "Figure 1, on PACS": list(_figure_1(runs["pacs"])),
-        "Table 2": list(_table_2(runs)),
+        "Table 2": list(_table_2(runs | {"pacs": closest})),
         "Figure 3, on PACS": list(_figure_3()),
         "Table 3, on PACS": list(_table_3()),
-        "The weights, and the supplement": list(_supplement(runs["pacs"])),
-        papers.ADDITIONS: list(_additions(runs)),
+        "The weights, and the supplement": list(_supplement(closest)),
+        papers.ADDITIONS: [*_source_of_the_gain(closest), *_additions(runs)],
     }
 
 
 def headline() -> pd.DataFrame:
     """`ocdlib.evaluate`'s frame of the main result: TS, its control and the readings of CTS, on PACS.
 
-    Its column ``profile`` is `closest_profile`.
+    Its column ``profile`` is `closest_profile`. The method ``"rescaled"`` is the printed loss on the `rescaled` models.
     """
     runs = load_runs("pacs", closest_profile())
     methods = ["ts", "cts_printed", best_pair(weight_grid(runs, "printed"), "printed")]
-    return evaluate(runs, [*methods, "cts_tempered", "cts", "ts_softened", "oracle"])
+    scores = evaluate(runs, [*methods, "cts_tempered", "cts", "ts_softened", "oracle", "none"])
+    return pd.concat([scores, evaluate(list(map(rescaled, runs)), {"rescaled": "cts_printed"})], ignore_index=True)
 
 
 def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
@@ -74,7 +75,7 @@ def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
         judged(
             Claim("At its best weights (an oracle), it gains at least half as much as in the paper.", AGAINST_TS, gain),
             {"": (best_printed, "ts")},
-            at_most((paper["mean"]["cts"] - paper["mean"]["ts"]) / 2),
+            HALF_THE_GAIN,
         ),
         _judged(Claim("CTS reversed beats TS on PACS.", AGAINST_TS, gain), {"": against["TS"]}),
         _judged(_beats_all("pacs"), against),
@@ -159,9 +160,8 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
         ("Style alone beats content alone", "digits_dg", STYLE_ONLY, [CONTENT_ONLY]),
         ("Content alone beats style alone", "office_home", CONTENT_ONLY, [STYLE_ONLY]),
     ]:
-        claim = Claim(
-            f"{text} on {benchmark(name).title}.", TABLE_2, _quoted(papers.CTS_VARIANTS[name], [first], seconds)
-        )
+        page = CLOSER_TABLE_2 if name == "pacs" else TABLE_2
+        claim = Claim(f"{text} on {benchmark(name).title}.", page, _quoted(papers.CTS_VARIANTS[name], [first], seconds))
         yield _judged(
             claim, _differences(runs[name], {second: (methods[first], methods[second]) for second in seconds})
         )
@@ -185,7 +185,7 @@ def _table_3() -> Iterator[Claim]:
 
 def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
     text = "The weights can be chosen on validation data: by our reading, they come within a point of our defaults."
-    claim = Claim(text, "cts_ablations#can-validation-data-choose-the-weights")
+    claim = Claim(text, CLOSER_TABLE_2)
     yield _judged(claim, _differences(pacs, {"": (ValidatedCTS(), "cts")}), at_most(MARGIN))
     for text in [
         "CTS is about as good as calibration during training.",
@@ -193,6 +193,20 @@ def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
         "The supplement's ablations of the weights and of the layer.",
     ]:
         yield Claim(text, "cts_tables#what-is-not-rerun", "in a supplement that we could not find")
+
+
+def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
+    """Does the printed loss do more than take back the sharpening that TS gives to an under-confident model?"""
+    claim = Claim("CTS as printed beats no calibration on PACS.", RESCALED, "–")
+    yield _judged(claim, _differences(pacs, {"": ("cts_printed", "none")}))
+    at_home = list(map(rescaled, pacs))
+    claim = Claim("Once those models are calibrated at home, CTS as printed beats TS.", RESCALED, "–")
+    yield _judged(claim, _differences(at_home, {"": ("cts_printed", "ts")}))
+    best = best_pair(weight_grid(at_home, "printed"), "printed")
+    claim = Claim(
+        "At its best weights (an oracle), it then gains at least half as much as in the paper.", RESCALED, "–"
+    )
+    yield _judged(claim, _differences(at_home, {"": (best, "ts")}), HALF_THE_GAIN)
 
 
 def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:

@@ -1,30 +1,38 @@
 """Which of the CTS paper's experiments have records, and how their models were trained."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import pandas as pd
 
 from ocdlib.checks import as_list
 from ocdlib.records.benchmarks import BENCHMARKS, EXPERIMENT
-from ocdlib.records.loading import recorded_benchmarks
+from ocdlib.records.images import runs_of
+from ocdlib.records.loading import recorded_benchmarks, whole_seeds
 from ocdlib.records.run import Run
 
 # The profiles with the paper's weights, image size and optimiser, the closest first.
-PAPER_PROFILES = ("paper", "paper-short")
+PAPER_PROFILES = ("paper", "paper-short,epochs=10", "paper-short")
 
 
 def closest_profile() -> str:
     """The profile nearest to the paper's training that has a whole seed of PACS.
 
-    That is ``"paper"``, else ``"paper-short"``, which trains for fewer epochs, else ``"cpu"``.
+    That is ``"paper"``, else the same training for 10 epochs or for the 5 of ``"paper-short"``, else ``"cpu"``.
     """
-    for profile in PAPER_PROFILES:
-        records = EXPERIMENT.search("benchmark", benchmark="pacs", profile=profile, augmentation="plain")
-        done = {(record.parameters["seed"], record.parameters.get("target")) for record in records}
-        for record in records:
-            if all((record.parameters["seed"], domain) in done for domain in record.header["details"]["domains"]):
-                return profile
-    return "cpu"
+    return next((profile for profile in PAPER_PROFILES if whole_seeds("pacs", profile)), "cpu")
+
+
+def longer_runs() -> list[Run]:
+    """The runs of PACS that were trained for longer than those of `closest_profile`. They lack some targets."""
+    closest = closest_profile()
+    longer = takewhile(lambda profile: profile != closest, PAPER_PROFILES)
+    records = [
+        record
+        for profile in longer
+        for record in EXPERIMENT.search("benchmark", benchmark="pacs", profile=profile, augmentation="plain")
+    ]
+    return [run for record in records if "target" in record.parameters for run in runs_of(record)]
 
 
 def with_records(
