@@ -30,7 +30,8 @@ BIN_COUNTS = range(2, 21)
 UNIT = 2e-5  # The page's ECE is within a few of these of the library's.
 MODELS = {
     "cpu": "Fine-tuned ResNet-18",
-    "paper-short": "ResNet-18 at 224 pixels",
+    "paper-short": "ResNet-18, 224 px, 5 epochs",
+    "paper-short,epochs=10": "ResNet-18, 224 px, 10 epochs",
     "frozen": "Linear, on fixed features",
 }
 

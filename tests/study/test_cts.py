@@ -138,16 +138,15 @@ def test_only_the_books_benchmarks_are_left_out_for_lack_of_records():
 def test_the_headline_waits_for_a_whole_seed_of_the_papers_training():
     record_pacs_as("paper", ["photo", "sketch"])
     assert cts.closest_profile() != "paper"
-    assert {run.target for run in cts.longer_runs() if run.profile == "paper"} == {"photo", "sketch"}
+    assert {run.target for run in cts.paper_runs() if run.profile == "paper"} == {"photo", "sketch"}
     record_pacs_as("paper")
     assert set(claims.headline()["profile"]) == {"paper"}
-    assert cts.longer_runs() == []
 
 
 def test_the_shipped_verdicts_rest_on_the_papers_recipe_with_fewer_epochs():
     runs = ocdlib.load_runs("pacs", cts.closest_profile())
     assert {run.target for run in runs} == set(runs[0].header["details"]["domains"])
-    for run in [*runs, *cts.longer_runs()]:
+    for run in cts.paper_runs():
         assert run.header["details"]["recipe"] | {"epochs": 50, "frozen": ()} == asdict(PROFILES["paper"])
         assert run.header["fingerprint"] == fingerprint("pacs", "cpu")
 

@@ -1,21 +1,22 @@
 """What the chapters on the CTS paper (Choi et al. 2024) need beyond `ocdlib.evaluate` and `ocdlib.compare`."""
 
-from ocdlib.study.cts.claims import pacs_claims
+from ocdlib.study.cts.claims import HALF_THE_GAIN, pacs_claims
 from ocdlib.study.cts.comparisons import contests, gain_by_shift, variants
 from ocdlib.study.cts.confidence import rescaled
-from ocdlib.study.cts.coverage import closest_profile, longer_runs, recipes, with_records
+from ocdlib.study.cts.coverage import closest_profile, paper_runs, recipes, with_records
 from ocdlib.study.cts.figure_1 import group_errors, steadiness, steadiness_verdicts
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 __all__ = [
+    "HALF_THE_GAIN",
     "ValidatedCTS",
     "best_pair",
     "closest_profile",
     "contests",
     "gain_by_shift",
     "group_errors",
-    "longer_runs",
     "pacs_claims",
+    "paper_runs",
     "recipes",
     "rescaled",
     "steadiness",

@@ -196,7 +196,7 @@ def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
 
 
 def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
-    """Does the printed loss do more than take back the sharpening that TS gives to an under-confident model?"""
+    """Does CTS do more than take back the sharpening that TS gives to an under-confident model?"""
     claim = Claim("CTS as printed beats no calibration on PACS.", RESCALED, "–")
     yield _judged(claim, _differences(pacs, {"": ("cts_printed", "none")}))
     at_home = list(map(rescaled, pacs))
@@ -207,6 +207,8 @@ def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
         "At its best weights (an oracle), it then gains at least half as much as in the paper.", RESCALED, "–"
     )
     yield _judged(claim, _differences(at_home, {"": (best, "ts")}), HALF_THE_GAIN)
+    claim = Claim("On those models as trained, CTS beats TS × 4/3, which looks at no swapped image.", RESCALED, "–")
+    yield _judged(claim, _differences(pacs, {"": ("cts", "ts_softened")}))
 
 
 def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
@@ -214,6 +216,6 @@ def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
         claim = Claim(f"CTS beats TS on {benchmark(name).title}.", AGAINST_TS, "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts")}))
     for name in ["pacs", *OURS]:
-        text = f"CTS beats TS × 4/3, which looks at no swapped image, on {benchmark(name).title}."
+        text = f"With the small models, CTS beats TS × 4/3 on {benchmark(name).title}."
         claim = Claim(text, "cts_tables#is-it-more-than-a-higher-temperature", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts_softened")}))

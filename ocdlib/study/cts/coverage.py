@@ -1,7 +1,6 @@
 """Which of the CTS paper's experiments have records, and how their models were trained."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 
 import pandas as pd
 
@@ -23,13 +22,11 @@ def closest_profile() -> str:
     return next((profile for profile in PAPER_PROFILES if whole_seeds("pacs", profile)), "cpu")
 
 
-def longer_runs() -> list[Run]:
-    """The runs of PACS that were trained for longer than those of `closest_profile`. They lack some targets."""
-    closest = closest_profile()
-    longer = takewhile(lambda profile: profile != closest, PAPER_PROFILES)
+def paper_runs() -> list[Run]:
+    """Every run of PACS with the paper's training, for any of its lengths, also where a seed lacks some targets."""
     records = [
         record
-        for profile in longer
+        for profile in PAPER_PROFILES
         for record in EXPERIMENT.search("benchmark", benchmark="pacs", profile=profile, augmentation="plain")
     ]
     return [run for record in records if "target" in record.parameters for run in runs_of(record)]
