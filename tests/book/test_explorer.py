@@ -37,7 +37,7 @@ def test_several_seeds_and_unknown_benchmarks_are_refused():
 
 
 def test_a_profile_that_lacks_the_seed_or_a_target_is_passed_over_unless_it_was_asked_for():
-    assert {run.profile for run in load_models(["pacs"])} == {"cpu", "frozen", "paper-short"}
+    assert {run.profile for run in load_models(["pacs"])} == {"cpu", "frozen", "paper-short", "paper-short,epochs=10"}
     assert {run.profile for run in load_models(["pacs"], seed=3)} == {"cpu", "frozen"}
     with pytest.raises(ValueError, match=r"has the seeds \[0.*and not \[3\]"):
         load_models(["pacs"], "paper-short", seed=3)

@@ -13,7 +13,7 @@ from ocdlib.evaluation.verdicts import at_most
 from ocdlib.records.benchmarks import EXPERIMENT, PROFILES
 from ocdlib.records.loading import fingerprint
 from ocdlib.records.store import Result
-from ocdlib.study import cts
+from ocdlib.study import cts, papers
 from ocdlib.study.cts import claims, comparisons, consistency, weights
 
 
@@ -149,6 +149,24 @@ def test_the_shipped_verdicts_rest_on_the_papers_recipe_with_fewer_epochs():
     for run in cts.paper_runs():
         assert run.header["details"]["recipe"] | {"epochs": 50, "frozen": ()} == asdict(PROFILES["paper"])
         assert run.header["fingerprint"] == fingerprint("pacs", "cpu")
+
+
+def test_what_the_chapter_says_of_five_and_ten_epochs():
+    def measured(profile):
+        runs = ocdlib.load_runs("pacs", profile)
+        ts, printed = (ocdlib.evaluate(runs, [method]) for method in ["ts", "cts_printed"])
+        return ts.assign(
+            at_home=[(run.validation.logits.argmax(axis=1) == run.validation_labels).mean() for run in runs],
+            T=[fit_method(run, "ts").temperature_ for run in runs],
+            gain=ts["ece"] - printed["ece"],
+        )
+
+    five, ten = measured("paper-short"), measured("paper-short,epochs=10")
+    rising = ["accuracy", "at_home", "T"]
+    assert (ten[rising] > five[rising]).all(axis=None)
+    assert ten["T"].max() < 1
+    assert ten["accuracy"].mean() < papers.CTS_ACCURACY["three_sources"] - 0.03
+    assert five["gain"].mean() > 0 > ten["gain"].mean()
 
 
 @pytest.mark.parametrize("temperature", [0.7, 1, 1.5])

@@ -52,12 +52,14 @@ def claims() -> dict[str, list[Claim]]:
 def headline() -> pd.DataFrame:
     """`ocdlib.evaluate`'s frame of the main result: TS, its control and the readings of CTS, on PACS.
 
-    Its column ``profile`` is `closest_profile`. The method ``"rescaled"`` is the printed loss on the `rescaled` models.
+    Its column ``profile`` is `closest_profile`. The method ``"best"`` is the printed loss at its best weights, an
+    oracle, and ``"rescaled"`` is that oracle on the `rescaled` models.
     """
     runs = load_runs("pacs", closest_profile())
-    methods = ["ts", "cts_printed", best_pair(weight_grid(runs, "printed"), "printed")]
-    scores = evaluate(runs, [*methods, "cts_tempered", "cts", "ts_softened", "oracle", "none"])
-    return pd.concat([scores, evaluate(list(map(rescaled, runs)), {"rescaled": "cts_printed"})], ignore_index=True)
+    scores = [evaluate(runs, ["ts", "cts_printed", "cts_tempered", "cts", "ts_softened", "oracle", "none"])]
+    for name, models in {"best": runs, "rescaled": list(map(rescaled, runs))}.items():
+        scores.append(evaluate(models, {name: best_pair(weight_grid(models, "printed"), "printed")}))
+    return pd.concat(scores, ignore_index=True)
 
 
 def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
