@@ -54,12 +54,12 @@ def test_what_to_expect_with_nothing_from_the_new_domain(ece, scores):
     assert ece.loc["Office-31, DINOv2", WITHOUT_LABELS].astype(float).idxmin() == "none"
 
 
-@pytest.mark.parametrize("profile", ["paper-short", "paper-short,epochs=10"])
-def test_briefly_trained_networks_were_better_with_no_calibration(profile):
+@pytest.mark.parametrize(("profile", "highest"), [("paper-short", 0.8), ("paper-short,epochs=10", 0.9)])
+def test_briefly_trained_networks_were_better_with_no_calibration(profile, highest):
     runs = ocdlib.load_runs("pacs", profile)
     means = ocdlib.summarise(ocdlib.evaluate(runs, ["none", "ts", "shift_aware"])).mean["Mean"]
     assert means["none"] < means[["ts", "shift_aware"]].min()
-    assert all(ocdlib.evaluation.fit_method(run, "ts").temperature_ < 0.9 for run in runs)
+    assert all(ocdlib.evaluation.fit_method(run, "ts").temperature_ < highest for run in runs)
 
 
 def test_what_did_not_win(ece):
