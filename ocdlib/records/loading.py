@@ -1,13 +1,16 @@
 """Find the records of benchmarks, and turn them into runs."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from ocdlib.checks import as_list, check_choice, check_count, suggestion
 from ocdlib.records import benchmarks, embeddings, heads, images
 from ocdlib.records.run import Run
 from ocdlib.records.store import Header, Record
+
+Seed = TypeVar("Seed", bound=Hashable)
 
 
 def load_runs(
@@ -94,10 +97,8 @@ def recorded_profiles(name: str) -> list[str]:
 
 def whole_seeds(name: str, profile: str) -> set[int]:
     """The seeds for which a fine-tuning profile has a plain model for every target of a benchmark."""
-    missing: dict[int, set[str]] = {}
-    for header in _headers(profile, ["plain"], single_source=False, benchmark=name).values():
-        task = header["parameters"]
-        missing.setdefault(task["seed"], set(header["details"]["domains"])).discard(task["target"])
+    headers = _headers(profile, ["plain"], single_source=False, benchmark=name).values()
+    missing = _missing((header["parameters"]["seed"], header["parameters"]["target"], header) for header in headers)
     return {seed for seed, targets in missing.items() if not targets}
 
 
@@ -147,10 +148,15 @@ def _of_seeds(runs: list[Run], seeds: int | Sequence[int] | None) -> list[Run]:
     return [run for run in runs if run.seed in wanted]
 
 
+def _missing(models: Iterable[tuple[Seed, str, Header]]) -> dict[Seed, set[str]]:
+    """The domains that have no model, for each seed. A model is given by its seed, its domain and its header."""
+    missing: dict[Seed, set[str]] = {}
+    for seed, domain, header in models:
+        missing.setdefault(seed, set(header["details"]["domains"])).discard(domain)
+    return missing
+
+
 def _warn_of_gaps(runs: Sequence[Run]) -> None:
-    missing: dict[str, set[str]] = {}
-    for run in runs:
-        seed = f"{run.benchmark}, {run.augmentation}, seed {run.seed}"
-        missing.setdefault(seed, set(run.header["details"]["domains"])).discard(run.model)
+    missing = _missing((f"{run.benchmark}, {run.augmentation}, seed {run.seed}", run.model, run.header) for run in runs)
     if gaps := [f"{seed}: {', '.join(sorted(domains))}" for seed, domains in missing.items() if domains]:
         warnings.warn(f"Some runs are not recorded. {'; '.join(gaps)}.", stacklevel=3)

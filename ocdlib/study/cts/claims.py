@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ocdlib.calibrators.registry import title
-from ocdlib.evaluation import evaluate
+from ocdlib.evaluation import Method, evaluate
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
 from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
 from ocdlib.records.loading import load_runs, recorded_benchmarks
@@ -58,14 +58,14 @@ def headline() -> pd.DataFrame:
     runs = load_runs("pacs", closest_profile())
     scores = [evaluate(runs, ["ts", "cts_printed", "cts_tempered", "cts", "ts_softened", "oracle", "none"])]
     for name, models in {"best": runs, "rescaled": list(map(rescaled, runs))}.items():
-        scores.append(evaluate(models, {name: best_pair(weight_grid(models, "printed"), "printed")}))
+        scores.append(evaluate(models, {name: _best_printed(models)}))
     return pd.concat(scores, ignore_index=True)
 
 
 def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
     """The claims that the paper rests on its Table 1, judged on some runs of PACS as the scorecard judges them."""
     paper = papers.CTS_MAIN["pacs"]
-    gain, best_printed = _quoted(paper["mean"], ["cts"], ["ts"]), best_pair(weight_grid(runs, "printed"), "printed")
+    gain = _quoted(paper["mean"], ["cts"], ["ts"])
     against = _differences(runs, {rival: ("cts", rival) for rival in papers.CTS_RIVALS}, n_bins)
 
     def judged(claim: Claim, pairs: Mapping[str, tuple[Any, Any]], rule: Rule = below_zero) -> Claim:
@@ -76,7 +76,7 @@ def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
         judged(Claim("CTS as printed beats TS on PACS.", AGAINST_TS, gain), {"": ("cts_printed", "ts")}),
         judged(
             Claim("At its best weights (an oracle), it gains at least half as much as in the paper.", AGAINST_TS, gain),
-            {"": (best_printed, "ts")},
+            {"": (_best_printed(runs), "ts")},
             HALF_THE_GAIN,
         ),
         _judged(Claim("CTS reversed beats TS on PACS.", AGAINST_TS, gain), {"": against["TS"]}),
@@ -107,6 +107,11 @@ def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
             above_zero,
         ),
     ]
+
+
+def _best_printed(runs: Sequence[Run]) -> Method:
+    """The printed loss at the weights that score best on these runs' targets: an oracle."""
+    return best_pair(weight_grid(runs, "printed"), "printed")
 
 
 def _differences(runs: Sequence[Run], pairs: Mapping[str, tuple[Any, Any]], n_bins: int = 10) -> dict[str, Estimate]:
@@ -204,11 +209,10 @@ def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
     at_home = list(map(rescaled, pacs))
     claim = Claim("Once those models are calibrated at home, CTS as printed beats TS.", RESCALED, "–")
     yield _judged(claim, _differences(at_home, {"": ("cts_printed", "ts")}))
-    best = best_pair(weight_grid(at_home, "printed"), "printed")
     claim = Claim(
         "At its best weights (an oracle), it then gains at least half as much as in the paper.", RESCALED, "–"
     )
-    yield _judged(claim, _differences(at_home, {"": (best, "ts")}), HALF_THE_GAIN)
+    yield _judged(claim, _differences(at_home, {"": (_best_printed(at_home), "ts")}), HALF_THE_GAIN)
     claim = Claim("On those models as trained, CTS beats TS × 4/3, which looks at no swapped image.", RESCALED, "–")
     yield _judged(claim, _differences(pacs, {"": ("cts", "ts_softened")}))
 
