@@ -32,6 +32,7 @@ MODELS = {
     "cpu": "Fine-tuned ResNet-18",
     "paper-short": "ResNet-18, 224 px, 5 epochs",
     "paper-short,epochs=10": "ResNet-18, 224 px, 10 epochs",
+    "paper-short,epochs=20": "ResNet-18, 224 px, 20 epochs",
     "frozen": "Linear, on fixed features",
 }
 

@@ -151,15 +151,15 @@ def test_the_shipped_verdicts_rest_on_the_papers_recipe_with_fewer_epochs():
         assert run.header["fingerprint"] == fingerprint("pacs", "cpu")
 
 
-def test_what_the_chapter_says_of_five_and_ten_epochs():
+def test_what_the_chapter_says_of_five_ten_and_twenty_epochs():
     def measured(profile):
-        runs = ocdlib.load_runs("pacs", profile)
+        runs = [run for run in cts.paper_runs() if run.profile == profile]
         ts, printed = (ocdlib.evaluate(runs, [method]) for method in ["ts", "cts_printed"])
         return ts.assign(
             at_home=[(run.validation.logits.argmax(axis=1) == run.validation_labels).mean() for run in runs],
             T=[fit_method(run, "ts").temperature_ for run in runs],
             gain=ts["ece"] - printed["ece"],
-        )
+        ).set_index("target")
 
     five, ten = measured("paper-short"), measured("paper-short,epochs=10")
     rising = ["accuracy", "at_home", "T"]
@@ -167,6 +167,13 @@ def test_what_the_chapter_says_of_five_and_ten_epochs():
     assert ten["T"].max() < 1
     assert ten["accuracy"].mean() < papers.CTS_ACCURACY["three_sources"] - 0.03
     assert five["gain"].mean() > 0 > ten["gain"].mean()
+
+    twenty = measured("paper-short,epochs=20")
+    assert len(twenty) < len(ten)
+    sketch = twenty.loc["sketch"]
+    assert np.mean([*ten["accuracy"].drop("sketch"), sketch["accuracy"]]) > papers.CTS_ACCURACY["three_sources"] - 0.03
+    assert sketch["T"] < 1
+    assert sketch["gain"] < 0
 
 
 @pytest.mark.parametrize("temperature", [0.7, 1, 1.5])

@@ -11,13 +11,13 @@ from ocdlib.records.loading import recorded_benchmarks, whole_seeds
 from ocdlib.records.run import Run
 
 # The profiles with the paper's weights, image size and optimiser, the closest first.
-PAPER_PROFILES = ("paper", "paper-short,epochs=10", "paper-short")
+PAPER_PROFILES = ("paper", "paper-short,epochs=20", "paper-short,epochs=10", "paper-short")
 
 
 def closest_profile() -> str:
     """The profile nearest to the paper's training that has a whole seed of PACS.
 
-    That is ``"paper"``, else the same training for 10 epochs or for the 5 of ``"paper-short"``, else ``"cpu"``.
+    That is ``"paper"``, else the longest of the same training for 20, 10 or 5 epochs, else ``"cpu"``.
     """
     return next((profile for profile in PAPER_PROFILES if whole_seeds("pacs", profile)), "cpu")
 
