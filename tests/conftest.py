@@ -11,6 +11,8 @@ from PIL import Image
 
 from ocdlib import Outputs
 from ocdlib.outputs import FIELDS
+from ocdlib.records.benchmarks import EXPERIMENT
+from ocdlib.records.store import Result
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -69,3 +71,19 @@ def make_tree():
         return root
 
     return make
+
+
+@pytest.fixture
+def record_pacs_as():
+    """Copy seed 0's records of PACS to another profile, without extras, and with a PerturbTS that knows no noise."""
+
+    def copy(profile, targets=None):
+        for record in EXPERIMENT.search("benchmark", benchmark="pacs", profile="cpu", augmentation="plain", seed=0):
+            if "target" in record.parameters and (targets is None or record.parameters["target"] in targets):
+                arrays = {name: array for name, array in record.arrays.items() if "/extras/" not in name}
+                arrays["0/validation/views/noise"] = arrays["0/validation/logits"][None]
+                result = Result(arrays, record.header["fingerprint"], record.header["details"])
+                task = record.parameters | {"profile": profile}
+                EXPERIMENT.run(lambda task, result=result: result, [task], workers=1)
+
+    return copy

@@ -36,9 +36,15 @@ def test_several_seeds_and_unknown_benchmarks_are_refused():
         load_models(["pcas"])
 
 
-def test_a_profile_that_lacks_the_seed_or_a_target_is_passed_over_unless_it_was_asked_for():
-    assert {run.profile for run in load_models(["pacs"])} == {"cpu", "frozen", "paper-short", "paper-short,epochs=10"}
-    assert {run.profile for run in load_models(["pacs"], seed=3)} == {"cpu", "frozen"}
+def test_a_profile_that_lacks_the_seed_or_a_target_is_passed_over_unless_it_was_asked_for(record_pacs_as):
+    def profiles(seed):
+        return {run.profile for run in load_models(["pacs"], seed=seed)}
+
+    record_pacs_as("paper", ["photo", "sketch"])
+    assert "paper" not in profiles(0)
+    record_pacs_as("paper")
+    assert {"cpu", "frozen", "paper-short", "paper"} <= profiles(0)
+    assert profiles(3) == {"cpu", "frozen"}
     with pytest.raises(ValueError, match=r"has the seeds \[0.*and not \[3\]"):
         load_models(["pacs"], "paper-short", seed=3)
 

@@ -10,9 +10,8 @@ from scipy import stats
 import ocdlib
 from ocdlib.evaluation import METHODS, fit_method, predict
 from ocdlib.evaluation.verdicts import at_most
-from ocdlib.records.benchmarks import EXPERIMENT, PROFILES
+from ocdlib.records.benchmarks import PROFILES
 from ocdlib.records.loading import fingerprint
-from ocdlib.records.store import Result
 from ocdlib.study import cts, papers
 from ocdlib.study.cts import claims, comparisons, consistency, weights
 
@@ -20,16 +19,6 @@ from ocdlib.study.cts import claims, comparisons, consistency, weights
 @pytest.fixture(scope="module")
 def office():
     return ocdlib.load_runs("office_caltech10", seeds=0)
-
-
-def record_pacs_as(profile, targets=None):
-    """Seed 0's records under another profile, without extras, and with a PerturbTS that knows no noise."""
-    for record in EXPERIMENT.search("benchmark", benchmark="pacs", profile="cpu", augmentation="plain", seed=0):
-        if "target" in record.parameters and (targets is None or record.parameters["target"] in targets):
-            arrays = {name: array for name, array in record.arrays.items() if "/extras/" not in name}
-            arrays["0/validation/views/noise"] = arrays["0/validation/logits"][None]
-            result = Result(arrays, record.header["fingerprint"], record.header["details"])
-            EXPERIMENT.run(lambda task, result=result: result, [record.parameters | {"profile": profile}], workers=1)
 
 
 @pytest.mark.parametrize(("divergence", "tolerance"), [("reversed", 1e-5), ("printed", 0.01)])
@@ -135,7 +124,7 @@ def test_only_the_books_benchmarks_are_left_out_for_lack_of_records():
         ocdlib.load_runs(cts.with_records("pacs", "paper"), "paper")
 
 
-def test_the_headline_waits_for_a_whole_seed_of_the_papers_training():
+def test_the_headline_waits_for_a_whole_seed_of_the_papers_training(record_pacs_as):
     record_pacs_as("paper", ["photo", "sketch"])
     assert cts.closest_profile() != "paper"
     assert {run.target for run in cts.paper_runs() if run.profile == "paper"} == {"photo", "sketch"}
@@ -203,7 +192,7 @@ def test_the_numbers_of_the_released_notebooks_stay():
 
 
 @pytest.mark.slow
-def test_the_claims_on_the_shipped_records_and_with_the_papers_training(monkeypatch):
+def test_the_claims_on_the_shipped_records_and_with_the_papers_training(monkeypatch, record_pacs_as):
     monkeypatch.setattr(claims, "closest_profile", lambda: "cpu")
     judged = {claim.text: claim for group in claims.claims().values() for claim in group}
     # The means are those that ocdlib 0.1 printed.
