@@ -26,7 +26,7 @@ def in_percent(fractions):
 def test_the_figures_on_cts_are_those_of_the_front_page():
     scores = claims.headline()
     ece = scores.groupby(["method", "target"])["ece"].mean().groupby("method").mean()
-    methods = ["ts", "cts_printed", "best", "none", "rescaled", "cts", "ts_softened"]
+    methods = ["ts", "cts_printed", "best", "none", "cts", "cts_tempered", "ts_softened"]
     assert figures_after("**CTS.**") == in_percent(ece[methods])
     accuracies = [scores["accuracy"].mean(), papers.CTS_ACCURACY["three_sources"]]
     assert figures_after("- The verdict on CTS")[:2] == in_percent(accuracies)

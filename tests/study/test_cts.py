@@ -150,19 +150,19 @@ def test_what_the_chapter_says_of_five_ten_and_twenty_epochs():
             gain=ts["ece"] - printed["ece"],
         ).set_index("target")
 
-    five, ten = measured("paper-short"), measured("paper-short,epochs=10")
+    five, ten, twenty = map(measured, ["paper-short", "paper-short,epochs=10", "paper-short,epochs=20"])
     rising = ["accuracy", "at_home", "T"]
     assert (ten[rising] > five[rising]).all(axis=None)
-    assert ten["T"].max() < 1
-    assert ten["accuracy"].mean() < papers.CTS_ACCURACY["three_sources"] - 0.03
-    assert five["gain"].mean() > 0 > ten["gain"].mean()
+    assert (twenty[rising] > ten[rising]).all(axis=None)
+    papers_accuracy = papers.CTS_ACCURACY["three_sources"]
+    assert ten["accuracy"].mean() < papers_accuracy - 0.03
+    assert twenty["accuracy"].mean() == pytest.approx(papers_accuracy, abs=0.03)
+    assert twenty["T"].drop("sketch").tolist() == pytest.approx([1, 1, 1], abs=0.05)
+    assert twenty["T"]["sketch"] < 0.9
+    assert five["gain"].mean() > 0 > ten["gain"].mean() > twenty["gain"].mean()
 
-    twenty = measured("paper-short,epochs=20")
-    assert len(twenty) < len(ten)
-    sketch = twenty.loc["sketch"]
-    assert np.mean([*ten["accuracy"].drop("sketch"), sketch["accuracy"]]) > papers.CTS_ACCURACY["three_sources"] - 0.03
-    assert sketch["T"] < 1
-    assert sketch["gain"] < 0
+    ours = ocdlib.evaluate(ocdlib.load_runs("pacs", "paper-short,epochs=20"), ["none", "ts"])
+    assert (ours.groupby("method")["ece"].mean() < papers.CTS_MAIN["pacs"]["mean"][["none", "ts"]]).all()
 
 
 @pytest.mark.parametrize("temperature", [0.7, 1, 1.5])
