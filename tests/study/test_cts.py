@@ -162,7 +162,11 @@ def test_what_the_chapter_says_of_five_ten_and_twenty_epochs():
     assert five["gain"].mean() > 0 > ten["gain"].mean() > twenty["gain"].mean()
 
     ours = ocdlib.evaluate(ocdlib.load_runs("pacs", "paper-short,epochs=20"), ["none", "ts"])
-    assert (ours.groupby("method")["ece"].mean() < papers.CTS_MAIN["pacs"]["mean"][["none", "ts"]]).all()
+    paper = papers.CTS_MAIN["pacs"][twenty.index]
+    gap = paper.loc[["none", "ts"]] - ours.pivot_table("ece", "method", "target")
+    assert (gap["sketch"] / gap.sum(axis=1)).between(0.5, 1).all()
+    assert (gap.sum(axis=1) > 0).all()
+    assert (paper.loc["ts"] - paper.loc["cts"]).idxmax() == "sketch"
 
 
 @pytest.mark.parametrize("temperature", [0.7, 1, 1.5])
