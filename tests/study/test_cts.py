@@ -142,7 +142,7 @@ def test_the_shipped_verdicts_rest_on_the_papers_recipe_with_fewer_epochs():
 
 def test_what_the_chapter_says_of_five_ten_and_twenty_epochs():
     def measured(profile):
-        runs = [run for run in cts.paper_runs() if run.profile == profile]
+        runs = ocdlib.load_runs("pacs", profile)
         ts, printed = (ocdlib.evaluate(runs, [method]) for method in ["ts", "cts_printed"])
         return ts.assign(
             at_home=[(run.validation.logits.argmax(axis=1) == run.validation_labels).mean() for run in runs],
@@ -154,6 +154,7 @@ def test_what_the_chapter_says_of_five_ten_and_twenty_epochs():
     rising = ["accuracy", "at_home", "T"]
     assert (ten[rising] > five[rising]).all(axis=None)
     assert (twenty[rising] > ten[rising]).all(axis=None)
+    assert ten["T"].max() < 1
     papers_accuracy = papers.CTS_ACCURACY["three_sources"]
     assert ten["accuracy"].mean() < papers_accuracy - 0.03
     assert twenty["accuracy"].mean() == pytest.approx(papers_accuracy, abs=0.03)
