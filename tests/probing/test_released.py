@@ -12,7 +12,7 @@ from ocdlib.vision import calibrate, probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-FOLDER = Path(__file__).parents[1] / "released" / "torch"
+FOLDER = Path(__file__).parents[1] / "released" / "0709000" / "torch"
 ARRAYS = {name: torch.from_numpy(array) for name, array in np.load(FOLDER / "arrays.npz").items()}
 TRAIN, NEW = [ARRAYS["train"]], ARRAYS["new"]  # All images are float16, and the model is float32.
 CALLS = {
