@@ -15,7 +15,7 @@ from ocdlib.calibrators.saving import load, save
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
-from ocdlib.evaluation import compare, evaluate, predictions, rank, summarise
+from ocdlib.evaluation import compare, evaluate, predictions, summarise
 from ocdlib.outputs import Outputs
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
@@ -45,7 +45,6 @@ __all__ = [
     "load_runs",
     "metrics",
     "predictions",
-    "rank",
     "save",
     "select_model",
     "stats",

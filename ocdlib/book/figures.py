@@ -72,12 +72,6 @@ def by_method(scores: pd.DataFrame, metric: str = "ece") -> Figure:
     return figure
 
 
-def ece_by_method(scores: pd.DataFrame, methods: Sequence[str]) -> Figure:
-    """`by_method` for the notebooks of ocdlib 0.1, whose ECE is in percent."""
-    shown = pd.concat(scores[scores["method"] == method] for method in methods)
-    return by_method(shown[["benchmark", "method", "target"]].assign(ece=shown["ece"].to_numpy() / 100))
-
-
 def intervals(ax: Axes, estimates: pd.DataFrame) -> None:
     """A table of `Estimate` as points with whiskers: a line for each row, and a colour for each column."""
     offsets = (np.arange(estimates.shape[1]) - (estimates.shape[1] - 1) / 2) * 0.7 / estimates.shape[1]

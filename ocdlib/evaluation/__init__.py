@@ -8,7 +8,6 @@ from ocdlib.calibrators.registry import METHODS, Method, colour, title
 from ocdlib.evaluation import verdicts
 from ocdlib.evaluation.comparison import Comparison, compare
 from ocdlib.evaluation.fitting import applicable, fit_method, predict
-from ocdlib.evaluation.ranking import rank
 from ocdlib.evaluation.scoring import evaluate, predictions
 from ocdlib.evaluation.summary import Summary, summarise
 from ocdlib.records.run import Training
@@ -26,7 +25,6 @@ __all__ = [
     "fit_method",
     "predict",
     "predictions",
-    "rank",
     "summarise",
     "title",
     "verdicts",

@@ -66,8 +66,6 @@ class CalibratedModel(nn.Module):
         return f"method={self.method!r}, layer={self.layer!r}"
 
     def _forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        if self._probe.model.casts and not args and list(kwargs) == ["images"]:  # As `ocdlib.vision` names it.
-            args, kwargs = (kwargs["images"],), {}
         call, probe = Call(args, kwargs), self._live_probe()
         if self._has_one_temperature:
             scores = probe.model.scores(call)

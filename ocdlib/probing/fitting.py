@@ -95,20 +95,35 @@ def calibrate(
     return Fitting(model, layer, train_data, flip, random_state).calibrate(data, method, unlabelled)
 
 
+def probe(
+    model: nn.Module,
+    data: Iterable[Any],
+    *,
+    layer: str | None = None,
+    fields: Collection[str] = ("features", "style", "content"),
+    train_data: Iterable[Any] | None = None,
+    flip: bool = True,
+    random_state: int | None = 0,
+) -> tuple[Outputs, np.ndarray]:
+    """A model's `ocdlib.Outputs` on validation data, and the labels in the same order, to fit calibrators yourself.
+
+    ``fields`` names the features, views and distances to measure. The other arguments are those of `calibrate`.
+    """
+    fitting = Fitting(model, layer, train_data, flip, random_state)
+    with Validation(model, data) as validation:
+        found = fitting.probe(validation, look_inside=_reads_layers(fields))
+        return fitting.outputs(found, validation, fields), validation.labels
+
+
 @dataclass(frozen=True)
 class Fitting:
-    """The arguments of `calibrate`, and the steps that it takes with them.
-
-    ``as_released`` makes the choices of release 0.1, as `ocdlib.vision` does: it casts images to the type of the
-    weights, reads the shallowest stages, keeps every reference image, and leaves the shift-aware views unchecked.
-    """
+    """The arguments of `calibrate`, and the steps that it takes with them."""
 
     model: nn.Module
     layer: str | None
     train_data: Iterable[Any] | None
     flip: bool
     random_state: int | None
-    as_released: bool = False
 
     def calibrate(
         self, data: Iterable[Any], method: str | Calibrator | None, unlabelled: Iterable[Any] | None
@@ -122,7 +137,7 @@ class Fitting:
                 calibrator = self._calibrator(method, validation)
             else:
                 calibrator = self._calibrator(method := method or "atc", validation)
-                probe = self.probe(validation, look_inside=reads_layers(_fields(calibrator)))
+                probe = self.probe(validation, look_inside=_reads_layers(_fields(calibrator)))
             if isinstance(calibrator, ATCTemperatureScaling) != (unlabelled is not None):
                 raise ValueError("ATC needs target batches as unlabelled=..., and no other method reads them.")
             probe = _pruned(probe, calibrator, next(iter(validation)))
@@ -137,12 +152,12 @@ class Fitting:
     def probe(self, validation: Validation, look_inside: bool) -> Probe:
         """A probe that has tried the model and, if asked to and if it can, has found its stages."""
         first, n_labels = next(iter(validation)), max(2, int(np.nan_to_num(validation.labels).max()) + 1)
-        model = freeze(self.model, first, validation.n_first, n_labels, casts=self.as_released)
+        model = freeze(self.model, first, validation.n_first, n_labels)
         is_readable = first.has_images and not is_script(model.module)
         if self.layer is not None and not is_readable:
             raise ValueError(f"{_obstacle(model.module, first)} Leave layer out, and pass method='ts'.")
         if is_readable and (look_inside or self.layer is not None):
-            return make_probe(model, first, self.layer, self.flip, shallowest=self.as_released)
+            return make_probe(model, first, self.layer, self.flip)
         return Probe(model, flip=self.flip)
 
     def outputs(self, probe: Probe, validation: Validation, fields: Collection[str]) -> Outputs:
@@ -157,13 +172,13 @@ class Fitting:
                 raise ValueError(f"This method alters or compares images. {obstacle} Pass method='ts'.")
         if wanted & {"domains", "domain_styles"} and validation.domains is None:
             raise ValueError("This method needs domains: let data yield (inputs, labels, domains).")
-        rng, limit = np.random.default_rng(self.random_state), None if self.as_released else MAX_REFERENCES
+        rng = np.random.default_rng(self.random_state)
         if "train" in wanted:
             if self.train_data is None:
                 raise ValueError("This method measures distances to training images: pass train_data=....")
             parts = (probe.vectors(probe.describe([call], ())) for call in self._calls(self.train_data, "train_data"))
-            probe.banks["train"], _ = sample(parts, limit, rng.spawn(1)[0])
-        return probe.fit(validation, validation.labels, validation.domains, fields, rng, limit)
+            probe.banks["train"], _ = sample(parts, MAX_REFERENCES, rng.spawn(1)[0])
+        return probe.fit(validation, validation.labels, validation.domains, fields, rng, MAX_REFERENCES)
 
     def _calibrator(self, method: str | Calibrator, validation: Validation) -> Calibrator:
         if isinstance(method, Calibrator):
@@ -171,14 +186,14 @@ class Fitting:
         if method == "shift_aware":
             styles = "clusters" if validation.domains is None else "domains"
             reference = "validation" if self.train_data is None else "train"
-            return ShiftAwareTemperatureScaling(styles, reference, check_views=not self.as_released)
+            return ShiftAwareTemperatureScaling(styles, reference)
         return clone(temperature_methods()[method])
 
     def _calls(self, data: Iterable[Any], name: str) -> Iterator[Call]:
         return (batch.call for batch in read_batches(self.model, data, name))
 
 
-def reads_layers(fields: Collection[str]) -> bool:
+def _reads_layers(fields: Collection[str]) -> bool:
     return bool({*NEED_A_LAYER, *NEED_STAGES, "features"} & set(fields))
 
 

@@ -31,7 +31,7 @@ class FrozenModel:
     single
         Whether it gives one sigmoid logit z a row, which is read as the columns [0, z].
     casts
-        Whether inputs get the type of the weights, as in `ocdlib.vision`. Integers do only if the module refuses them.
+        Whether floating-point inputs get the type of the weights, as the oldest saved calibrations expect.
     channels_last
         The layers whose output has its channels on the last axis.
     """
@@ -91,29 +91,20 @@ class FrozenModel:
 
     def _call(self, call: Call) -> Any:
         weight = next(self.module.parameters(), None)
-        device, dtype = (None, None) if weight is None else (weight.device, weight.dtype)
-
-        def attempt(casts: Callable[[Tensor], bool]) -> Any:
-            # A copy, because a model may change its input in place.
-            given = call.map(lambda tensor: tensor.to(device, dtype if casts(tensor) else None, copy=True))
-            return self.module(*given.args, **given.kwargs)
-
-        try:
-            return attempt(lambda tensor: self.casts and tensor.is_floating_point())
-        except RuntimeError:
-            if not self.casts or all(tensor.is_floating_point() for tensor in call.tensors):
-                raise
-            return attempt(lambda tensor: True)
+        device, dtype = (None, None) if weight is None else (weight.device, weight.dtype if self.casts else None)
+        # A copy, because a model may change its input in place.
+        given = call.map(lambda tensor: tensor.to(device, dtype if tensor.is_floating_point() else None, copy=True))
+        return self.module(*given.args, **given.kwargs)
 
 
-def freeze(module: nn.Module, call: Call, n_rows: int, n_labels: int, casts: bool = False) -> FrozenModel:
+def freeze(module: nn.Module, call: Call, n_rows: int, n_labels: int) -> FrozenModel:
     """Try a module on a batch of ``n_rows``, and find its logits.
 
     Of several tensors they are the one called ``logits``, or else the first with ``n_labels`` columns, or the first.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, but is {summary(module)}.")
-    model = FrozenModel(unwrapped(module), casts=casts)
+    model = FrozenModel(unwrapped(module))
     try:
         output = model.run(call, {})
     except Exception as error:

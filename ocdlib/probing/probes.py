@@ -218,25 +218,16 @@ class Probe:
 
 
 def make_probe(
-    model: nn.Module | FrozenModel,
-    example: Call | Tensor,
-    layer: str | None = None,
-    flip: bool = True,
-    shallowest: bool = False,
+    model: nn.Module | FrozenModel, example: Call | Tensor, layer: str | None = None, flip: bool = True
 ) -> Probe:
-    """A probe of an image model, whose stages are found from a batch of images. So is ``layer``, if not given.
-
-    ``shallowest`` prefers the stages of `Trace.shallowest`.
-    """
+    """A probe of an image model, whose stages are found from a batch of images. So is ``layer``, if not given."""
     frozen, call = model if isinstance(model, FrozenModel) else FrozenModel(model), as_call(example)
     trace = Trace(frozen, call)
     if layer is not None:
         trace.check(layer := layer_name(frozen.module, layer))
-    stages = trace.shallowest() if shallowest else []
-    if layer is None or not stages:
-        found = trace.stages()
-        layer = layer or trace.style_layer(found)
-        stages = stages or found or ([layer] if layer else [])
+    stages = trace.stages()
+    layer = layer or trace.style_layer(stages)
+    stages = stages or ([layer] if layer else [])
     frozen.channels_last = sorted({name for name in [*stages, layer] if name and trace.has_channels_last(name)})
     probe = Probe(frozen, layer, flip, stages)
     probe.forks = probe.can_fork(call)

@@ -82,18 +82,6 @@ class Trace:
         units = self._units(layers)
         return [units[round(at)] for at in np.linspace(0, len(units) - 1, min(len(units), MAX_STAGES))]
 
-    def shallowest(self) -> list[str]:
-        """The last five of the least nested layers that give a feature map, unless these tell nothing of the model.
-
-        They tell nothing in a transformer, or if they end before the first weights, as a normalisation does.
-        """
-        depth = min((name.count(".") for name in self.maps), default=0)
-        names = [name for name in self.maps if name.count(".") == depth]
-        ordinary = [name for name in names if self.maps[name].gave.ndim == 4 and not self.has_channels_last(name)]
-        n_matrices = sum(map(self._n_matrices, ordinary))
-        is_transformer = any(self._n_matrices(name) > n_matrices for name in self.maps if self.has_channels_last(name))
-        return [] if is_transformer or not n_matrices else ordinary[-MAX_STAGES:]
-
     def style_layer(self, stages: list[str]) -> str | None:
         """An early stage: the one after the stem, if the model is deep enough to have a stem."""
         early = stages[len(stages) // MAX_STAGES :] + stages

@@ -223,31 +223,3 @@ THESIS_STORED = pd.DataFrame(
     for (design, classifier), curve in _THESIS_CURVES.items()
     for k, accuracy in enumerate(curve, start=1)
 )
-
-# For the notebooks of release 0.1: the CTS paper's tables in percent, with titles for ids.
-_TITLES = {
-    "none": "Uncalibrated",
-    "ts": "TS",
-    "perturb_ts": "PerturbTS",
-    "mdts": "MDTS",
-    "ccdg_nn": "CCDG-NN",
-    "ccdg_reg": "CCDG-Reg",
-    "ccdg_ens": "CCDG-Ens",
-    "cts": "CTS",
-    "oracle": "TS on the target (oracle)",
-}
-
-
-def _as_printed(table: pd.DataFrame) -> pd.DataFrame:
-    return (100 * table).round(2).rename(index=_TITLES).rename_axis(None)
-
-
-CTS_TABLE_1 = {name: _as_printed(table) for name, table in CTS_MAIN.items()}
-CTS_TABLE_2, CTS_TABLE_3 = _as_printed(CTS_VARIANTS), _as_printed(CTS_ONE_SOURCE)
-CTS_BASELINES = [_TITLES[name] for name in CTS_RIVALS]
-CTS_PACS_ACCURACY, CTS_ONE_SOURCE_ACCURACY = (round(100 * accuracy, 2) for accuracy in CTS_ACCURACY.values())
-
-THESIS_CLASSIFIERS = [CLASSIFIERS[name] for name in _CLASSIFIERS]
-THESIS_CHANGES = {metric: table.set_axis(THESIS_CLASSIFIERS) for metric, table in THESIS_GAINS.items()}
-THESIS_TABLE_3 = THESIS_DOMAINS.set_axis(THESIS_CLASSIFIERS).rename(columns=str.title)
-THESIS_TABLE_4 = THESIS_SELECTION.set_axis(["ECE", "Validation accuracy", "Partial"], axis=1).rename_axis(None)

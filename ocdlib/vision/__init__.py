@@ -1,6 +1,5 @@
 """Images: data sets, models and training. Importing this loads torch."""
 
-from ocdlib.probing import CalibratedModel
-from ocdlib.vision.calibrated import calibrate, probe
+from ocdlib.probing.fitting import probe
 
-__all__ = ["CalibratedModel", "calibrate", "probe"]
+__all__ = ["probe"]

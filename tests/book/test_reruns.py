@@ -19,11 +19,10 @@ from ocdlib.book.chapters import describe_parameters, shipped_notebooks
 from ocdlib.cli import main
 from ocdlib.parameters import typed
 from ocdlib.records.store import Record
-from ocdlib.study.thesis import domain_count, runs_a, runs_b, runs_c, runs_tables
+from ocdlib.study.thesis import runs_a, runs_b, runs_c, runs_tables
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-RELEASED = ROOT / "tests" / "released" / "notebooks"
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=10"
 NOTHING = "no_such_thing"  # A value that names nothing has to be refused by that name.
 DOMAINS = ["<i>*art*", "=1+1", "$photo$"]
@@ -104,15 +103,6 @@ def test_a_chapter_reruns_to_the_same_page_which_every_parameter_changes(name, t
             assert page_in_process(path, other | {key: value}, monkeypatch) != first, key
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_copy_of_a_released_notebook_still_runs(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shown = page_in_process(path, yaml.safe_load((RELEASED / "parameters.yml").read_text())[path.stem], monkeypatch)
-    assert shown
-    assert LEFTOVERS.findall("".join(shown)) == []
-    assert not Path(os.environ["OCDLIB_RESULTS"]).exists()  # It found all the records that it was released with.
-
-
 def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
     command = [sys.executable, "-m", "papermill", shipped_notebooks()["primer"], "out.ipynb", "-p", "n_bin", "15"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -124,7 +114,6 @@ def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
     ("experiment", "compute", "task"),
     [
         (runs_a.EXPERIMENT, runs_a.compute, {"dataset": 0, "n_rows": 6000}),
-        (domain_count.EXPERIMENT, domain_count.compute, {"dataset": 0, "order": 0, "n_rows": 5000, "n_spurious": 2}),
         (
             runs_b.EXPERIMENT,
             runs_b.compute,

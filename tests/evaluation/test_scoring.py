@@ -119,26 +119,8 @@ def test_predictions_name_the_classes_and_add_up_to_the_scores(office):
     np.testing.assert_allclose(means, ocdlib.evaluate(office, ["ts", "none"])[["accuracy", "confidence"]])
 
 
-def test_any_object_is_ranked_on_the_runs_that_the_table_names(monkeypatch, office):
-    monkeypatch.setattr("ocdlib.evaluation.ranking.load_runs", lambda *arguments: office)
-    table = ocdlib.rank(Softmax())
-    assert table["ece"].is_monotonic_increasing
-    assert table.loc["Uncalibrated", ["difference", "low", "high"]].tolist() == pytest.approx([0, 0, 0], abs=1e-9)
-    np.testing.assert_allclose(table["difference"], table["ece"] - table["ece"]["Yours"], atol=1e-12)
-    assert "4 runs: Office-Caltech-10 (plain)" in table.to_string()
-    assert ocdlib.rank(CalibratedClassifierCV(GaussianNB(), cv=2))["accuracy"]["Yours"] > 0.7
-
-
-def test_rank_pools_augmentations_openly_or_keeps_to_table_1(monkeypatch):
-    monkeypatch.setattr("ocdlib.evaluation.ranking.applicable", lambda runs: ["ts"])
-    with pytest.warns(UserWarning, match="left out: .*CTS reversed"):
-        pooled = ocdlib.rank(Softmax(), benchmarks="pacs")
-    with pytest.warns(UserWarning, match="left out"):
-        plain = ocdlib.rank(Softmax(), benchmarks="pacs", augmentations="plain")
-    assert pooled.columns.name.endswith("PACS (plain, mixstyle, dsu)")
-    table_1 = ocdlib.summarise(ocdlib.evaluate(ocdlib.load_runs("pacs"), "ts")).mean["Mean"]["ts"]
-    assert plain["ece"]["TS"] == pytest.approx(table_1)
-    assert pooled["ece"]["TS"] != pytest.approx(table_1)
+def test_a_classifier_of_scikit_learn_is_scored_on_the_logits(office):
+    assert ocdlib.evaluate(office, CalibratedClassifierCV(GaussianNB(), cv=2))["accuracy"].mean() > 0.7
 
 
 def test_evaluation_needs_no_torch():

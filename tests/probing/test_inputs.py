@@ -143,14 +143,13 @@ PIXELS = torch.randint(256, (60, 3, 8, 8), dtype=torch.uint8)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("calibrate", [ocdlib.calibrate, ocdlib.vision.calibrate])
 @pytest.mark.parametrize("method", ["shift_aware", "perturb_ts"])
 @pytest.mark.parametrize("flip", [True, False])
-def test_bytes_reach_the_model_as_bytes(calibrate, method, flip):
+def test_bytes_reach_the_model_as_bytes(method, flip):
     model, seen = Bytes(), set()
     predicted = model(PIXELS).argmax(dim=1)
     model.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].dtype))
-    calibrated = calibrate(model, [(PIXELS, torch.where(SITES == 0, predicted, Y))], method=method, flip=flip)
+    calibrated = ocdlib.calibrate(model, [(PIXELS, torch.where(SITES == 0, predicted, Y))], method=method, flip=flip)
     assert torch.equal(calibrated(PIXELS).argmax(dim=1), predicted)
     assert seen == {torch.uint8}
 

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 import ocdlib
-from ocdlib.vision import calibrate, probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -49,25 +48,9 @@ def assert_as_released(calibrated, name):
 def test_a_released_file_and_a_new_fit_give_the_released_logits(name):
     n_classes = 2 if name.endswith("binary") else 3
     assert_as_released(ocdlib.load(FOLDER / f"{name}.npz", network(n_classes)), name)
-    data = batches(n_classes, with_domains=name in ("mdts", "shift_aware_train"))
-    assert_as_released(calibrate(network(n_classes), data, layer="0.2", **CALLS[name]), name)
 
 
 @pytest.mark.parametrize("file", ["data_parallel", "shift_aware"])
 @pytest.mark.parametrize("wrap", [nn.DataParallel, lambda model: model])
 def test_data_parallel_may_be_on_either_side_of_a_save(file, wrap):
     assert_as_released(ocdlib.load(FOLDER / f"{file}.npz", wrap(network())), "shift_aware")
-
-
-def test_probe_gives_the_released_fields():
-    released = {name.removeprefix("fields/"): array for name, array in ARRAYS.items() if name.startswith("fields/")}
-    outputs, _ = probe(network(), batches(), layer="0.2", fields=released, train_data=TRAIN)
-    for name, array in released.items():
-        np.testing.assert_allclose(outputs.require(name), array, rtol=1e-4, atol=1e-5, err_msg=name)
-
-
-def test_the_released_ways_to_call_still_work():
-    calibrated = calibrate(network(), batches(), method="ts")
-    assert torch.equal(calibrated(images=NEW), calibrated(NEW))
-    whole = (NEW * 3).to(torch.int16)  # This model takes floats alone.
-    assert torch.equal(calibrated(whole), calibrated(whole.float()))

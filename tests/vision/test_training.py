@@ -10,7 +10,6 @@ from ocdlib import devices
 from ocdlib.recipes import Recipe
 from ocdlib.vision.batches import as_pixels
 from ocdlib.vision.digits import make_digit_domains
-from ocdlib.vision.frozen import run
 from ocdlib.vision.models import build_model
 from ocdlib.vision.styles import dsu, mixstyle, restyle, style_of
 from ocdlib.vision.training import augment, train
@@ -33,7 +32,7 @@ def features():
 def test_a_model_learns(data, changes):
     model = train(data, data.rows("train", ["print"]), replace(RECIPE, epochs=14, **changes))
     rows = data.rows("val", ["print"])
-    assert np.mean(run(model, as_pixels(data.images[rows])).argmax(dim=1).numpy() == data.labels[rows]) > 0.6
+    assert np.mean(model(as_pixels(data.images[rows])).argmax(dim=1).numpy() == data.labels[rows]) > 0.6
 
 
 def test_the_seed_and_the_augmentation_decide_the_model(data):

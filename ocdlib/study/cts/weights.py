@@ -152,13 +152,3 @@ def _scores(run: Run, temperatures: np.ndarray, n_bins: int) -> pd.DataFrame:
         nll = np.log(np.exp(validation_columns / temperature).sum(axis=0)).mean() - labels / temperature
         rows.append({"ece": positive_class_ece(correct, confidence, n_bins), "validation_nll": nll})
     return pd.DataFrame(rows, temperatures)
-
-
-def sweep(runs: Sequence[Run], weights: Sequence[float] = tuple(np.arange(21) / 10), n_bins: int = 10) -> pd.DataFrame:
-    """For the notebooks of ocdlib 0.1: the means of a `weight_grid` over the runs."""
-    return weight_grid(runs, "reversed", weights, n_bins).groupby(PAIR)[["ece", "validation_nll"]].mean()
-
-
-def best_weights(grid: pd.DataFrame, by: str = "ece") -> dict[str, float]:
-    """For the notebooks of ocdlib 0.1: the pair that minimises a column of `sweep`."""
-    return {name: float(weight) for name, weight in zip(grid.index.names, grid[by].idxmin(), strict=True)}

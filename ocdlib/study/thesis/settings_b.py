@@ -1,8 +1,7 @@
-"""The three sets of data, scaling and classifiers on which Experiment B is run.
+"""The two sets of data, scaling and classifiers on which Experiment B is run.
 
 The thesis's text gives neither the generator's settings nor the scaling. `STORED` is inferred from the data and results
-in its repository. `SCRIPT` follows its published script, which did not write those results. `LIKE_A` is version 1 of
-the experiment, which takes Experiment A's settings.
+in its repository. `SCRIPT` follows its published script, which did not write those results.
 """
 
 from collections.abc import Callable
@@ -39,12 +38,6 @@ def draw_like_stored(n_rows: int, n_spurious: int, first: int, seed: int) -> Syn
     return add_spurious_features(invariant[rows], y[rows], domains, n_spurious, 200, rng)
 
 
-def draw_like_a(n_rows: int, n_spurious: int, first: int, seed: int) -> SyntheticDomains:
-    """A new invariant task too, as in Experiment A. Any source domain is large enough to come first."""
-    sizes = [n_rows * N_SOURCES] * N_SOURCES + [n_rows] * N_UNSEEN
-    return make_domains(len(sizes), sizes, N_INVARIANT, n_spurious, random_state=seed)
-
-
 def classifiers_of_a(seed: int) -> dict[str, Any]:
     return thesis_classifiers(seed, TREE_DEPTH)
 
@@ -69,4 +62,3 @@ class Settings(NamedTuple):
 
 STORED = Settings(draw_like_stored, StandardScaler, classifiers_of_stored)
 SCRIPT = Settings(draw_like_stored, Normalizer, classifiers_of_script)
-LIKE_A = Settings(draw_like_a, Normalizer, classifiers_of_a)
