@@ -39,6 +39,8 @@ parts:
       - file: parameters
       - file: training
       - file: audit
+      - file: tables
+      - file: record
       - file: api
       - file: data
       - file: formats

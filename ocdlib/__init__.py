@@ -15,8 +15,8 @@ from ocdlib.calibrators.saving import load, save
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
+from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation import compare, evaluate, predictions, summarise
-from ocdlib.outputs import Outputs
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.tabular.selection import select_model

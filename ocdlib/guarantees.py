@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr as binomial_cdf
 
-from ocdlib.checks import as_column, as_probabilities, check_number, refuse_rows
+from ocdlib.core.checks import as_column, as_probabilities, check_number, refuse_rows
 from ocdlib.stats import Estimate, proportion_interval
 
 __all__ = ["Certificate", "certify"]

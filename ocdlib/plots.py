@@ -8,7 +8,7 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from ocdlib.checks import as_array
+from ocdlib.core.checks import as_array
 from ocdlib.metrics import reliability
 
 __all__ = ["reliability_diagram"]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from ocdlib.checks import as_floats, check_length, refuse_rows
+from ocdlib.core.checks import as_floats, check_length, refuse_rows
 
 __all__ = [
     "Estimate",

@@ -10,7 +10,7 @@ from hypothesis import settings
 from PIL import Image
 
 from ocdlib import Outputs
-from ocdlib.outputs import FIELDS
+from ocdlib.core.outputs import FIELDS
 from ocdlib.records.benchmarks import EXPERIMENT
 from ocdlib.records.store import Result
 

@@ -8,10 +8,10 @@ import torch
 
 import ocdlib
 from ocdlib.calibrators.registry import temperature_methods
-from ocdlib.recipes import Recipe
+from ocdlib.records.recipes import Recipe
 from ocdlib.vision import training
-from ocdlib.vision.batches import Rows
 from ocdlib.vision.digits import make_digit_domains
+from ocdlib.vision.rows import Rows
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

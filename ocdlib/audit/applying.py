@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.audit.calibrator import ScoreCalibrator
-from ocdlib.audit.copying import check_copy, copy_with_columns
-from ocdlib.audit.scores import as_names, one_kind, read_scores
-from ocdlib.files import StrPath
-from ocdlib.tables import Source, header, plain, read_table, refuse
+from ocdlib.core.files import StrPath
+from ocdlib.reading.copying import check_copy, copy_with_columns
+from ocdlib.reading.scores import as_names, one_kind, read_scores
+from ocdlib.reading.tables import Source, header, plain, read_table, refuse
 
 Columns = str | Sequence[str] | None
 

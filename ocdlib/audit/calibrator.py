@@ -7,11 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ocdlib.audit import candidates
-from ocdlib.audit.predictions import Predictions
-from ocdlib.audit.scores import as_table, read_scores
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.checks import as_column
-from ocdlib.tables import plain, read_table
+from ocdlib.core.checks import as_column
+from ocdlib.reading.predictions import Predictions
+from ocdlib.reading.scores import as_table, read_scores
+from ocdlib.reading.tables import plain, read_table
 
 
 class ScoreCalibrator(SavedEstimator):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ocdlib.audit.predictions import Predictions
-from ocdlib.calibrators import binary, posterior
+from ocdlib.calibrators import maps, posterior
 from ocdlib.calibrators.solver import centre, fit_temperature, softmax, warn_at_bound
+from ocdlib.reading.predictions import Predictions
 
 MAX_OWN_ROWS = 2000  # Of one domain, for its own few numbers.
 OWN = ("own_temperature", "own_offsets")  # These fit each domain on its own labels.
@@ -40,7 +40,7 @@ def fit(method: str, rows: Predictions) -> Any:
     if method == "ts":
         return warn_at_bound(fit_temperature(rows.logits, rows.labels))
     if method in MAPS:
-        return binary.fit_map(method, softmax(rows.logits)[:, 1], rows.labels, rows.domains)
+        return maps.fit_map(method, softmax(rows.logits)[:, 1], rows.labels, rows.domains)
     # Each domain starts from the temperature of all, and moves as far as its own labels warrant.
     start, _, _ = _fit_own(rows, np.arange(len(rows)), 1.0, with_offsets=False)
     return [
@@ -56,7 +56,7 @@ def predict(method: str, fitted: Any, logits: np.ndarray, proba: np.ndarray, dom
     if method == "ts":
         return softmax(logits, fitted)
     if method in MAPS:
-        positive = binary.apply_map(method, fitted, softmax(logits)[:, 1])
+        positive = maps.apply_map(method, fitted, softmax(logits)[:, 1])
         return np.column_stack([1 - positive, positive])
     calibrated = np.empty_like(proba)
     for domain in np.unique(domains):

@@ -8,7 +8,7 @@ import jinja2
 import pandas as pd
 
 from ocdlib.audit import candidates, trials, wording
-from ocdlib.markup import cell, figure_html, table_html
+from ocdlib.core.markup import cell, figure_html, table_html
 from ocdlib.stats import Estimate
 
 if TYPE_CHECKING:

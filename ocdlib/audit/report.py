@@ -11,15 +11,15 @@ import pandas as pd
 from ocdlib import metrics
 from ocdlib.audit import trials
 from ocdlib.audit.calibrator import ScoreCalibrator
-from ocdlib.audit.copying import check_output
 from ocdlib.audit.pages import html_page, text_page
-from ocdlib.audit.predictions import Predictions, read_predictions
-from ocdlib.audit.scores import as_names, as_table, one_kind
 from ocdlib.audit.trials import Trial
 from ocdlib.audit.wording import verdict_text
-from ocdlib.checks import as_column, check_count, check_number
-from ocdlib.files import StrPath, whole_or_nothing
-from ocdlib.tables import Source
+from ocdlib.core.checks import as_column, check_count, check_number
+from ocdlib.core.files import StrPath, whole_or_nothing
+from ocdlib.reading.copying import check_output
+from ocdlib.reading.predictions import Predictions, read_predictions
+from ocdlib.reading.scores import as_names, as_table, one_kind
+from ocdlib.reading.tables import Source
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ocdlib import metrics
 from ocdlib.audit import candidates
-from ocdlib.audit.predictions import Predictions
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
+from ocdlib.reading.predictions import Predictions
 from ocdlib.stats import Z_95, Estimate
 
 MAX_ROWS, MAX_SCORES = 40_000, 2_000_000

@@ -13,9 +13,9 @@ from ocdlib.book.chapters import find_notebook, parameters_cell, shipped_noteboo
 from ocdlib.book.execution import execute
 from ocdlib.book.links import keep_links
 from ocdlib.book.pages import render, write_source
-from ocdlib.files import shipped, whole_or_nothing
-from ocdlib.parameters import defaults_of, typed
-from ocdlib.records.parallel import run_tasks
+from ocdlib.core.files import shipped, whole_or_nothing
+from ocdlib.core.parallel import run_tasks
+from ocdlib.core.parameters import defaults_of, typed
 
 # These start first, so that no core is left to finish a long one alone.
 # Not the scorecard: once the chapters have run, it finds their comparisons in the cache.

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ocdlib.checks import suggestion
-from ocdlib.files import shipped
-from ocdlib.parameters import assignments, defaults_of
+from ocdlib.core.checks import suggestion
+from ocdlib.core.files import shipped
+from ocdlib.core.parameters import assignments, defaults_of
 
 
 def shipped_notebooks() -> dict[str, Path]:

@@ -14,9 +14,9 @@ import jinja2
 import numpy as np
 
 from ocdlib import evaluation, metrics
-from ocdlib.book.tables import title
+from ocdlib.book.readable import title
 from ocdlib.calibrators.solver import softmax
-from ocdlib.checks import check_count
+from ocdlib.core.checks import check_count
 from ocdlib.evaluation import METHODS
 from ocdlib.records.benchmarks import is_frozen
 from ocdlib.records.loading import load_runs, recorded_profiles, whole_seeds

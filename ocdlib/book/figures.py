@@ -1,6 +1,6 @@
 """The drawings that several chapters share, and each method's one colour."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from ocdlib.book.tables import HEADINGS, NO_FRACTIONS, title
+from ocdlib.book.readable import HEADINGS, NO_FRACTIONS, title
 from ocdlib.calibrators import registry
 
 __all__ = ["by_method", "colour", "image_grid", "intervals", "legend_above", "palette", "panels", "percent_axis"]

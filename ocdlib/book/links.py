@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 from pybtex.database import parse_file
 from pybtex.richtext import Text
 
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 
 PAGE_LINK = re.compile(r"\[(?P<text>[^\[\]]+)\]\((?P<file>[\w./-]+\.(?:ipynb|md))(?P<anchor>#[^)\s]*)?\)")
 SURNAME = r"[A-ZÀ-Þ][\w-]+"

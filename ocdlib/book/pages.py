@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 
 from ocdlib.book.links import flatten_links, link_citations
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 
 # Sphinx keeps global state, so it gets its own process.
 SPHINX = """

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from ocdlib.book import figures
 from ocdlib.book.show import listed, minus_signs
 from ocdlib.calibrators.registry import BLUE, GREY, RED, SKY
+from ocdlib.core.markup import Link
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, NOT_RERUN, UNDECIDED, Claim
-from ocdlib.markup import Link
 from ocdlib.study.papers import ADDITIONS
 
 __all__ = ["table"]

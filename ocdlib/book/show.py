@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 from ocdlib.book.chapters import list_parameters
-from ocdlib.book.tables import for_reading, in_percent, title
-from ocdlib.markup import Spec, cell, figure_html, table_html
-from ocdlib.parameters import check_parameters, typed
+from ocdlib.book.readable import for_reading, in_percent, title
+from ocdlib.core.markup import Spec, cell, figure_html, table_html
+from ocdlib.core.parameters import check_parameters, typed
 
 __all__ = ["begin", "cell", "figure", "html", "listed", "named", "plain", "points", "say", "table", "title"]
 

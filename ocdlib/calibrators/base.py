@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.solver import softmax
-from ocdlib.checks import as_array, as_labels, as_weights
-from ocdlib.outputs import Outputs, as_outputs
+from ocdlib.core.checks import as_array, as_labels, as_weights
+from ocdlib.core.outputs import Outputs, as_outputs
 
 
 class Calibrator(SavedEstimator, ABC):

@@ -8,8 +8,8 @@ from scipy.optimize import minimize_scalar
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import BOUNDS, Weights, centre, is_constant, label_target, softmax, solve, warn_at_bound
-from ocdlib.checks import check_choice, check_number
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import check_choice, check_number
+from ocdlib.core.outputs import Outputs
 
 DIVERGENCES = ("printed", "reversed", "tempered")
 GRID = np.geomspace(*BOUNDS, 61)

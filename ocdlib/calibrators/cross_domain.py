@@ -18,7 +18,7 @@ from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.softening import SIGNALS, Home, Scored, fit_softening, pooled, ratio
 from ocdlib.calibrators.solver import softmax
 from ocdlib.calibrators.sources import ENOUGH_ROWS, Sources, fitted_copy, last_step, read_model
-from ocdlib.checks import check_count
+from ocdlib.core.checks import check_count
 
 MAX_TRIALS = 5  # More domains than this are left out in groups.
 

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import Weights, centre, fit_temperature, softmax, warn_at_bound
-from ocdlib.outputs import Outputs
+from ocdlib.core.outputs import Outputs
 
 
 class DensityAwareTemperatureScaling(Calibrator):

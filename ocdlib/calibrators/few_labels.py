@@ -13,7 +13,7 @@ from ocdlib.calibrators.base import check_columns
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.solver import centre, check_possible, softmax
 from ocdlib.calibrators.transductive import FEWEST_ROWS, atc_threshold, matching_temperature
-from ocdlib.checks import as_array, as_labels, as_logits, check_choice, warn_if_probabilities
+from ocdlib.core.checks import as_array, as_labels, as_logits, check_choice, warn_if_probabilities
 from ocdlib.stats import Estimate
 
 N_FOLDS = 10

@@ -7,8 +7,8 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import Weights, fit_temperature, warn_at_bound
-from ocdlib.checks import check_choice, check_count
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import check_choice, check_count
+from ocdlib.core.outputs import Outputs
 
 # A group without an error would drive its T to 0, and a regression can go negative. So every T stays within this
 # factor of the T of the pooled validation set.

@@ -10,9 +10,9 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ocdlib.calibrators.binary import EPSILON, METHODS, Map, apply_map, fit_map, unsaturated
+from ocdlib.calibrators.maps import EPSILON, METHODS, Map, apply_map, fit_map, unsaturated
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.checks import as_column, as_domains, as_labels, as_probabilities, as_weights, check_choice
+from ocdlib.core.checks import as_column, as_domains, as_labels, as_probabilities, as_weights, check_choice
 
 
 def class_probabilities(classifier: Any, X: Any) -> np.ndarray:

@@ -19,7 +19,7 @@ from ocdlib.calibrators.temperature import (
     TemperatureScaling,
 )
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
-from ocdlib.checks import check_choice
+from ocdlib.core.checks import check_choice
 
 # What a method may see of the target. A target-informed one sees nothing, but its designers saw the targets' scores.
 ACCESS = ("source only", "target-informed", "uses unlabelled target data", "oracle", "yours")

@@ -9,8 +9,8 @@ from sklearn.model_selection import GroupKFold
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import Weights, centre, label_target, solve, warn_at_bound
-from ocdlib.checks import check_number
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import check_number
+from ocdlib.core.outputs import Outputs
 
 N_FOLDS = 5
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ocdlib.files import StrPath, read_archive, write_archive
+from ocdlib.core.files import StrPath, read_archive, write_archive
 
 KIND = "calibrator"
 PACKAGES = ("calibrators", "audit")  # Where the classes that can be saved are defined.

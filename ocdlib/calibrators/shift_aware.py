@@ -13,8 +13,8 @@ from scipy.optimize import brentq
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import BOUNDS, MASKED, Weights, fit_temperature, softmax, warn_at_bound
-from ocdlib.checks import check_choice
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import check_choice
+from ocdlib.core.outputs import Outputs
 
 STYLE_VIEWS = {"clusters": "cluster_styles", "domains": "domain_styles"}
 HOME_BUDGET = 0.02  # The most that the mean confidence on validation images may fall.

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ocdlib.checks import refuse_rows
+from ocdlib.core.checks import refuse_rows
 
 BOUNDS = (1e-4, 1e6)
 MASKED = -1e30  # Stands in for -inf: its exponential is 0 at every allowed T, and 0 times it is not NaN.

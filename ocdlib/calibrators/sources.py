@@ -14,7 +14,7 @@ from sklearn.utils.validation import column_or_1d, has_fit_parameter
 from ocdlib.calibrators.neighbours import Neighbours
 from ocdlib.calibrators.softening import LABEL_NOISE, Scored
 from ocdlib.calibrators.solver import centre
-from ocdlib.checks import as_column, as_domains, as_logits, as_weights
+from ocdlib.core.checks import as_column, as_domains, as_logits, as_weights
 
 ENOUGH_ROWS = 2000  # To fit a temperature on. Further held-out rows are not scored.
 LOWEST_LOGIT = -1e6

@@ -4,8 +4,8 @@ import numpy as np
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import BOUNDS, Weights, fit_temperature, warn_at_bound
-from ocdlib.checks import check_number
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import check_number
+from ocdlib.core.outputs import Outputs
 
 PERTURBED_BOUNDS = (0.05, 5.0)
 

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.solver import BOUNDS, Weights, fit_temperature, softmax, warn_at_bound
-from ocdlib.outputs import Outputs
+from ocdlib.core.outputs import Outputs
 
 MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
 FEWEST_ROWS = 20  # From fewer, ATC's estimate is often exactly 0 or 1, and T flies to a limit.

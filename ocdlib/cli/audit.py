@@ -41,7 +41,7 @@ def audit(options: argparse.Namespace) -> None:
     """Say where your own predictions are miscalibrated, and which calibrator would help."""
     from ocdlib import save
     from ocdlib.audit import audit
-    from ocdlib.audit.copying import check_output
+    from ocdlib.reading.copying import check_output
 
     output = options.output or Path(f"{options.file.stem}-audit.html")
     check_output(output, options.file)
@@ -66,7 +66,7 @@ def apply(options: argparse.Namespace) -> None:
     """Copy a file of predictions, and add calibrated probabilities."""
     from ocdlib import load
     from ocdlib.audit import apply
-    from ocdlib.audit.copying import check_output
+    from ocdlib.reading.copying import check_output
 
     check_output(options.output, options.calibrator)
     calibrator = load(options.calibrator)

@@ -40,7 +40,7 @@ def declare(add: Add) -> None:
 
 def train(options: argparse.Namespace) -> None:
     """Make the missing records of a benchmark of images, texts or features."""
-    from ocdlib.files import check_writable
+    from ocdlib.core.files import check_writable
     from ocdlib.records.store import user_results
     from ocdlib.tabular.real import REAL_TABLES
 
@@ -59,10 +59,10 @@ def train(options: argparse.Namespace) -> None:
 
 
 def _benchmark(options: argparse.Namespace) -> list["Record"]:
-    from ocdlib.recording.examples import Columns
-    from ocdlib.recording.fine_tuned import train_benchmark
-    from ocdlib.recording.frozen import encode_benchmark
-    from ocdlib.recording.sources import holds_images
+    from ocdlib.intake.encoding import encode_benchmark
+    from ocdlib.intake.examples import Columns
+    from ocdlib.intake.fine_tuning import train_benchmark
+    from ocdlib.intake.paths import holds_images
     from ocdlib.records.benchmarks import FROZEN, base_of, is_frozen
     from ocdlib.study.cts.extras import measure_extras
     from ocdlib.vision.downloads import download_benchmark
@@ -95,7 +95,7 @@ def _benchmark(options: argparse.Namespace) -> list["Record"]:
 
 
 def _thesis_table(options: argparse.Namespace) -> list["Record"]:
-    from ocdlib.study.thesis.runs_tables import run_table
+    from ocdlib.study.thesis.robust_calibration import run_table
     from ocdlib.tabular.real import load_real_table
 
     name = options.benchmark

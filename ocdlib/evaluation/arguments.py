@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ocdlib.calibrators.registry import METHODS, Method
-from ocdlib.checks import as_list, suggestion
+from ocdlib.core.checks import as_list, suggestion
 from ocdlib.records.run import Run
 
 Runs = Run | Sequence[Run]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from ocdlib.checks import check_choice, check_count
+from ocdlib.core.checks import check_choice, check_count
 from ocdlib.evaluation.arguments import Runs, as_runs, name_of
 from ocdlib.evaluation.fitting import predict
 from ocdlib.metrics.forecasts import Forecasts, Predictions

@@ -16,10 +16,10 @@ from sklearn.exceptions import ConvergenceWarning
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.registry import METHODS, Method
 from ocdlib.calibrators.saving import load, save
-from ocdlib.checks import as_probabilities
+from ocdlib.core.checks import as_probabilities
+from ocdlib.core.files import cache_folder, digest
+from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation.arguments import Runs, as_method, as_runs, name_of
-from ocdlib.files import cache_folder, digest
-from ocdlib.outputs import Outputs
 from ocdlib.records.run import Run
 
 

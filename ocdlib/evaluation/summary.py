@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.calibrators.registry import ACCESS, title
-from ocdlib.checks import as_list, check_choice
+from ocdlib.core.checks import as_list, check_choice
 from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
 from ocdlib.records.run import KEYS
 

@@ -5,10 +5,10 @@ of the columns. A row with a ``sample_weight`` of 3 counts as three such rows. E
 percentage.
 """
 
+from ocdlib.metrics.breakdowns import class_table, domain_table, scores
 from ocdlib.metrics.calibration import classwise_ece, density_ece, ece, positive_class_ece, reliability
 from ocdlib.metrics.quality import accuracy, auroc, brier, nll
 from ocdlib.metrics.sampling import ece_floor, ece_interval
-from ocdlib.metrics.tables import class_table, domain_table, scores
 
 __all__ = [
     "accuracy",

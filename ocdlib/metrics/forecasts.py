@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocdlib.checks import as_array, as_labels, as_probabilities, as_weights, check_choice, check_count, rounding_error
+from ocdlib.core.checks import (
+    as_array,
+    as_labels,
+    as_probabilities,
+    as_weights,
+    check_choice,
+    check_count,
+    rounding_error,
+)
 
 
 class Bins(NamedTuple):

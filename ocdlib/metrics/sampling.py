@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
-from ocdlib.checks import as_array
+from ocdlib.core.checks import as_array
 from ocdlib.metrics.forecasts import by_shape
 from ocdlib.stats import Z_95, Estimate
 

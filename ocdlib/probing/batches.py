@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset
 
-from ocdlib.checks import as_array, as_domains
+from ocdlib.core.checks import as_array, as_domains
 from ocdlib.probing.calls import Call, summary
 from ocdlib.probing.frozen import unwrapped
 

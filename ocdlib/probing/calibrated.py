@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.files import digest
-from ocdlib.outputs import FIELDS, Outputs
+from ocdlib.core.files import digest
+from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import forward_parameters
 from ocdlib.probing.buffers import Calibration, from_buffers, probe_settings, restored_probe
 from ocdlib.probing.calls import Call
+from ocdlib.probing.distances import neighbour_distances, precise
 from ocdlib.probing.frozen import unwrapped
-from ocdlib.probing.neighbours import neighbour_distances, precise
 from ocdlib.probing.perturbations import to_numpy
 from ocdlib.probing.probes import Probe, Reading
 from ocdlib.probing.temperatures import Learned, has_one_temperature, step_of

@@ -13,13 +13,13 @@ from ocdlib.calibrators.registry import temperature_methods
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS, ShiftAwareTemperatureScaling, distance_columns
 from ocdlib.calibrators.temperature import FixedTemperature
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
-from ocdlib.checks import check_choice
-from ocdlib.outputs import FIELDS, Outputs
+from ocdlib.core.checks import check_choice
+from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import Validation, read_batches
 from ocdlib.probing.calibrated import CalibratedModel
 from ocdlib.probing.calls import Call
+from ocdlib.probing.distances import sample
 from ocdlib.probing.frozen import freeze
-from ocdlib.probing.neighbours import sample
 from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.probing.stages import is_script
 

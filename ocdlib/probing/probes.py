@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS
-from ocdlib.checks import as_labels, as_logits
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import as_labels, as_logits
+from ocdlib.core.outputs import Outputs
 from ocdlib.probing.calls import Batches, Call, as_call
+from ocdlib.probing.distances import all_distances, sample, unit_vectors
 from ocdlib.probing.frozen import Edit, FrozenModel, Hook, layer_name
-from ocdlib.probing.neighbours import all_distances, sample, unit_vectors
 from ocdlib.probing.perturbations import draw_partners, moved, noise_views, partner_views, to_numpy
 from ocdlib.probing.stages import Trace
 from ocdlib.probing.styles import restyle, style_of

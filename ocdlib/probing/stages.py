@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocdlib.checks import suggestion
+from ocdlib.core.checks import suggestion
 from ocdlib.probing.calls import Call, summary
 from ocdlib.probing.frozen import FrozenModel, feature_tensor, with_feature_tensor
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
-from ocdlib.checks import check_choice
-from ocdlib.parameters import typed
-from ocdlib.recipes import FrozenRecipe, Recipe
+from ocdlib.core.checks import check_choice
+from ocdlib.core.parameters import typed
+from ocdlib.records.recipes import FrozenRecipe, Recipe
 from ocdlib.records.store import Experiment, Parameters
 
 EXPERIMENT = Experiment("images", 1)

@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ocdlib.files import digest
-from ocdlib.outputs import Outputs
+from ocdlib.core.files import digest
+from ocdlib.core.outputs import Outputs
 from ocdlib.records.benchmarks import frozen_recipe
 from ocdlib.records.embeddings import unpack
 from ocdlib.records.run import Run, Training

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ocdlib.outputs import Outputs
+from ocdlib.core.outputs import Outputs
 from ocdlib.records.run import Run
 from ocdlib.records.store import Record
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ocdlib.checks import as_list, check_choice, check_count, suggestion
+from ocdlib.core.checks import as_list, check_choice, check_count, suggestion
 from ocdlib.records import benchmarks, embeddings, heads, images
 from ocdlib.records.run import Run
 from ocdlib.records.store import Header, Record

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ocdlib.checks import as_array, as_labels
-from ocdlib.outputs import Outputs, as_outputs
+from ocdlib.core.checks import as_array, as_labels
+from ocdlib.core.outputs import Outputs, as_outputs
 
 KEYS = ["benchmark", "profile", "augmentation", "source", "target", "seed"]
 

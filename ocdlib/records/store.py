@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 import platformdirs
 
-from ocdlib.files import check_writable, digest, read_archive, shipped, write_archive
-from ocdlib.records.parallel import run_tasks
+from ocdlib.core.files import check_writable, digest, read_archive, shipped, write_archive
+from ocdlib.core.parallel import run_tasks
 
 Parameters = dict[str, Any]
 Header = dict[str, Any]

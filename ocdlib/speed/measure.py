@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ocdlib.checks import as_list, check_choice
-from ocdlib.files import digest
+from ocdlib.core.checks import as_list, check_choice
+from ocdlib.core.files import digest
 from ocdlib.records.store import Experiment, Parameters, Result, loaded_libraries
 from ocdlib.speed import models, races
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ocdlib.recipes import Recipe
+from ocdlib.records.recipes import Recipe
 
 
 def sklearn_temperature(logits: np.ndarray, labels: np.ndarray) -> float:

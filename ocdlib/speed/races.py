@@ -22,7 +22,7 @@ from ocdlib.records.benchmarks import PROFILES
 from ocdlib.records.loading import load_runs
 from ocdlib.speed import peers
 from ocdlib.study.cts.weights import weight_grid
-from ocdlib.study.thesis.runs_c import SHAPES, draw
+from ocdlib.study.thesis.ece_selection import SHAPES, draw
 
 PHOTO_SIZE = 227  # That of PACS's files.
 
@@ -99,8 +99,8 @@ def networks(folder: Path, n_networks: int) -> Race:
 
 def training(folder: Path, n_images: int) -> Race:
     """One epoch of the `cpu` profile, without the decoding that ocdlib does once for all epochs and runs."""
-    from ocdlib.devices import best_device, best_precision
     from ocdlib.vision.datasets import load_images
+    from ocdlib.vision.devices import best_device, best_precision
     from ocdlib.vision.training import train
 
     recipe = replace(PROFILES["cpu"], epochs=1)

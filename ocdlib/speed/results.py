@@ -7,7 +7,7 @@ import pandas as pd
 
 from ocdlib.records.store import Experiment, Record
 from ocdlib.speed.measure import EXPERIMENT, JOBS, OURS, tasks
-from ocdlib.study.thesis import runs_a, runs_b, runs_c
+from ocdlib.study.thesis import domain_count, ece_selection, naive_calibration
 
 __all__ = ["peer_table", "races", "records", "scaling_table", "target_table", "thesis_minutes"]
 
@@ -132,7 +132,7 @@ def scaling_table(timed: Sequence[Record]) -> pd.DataFrame:
 
 def thesis_minutes() -> pd.Series:
     """By its letter, the minutes that the shipped records of each experiment of the thesis took on one core."""
-    experiments = {"A": runs_a.EXPERIMENT, "B": runs_b.EXPERIMENT, "C": runs_c.EXPERIMENT}
+    experiments = {"A": naive_calibration.EXPERIMENT, "B": domain_count.EXPERIMENT, "C": ece_selection.EXPERIMENT}
     return pd.Series({letter: shipped_minutes(experiment) for letter, experiment in experiments.items()})
 
 

@@ -15,8 +15,8 @@ from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.solver import fit_temperature, softmax
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.calibrators.transductive import FEWEST_ROWS
-from ocdlib.checks import as_list, check_count
-from ocdlib.outputs import Outputs
+from ocdlib.core.checks import as_list, check_count
+from ocdlib.core.outputs import Outputs
 from ocdlib.records.benchmarks import FROZEN, benchmark, is_frozen
 from ocdlib.records.images import nest, under
 from ocdlib.records.loading import fingerprint, load_runs

@@ -29,8 +29,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ocdlib.tabular.classifiers import CLASSIFIERS
-
 __all__ = [
     "CTS_ACCURACY",
     "CTS_FIGURE_1_ENDS",

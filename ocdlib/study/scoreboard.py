@@ -12,10 +12,10 @@ import pandas as pd
 from sklearn.base import clone
 
 from ocdlib import metrics
-from ocdlib.checks import as_list
+from ocdlib.core.checks import as_list
+from ocdlib.core.files import StrPath
+from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation import METHODS, applicable, evaluate, fit_method
-from ocdlib.files import StrPath
-from ocdlib.outputs import Outputs
 from ocdlib.records import heads, loading
 from ocdlib.records.benchmarks import benchmark, is_frozen
 from ocdlib.records.run import Run

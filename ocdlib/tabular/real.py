@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from ocdlib.files import StrPath, digest, open_zip
-from ocdlib.tables import MAX_DOMAINS, MISSING, plain, read_table, refuse
+from ocdlib.core.files import StrPath, digest, open_zip
+from ocdlib.reading.tables import MAX_DOMAINS, MISSING, plain, read_table, refuse
 
 HEART_COLUMNS = [
     "age",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ocdlib.calibrators.multi_domain import class_probabilities
-from ocdlib.checks import as_domains, as_labels, check_choice
+from ocdlib.core.checks import as_domains, as_labels, check_choice
 from ocdlib.metrics import density_ece, positive_class_ece
 
 Measure = Callable[[np.ndarray, np.ndarray], float]

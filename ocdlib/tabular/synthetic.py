@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.datasets import make_classification, make_spd_matrix
 
-from ocdlib.checks import check_count
+from ocdlib.core.checks import check_count
 
 SCALES = (10, 50, 100, 150, 200, 250, 300, 350, 500, 600, 900, 1000, 1100, 2000, 3000, 4000)
 

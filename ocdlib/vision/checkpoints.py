@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from ocdlib.files import whole_or_nothing
+from ocdlib.core.files import whole_or_nothing
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from ocdlib.files import StrPath, cache_folder, digest, whole_or_nothing
+from ocdlib.core.files import StrPath, cache_folder, digest, whole_or_nothing
 from ocdlib.vision.layouts import Listing, open_listing
 
 VALIDATION_SHARE = 0.2

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.datasets import load_digits, load_sample_images
 
-from ocdlib.checks import check_number
-from ocdlib.files import digest
+from ocdlib.core.checks import check_number
+from ocdlib.core.files import digest
 from ocdlib.vision.datasets import VALIDATION_SHARE, ImageDomains
 
 SIZE = 24

@@ -13,7 +13,7 @@ from unicodedata import normalize
 
 import pyarrow.parquet as pq
 
-from ocdlib.files import folder_names, open_zip, zip_members
+from ocdlib.core.files import folder_names, open_zip, zip_members
 
 IMAGE_FILE = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|avif|hei[cf]|p[bgnp]m|jp[2fx]|j2k|jxl|tga)$", re.I)
 NOTES_FILE = re.compile(r"\.(txt|md|csv|json|xml|ya?ml|ini|db)$", re.I)  # These often lie beside images.

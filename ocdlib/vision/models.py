@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ocdlib.checks import suggestion
-from ocdlib.pretrained import fetching, import_transformers
+from ocdlib.core.checks import suggestion
 from ocdlib.vision import torchvision_weights
+from ocdlib.vision.pretrained import fetching, import_transformers
 
 SMALL_CNN = "small_cnn"
 

@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ocdlib.pretrained import fetching
+from ocdlib.vision.pretrained import fetching
 
 TIMM_NAME = "resnet18.tv_in1k"
 REPOSITORIES = ("microsoft/resnet-18", f"timm/{TIMM_NAME}")

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocdlib.devices import autocast, best_device
-from ocdlib.recipes import Recipe
-from ocdlib.vision.batches import as_pixels
+from ocdlib.records.recipes import Recipe
+from ocdlib.vision.augmentations import Edit, dsu, editing, mixstyle
 from ocdlib.vision.checkpoints import Checkpoint
 from ocdlib.vision.datasets import ImageDomains
+from ocdlib.vision.devices import autocast, best_device
 from ocdlib.vision.models import build_model
-from ocdlib.vision.styles import Edit, dsu, editing, mixstyle
+from ocdlib.vision.rows import as_pixels
 
 STYLE_AUGMENTATIONS: dict[str, dict[str, Edit]] = {
     "plain": {},

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from ocdlib.book.chapters import shipped_notebooks
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 
 NOTEBOOKS = shipped_notebooks()
 HIDING = {"hide-input", "remove-input", "hide-cell", "remove-cell"}
@@ -59,7 +59,7 @@ def names_used(source):
 
 
 def test_an_undocumented_name_is_found(documented):
-    used = names_used("import ocdlib\nfrom ocdlib import files\nocdlib.metrics.ece(files.digest(1))")
+    used = names_used("import ocdlib\nfrom ocdlib.core import files\nocdlib.metrics.ece(files.digest(1))")
     assert {path: id(found) in documented for path, found in used.items()} == {
         "ocdlib.metrics.ece": True,
         "files.digest": False,

@@ -4,7 +4,7 @@ import nbformat
 import pytest
 
 from ocdlib.book.links import flatten_links, keep_links, link_citations, unknown_citations
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 
 TEXT = "[a](primer.ipynb#x), [b\nc](../book/api.md#y), [d](#z), [e](https://example.org/f.md), `g[0](h)`"
 

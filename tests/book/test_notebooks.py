@@ -10,7 +10,7 @@ from ocdlib.book import build
 from ocdlib.book.chapters import describe_parameters, shipped_notebooks
 from ocdlib.book.links import PAGE_LINK
 from ocdlib.cli import main
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 
 NOTEBOOKS = shipped_notebooks()
 

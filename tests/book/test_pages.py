@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from ocdlib.book.build import run_notebook
-from ocdlib.files import shipped
-from ocdlib.markup import table_html
+from ocdlib.core.files import shipped
+from ocdlib.core.markup import table_html
 
 pytestmark = pytest.mark.slow
 HTML = Path(__file__).parents[2] / "_build" / "html"

@@ -17,9 +17,9 @@ import yaml
 from ocdlib.book import show
 from ocdlib.book.chapters import describe_parameters, shipped_notebooks
 from ocdlib.cli import main
-from ocdlib.parameters import typed
+from ocdlib.core.parameters import typed
 from ocdlib.records.store import Record
-from ocdlib.study.thesis import runs_a, runs_b, runs_c, runs_tables
+from ocdlib.study.thesis import domain_count, ece_selection, naive_calibration, robust_calibration
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -113,16 +113,20 @@ def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
 @pytest.mark.parametrize(
     ("experiment", "compute", "task"),
     [
-        (runs_a.EXPERIMENT, runs_a.compute, {"dataset": 0, "n_rows": 6000}),
+        (naive_calibration.EXPERIMENT, naive_calibration.compute, {"dataset": 0, "n_rows": 6000}),
         (
-            runs_b.EXPERIMENT,
-            runs_b.compute,
+            domain_count.EXPERIMENT,
+            domain_count.compute,
             {"classifier": "svm", "dataset": 0, "order": 0, "n_rows": 5000, "n_spurious": 4},
         ),
-        (runs_c.EXPERIMENT, runs_c.compute, {"shape": "A", "dataset": 1, "n_networks": 100, "n_rows": 5000}),
         (
-            runs_tables.EXPERIMENT,
-            partial(runs_tables.on_synthetic, runs_tables.compute),
+            ece_selection.EXPERIMENT,
+            ece_selection.compute,
+            {"shape": "A", "dataset": 1, "n_networks": 100, "n_rows": 5000},
+        ),
+        (
+            robust_calibration.EXPERIMENT,
+            partial(robust_calibration.on_synthetic, robust_calibration.compute),
             {"table": "synthetic", "seed": 0, "n_rows": 2000},
         ),
     ],
@@ -146,7 +150,7 @@ def test_the_installed_package_works_outside_the_clone(tmp_path):
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     script = f"""{example}
 from ocdlib.cli import main
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 assert shipped("results").is_relative_to({str(site)!r})
 assert main(["run", "cts_consistency", "-p", "benchmarks", "pacs"]) == main(["notebooks"]) == 0
 """

@@ -8,8 +8,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 from ocdlib.book import scorecard
+from ocdlib.core.markup import Link
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, Claim
-from ocdlib.markup import Link
 from ocdlib.study.papers import ADDITIONS
 
 HTML = Path(__file__).parents[2] / "_build" / "html"

@@ -7,7 +7,7 @@ import pytest
 
 import ocdlib
 from ocdlib.calibrators.saving import KIND
-from ocdlib.files import write_archive
+from ocdlib.core.files import write_archive
 
 
 @pytest.mark.parametrize("name", ["KMeans", "BaseEstimator", "Outputs", "np", "save", "os.system", "FutureScaling"])

@@ -20,8 +20,8 @@ from ocdlib import calibrate
 from ocdlib.calibrators import Calibrator
 from ocdlib.calibrators.registry import temperature_methods
 from ocdlib.probing import fitting
+from ocdlib.probing.distances import sample
 from ocdlib.probing.frozen import FrozenModel
-from ocdlib.probing.neighbours import sample
 from ocdlib.probing.perturbations import draw_partners, noise_views
 from ocdlib.vision import probe
 

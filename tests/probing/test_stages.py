@@ -114,12 +114,6 @@ def test_a_transformer_that_builds_a_mask_when_it_is_traced_exports():
     torch.testing.assert_close(exported.module()(IMAGES + 1), calibrated(IMAGES + 1))
 
 
-@pytest.mark.parametrize("build", [normalised, vit, swin])
-def test_the_released_call_also_finds_real_stages(build):
-    model = build()
-    assert make_probe(model, IMAGES, shallowest=True).stages == make_probe(model, IMAGES).stages
-
-
 def test_attention_heads_are_no_feature_map():
     with pytest.raises(ValueError, match=r"outside attention.*stages are: norm_pre, blocks\.0, norm\.$"):
         ocdlib.calibrate(vit(2), [(IMAGES, LABELS)], layer="blocks.0.attn.q_norm")

@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from ocdlib import load_runs
-from ocdlib.files import shipped
+from ocdlib.core.files import shipped
 from ocdlib.records import embeddings
 from ocdlib.records.loading import fingerprint, recorded_benchmarks, recorded_profiles
 

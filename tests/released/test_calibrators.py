@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import ocdlib
-from ocdlib.files import read_archive
+from ocdlib.core.files import read_archive
 
 FOLDER = Path(__file__).parent / "0709000" / "calibrators"
 NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.npz"))

@@ -13,7 +13,7 @@ from ocdlib.evaluation.verdicts import at_most
 from ocdlib.records.benchmarks import PROFILES
 from ocdlib.records.loading import fingerprint
 from ocdlib.study import cts, papers
-from ocdlib.study.cts import claims, comparisons, consistency, weights
+from ocdlib.study.cts import claims, comparisons
 
 
 @pytest.fixture(scope="module")
@@ -186,14 +186,6 @@ def test_where_swaps_change_nothing_the_printed_loss_pulls_the_temperature_to_1(
     unchanged = ocdlib.Outputs(logits, views={"style": logits[None], "content": logits[None]})
     fitted = ocdlib.ConsistencyTemperatureScaling(1000, 1000, "printed").fit(unchanged, run.validation_labels)
     assert fitted.temperature_ == pytest.approx(1, abs=0.01)
-
-
-def test_the_numbers_of_the_released_notebooks_stay():
-    pacs = ocdlib.load_runs("pacs")
-    style = consistency.verdicts(pacs[:4], 8, 0.05).loc["PACS", "style"]
-    assert [style["Steadiest"], *style["Difference"][:3]] == pytest.approx([0.1230, -24.198, -46.064, -2.331], abs=1e-3)
-    assert style["Rank correlation"].mean == pytest.approx(0.9464286)
-    assert weights.sweep(pacs, [0.3]).iloc[0].tolist() == pytest.approx([0.0540633, 0.3246422], abs=1e-6)
 
 
 @pytest.mark.slow

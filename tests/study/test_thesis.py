@@ -15,7 +15,7 @@ from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, UNDECIDED
 from ocdlib.records.store import Result
 from ocdlib.stats import Estimate, bootstrap_mean
 from ocdlib.study import papers, thesis
-from ocdlib.study.thesis import claims, common, runs_b, runs_c, runs_tables, settings_b
+from ocdlib.study.thesis import claims, common, domain_count, ece_selection, robust_calibration, settings
 
 
 def test_scores_are_averaged_over_domains_and_ties_count_half():
@@ -48,7 +48,7 @@ def test_the_regressions_recover_planted_effects():
     rng = np.random.default_rng(0)
     scores = pd.DataFrame(
         {"dataset": dataset, "design": name, "k": k, "n_domains": design(k)[0], "size": design(k)[1]}
-        for dataset, (name, design), k in product(range(6), runs_b.DESIGNS.items(), runs_b.STEPS)
+        for dataset, (name, design), k in product(range(6), domain_count.DESIGNS.items(), domain_count.STEPS)
     ).assign(classifier="logistic", order=0)
     smooth = scores["dataset"] / 10 + 0.04 * np.log2(scores["n_domains"]) - 0.01 * np.log2(scores["size"])
     smooth += rng.normal(0, 1e-3, len(scores))
@@ -63,7 +63,7 @@ def test_each_rule_picks_from_validation_scores_alone():
     networks = pd.DataFrame(
         {"validation": [0.9, 0.8, 0.8, 0.5], "unseen": [0.1, 0.2, 0.3, 0.4], "shape": "A", "dataset": 1}
     )
-    for name in runs_c.ERRORS:
+    for name in ece_selection.ERRORS:
         networks[f"{name}_mean"], networks[f"{name}_worst"] = [4, 2, 3, 1], [6, 7, 5, 1]
     picks = thesis.picks(networks).iloc[0]
     assert picks[["random", "validation", "ece_mean", "ece_worst", "oracle"]].tolist() == [0.25, 0.1, 0.2, 0.3, 0.4]
@@ -81,7 +81,7 @@ def test_the_correlations_of_experiment_b_are_those_of_the_mean_curves():
 
 def test_the_invariant_rows_of_experiment_b_are_those_that_the_thesis_stored():
     """The first two rows of DataSet1/E1.csv in its repository, both of class 0."""
-    X, y = settings_b.invariant_task()
+    X, y = settings.invariant_task()
     for row in [[2.0303275395, -1.6632130782, -1.5606173067], [-1.4171575704, -1.2815545626, -1.5487462683]]:
         assert y[abs(X - row).max(axis=1) < 1e-8].tolist() == [0]
 
@@ -152,7 +152,7 @@ def test_every_claim_leads_to_a_heading_of_its_chapter_and_released_verdicts_sta
 
 def test_records_of_two_versions_of_a_table_are_not_mixed():
     tasks = [{"table": "mine", "seed": 0, "data": version} for version in "ab"]
-    runs_tables.EXPERIMENT.run(lambda task: Result({"ece": np.ones(1)}, task["data"]), tasks, workers=1)
+    robust_calibration.EXPERIMENT.run(lambda task: Result({"ece": np.ones(1)}, task["data"]), tasks, workers=1)
     with pytest.raises(ValueError, match="several versions"):
         thesis.maps_on_table("mine")
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from ocdlib.cli import main
-from ocdlib.study.thesis import maps_on_table, runs_tables
+from ocdlib.study.thesis import maps_on_table, robust_calibration
 from ocdlib.tabular.real import HOSPITALS, load_real_table, read_domain_table
 
 
@@ -34,7 +34,7 @@ def read(tmp_path):
 
 
 def test_a_users_table_runs_through_every_method(patients, read, monkeypatch):
-    monkeypatch.setattr(runs_tables, "STEPS", 3)
+    monkeypatch.setattr(robust_calibration, "STEPS", 3)
     table = read(patients)
     assert table.fingerprint() == read(patients, sep=";", decimal=",", na_rep="n/a").fingerprint()
     assert list(table.X.select_dtypes("number")) == ["age", "income"]
@@ -95,7 +95,7 @@ def test_money_is_a_number(patients, read, spelling):
 
 def test_no_person_is_on_two_sides(patients, read):
     table = read(patients)
-    train, validation = runs_tables._split(table, table.domains != "north", np.random.default_rng(0))
+    train, validation = robust_calibration._split(table, table.domains != "north", np.random.default_rng(0))
     sides = [set(table.groups[rows]) for rows in (train, validation, table.domains == "north")]
     assert sum(map(len, sides)) == len(set.union(*sides)) == patients["person"].nunique()
 

@@ -6,12 +6,12 @@ import pytest
 import timm
 import torch
 
-from ocdlib import devices
-from ocdlib.recipes import Recipe
-from ocdlib.vision.batches import as_pixels
+from ocdlib.records.recipes import Recipe
+from ocdlib.vision import devices
+from ocdlib.vision.augmentations import dsu, mixstyle, restyle, style_of
 from ocdlib.vision.digits import make_digit_domains
 from ocdlib.vision.models import build_model
-from ocdlib.vision.styles import dsu, mixstyle, restyle, style_of
+from ocdlib.vision.rows import as_pixels
 from ocdlib.vision.training import augment, train
 
 RECIPE = Recipe("small_cnn", 24, epochs=1, learning_rate=1e-2, batch_size=32, flip=False)

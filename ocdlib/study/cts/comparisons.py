@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.calibrators.registry import METHODS, Method
+from ocdlib.core.files import cache_folder, digest, whole_or_nothing
 from ocdlib.evaluation import compare, predict
 from ocdlib.evaluation.arguments import as_method, as_runs
 from ocdlib.evaluation.verdicts import Rule, below_zero
-from ocdlib.files import cache_folder, digest, whole_or_nothing
 from ocdlib.metrics import ece
 from ocdlib.records.run import Run
 from ocdlib.stats import Estimate

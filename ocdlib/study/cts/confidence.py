@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ocdlib.checks import check_number
+from ocdlib.core.checks import check_number
+from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation import fit_method
-from ocdlib.outputs import Outputs
 from ocdlib.records.run import Run
 
 

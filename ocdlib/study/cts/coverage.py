@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ocdlib.checks import as_list
+from ocdlib.core.checks import as_list
 from ocdlib.records.benchmarks import BENCHMARKS, EXPERIMENT
 from ocdlib.records.images import runs_of
 from ocdlib.records.loading import recorded_benchmarks, whole_seeds

@@ -4,9 +4,9 @@ import numpy as np
 from sklearn.base import clone
 
 from ocdlib.calibrators.registry import METHODS
+from ocdlib.intake.fine_tuning import Probed
 from ocdlib.probing.perturbations import draw_partners, partner_views, sensitivities
 from ocdlib.probing.probes import Probe
-from ocdlib.recording.fine_tuned import Probed
 from ocdlib.records.images import nest
 
 FEATURE_METHODS = ("mdts", "ccdg_nn", "ccdg_reg", "ccdg_ens")

@@ -13,9 +13,9 @@ from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling, view_target
 from ocdlib.calibrators.registry import ORACLE, Method
 from ocdlib.calibrators.solver import centre, label_target, solve
-from ocdlib.checks import check_choice, check_number
+from ocdlib.core.checks import check_choice, check_number
+from ocdlib.core.outputs import Outputs
 from ocdlib.metrics import ece, positive_class_ece
-from ocdlib.outputs import Outputs
 from ocdlib.records.run import Run
 
 PAIR = ["style_weight", "content_weight"]

@@ -8,10 +8,10 @@ import statsmodels.formula.api as smf
 from scipy.stats import bootstrap
 from statsmodels.stats.multitest import multipletests
 
-from ocdlib.checks import check_choice, check_number
+from ocdlib.core.checks import check_choice, check_number
 from ocdlib.stats import Estimate, bootstrap_mean, partial_correlation
-from ocdlib.study.thesis.runs_b import DESIGNS, STEPS
-from ocdlib.study.thesis.runs_c import ERRORS
+from ocdlib.study.thesis.domain_count import DESIGNS, STEPS
+from ocdlib.study.thesis.ece_selection import ERRORS
 from ocdlib.tabular.selection import pick
 
 MARGIN = 0.01  # A change of less than one point counts as none: it is half of the gain that the thesis highlights.

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
-from ocdlib.files import digest
+from ocdlib.core.files import digest
 from ocdlib.metrics import positive_class_ece
 from ocdlib.tabular.synthetic import SyntheticDomains
 

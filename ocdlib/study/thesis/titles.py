@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ocdlib.study.thesis.runs_tables import METHODS, MODELS
+from ocdlib.study.thesis.robust_calibration import METHODS, MODELS
 from ocdlib.tabular.classifiers import CLASSIFIERS
 
 ARMS = {

@@ -1,0 +1,125 @@
+"""Where ocdlib keeps files, and the one archive format of records and saved calibrators."""
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+FORMAT_VERSION = 1
+UTF8_FLAG = 0x800  # Of a member of a zip archive.
+StrPath = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """The folder of everything that can be computed again: decoded images, checkpoints, scores."""
+    return Path(os.environ.get("OCDLIB_CACHE") or platformdirs.user_cache_dir("ocdlib"))
+
+
+def shipped(name: str) -> Path:
+    """``results``, ``notebooks``, ``book`` or ``_config.yml``: in the installed package, or beside it in a clone."""
+    package = Path(__file__).parents[1]
+    return (package / "shipped" if (package / "shipped").is_dir() else package.parent) / name
+
+
+def digest(value: Any) -> str:
+    """A hash of anything that JSON can hold, the same in every process."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def check_writable(folder: Path, variable: str) -> None:
+    """Fail now, and not after the work whose result would go there. ``variable`` is the one that moves the folder."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OSError(f"Cannot write to {folder} ({error.strerror}). Set {variable} to another folder.") from error
+
+
+@contextmanager
+def whole_or_nothing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of ``path`` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_zip(path: StrPath) -> Iterator[zipfile.ZipFile]:
+    """A user's zip archive. Damage to a member shows only as it is read, anywhere in the block."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged ({error}). Copy or download it again.") from error
+
+
+def zip_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """An archive's members by name, but for hidden ones. A folder's name ends in a slash."""
+    members = {}
+    for member in archive.infolist():
+        name = member.filename
+        if not member.flag_bits & UTF8_FLAG:  # macOS and Linux write UTF-8 without saying so.
+            with suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        if not any(map(_is_hidden, name.split("/"))):
+            members[name] = member
+    return members
+
+
+def folder_names(root: Path) -> list[str]:
+    """What lies under a folder, named as `zip_members` would. A part that cannot be read is an error."""
+    names = []
+    for path in sorted(root.iterdir()):
+        if _is_hidden(path.name):
+            continue
+        if not path.exists():
+            raise FileNotFoundError(f"{path} is a broken link. Mend or remove it.")
+        if path.is_dir():
+            names += [f"{path.name}/{name}" for name in ["", *folder_names(path)]]
+        else:
+            names.append(path.name)
+    return names
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in {"__MACOSX", "lost+found"}
+
+
+def write_archive(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write arrays and a JSON header as one ``.npz`` file that holds no pickle."""
+    text = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header})
+    with whole_or_nothing(Path(path)) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, header=np.bytes_(text), **arrays)
+
+
+def read_archive(path: StrPath, kind: str, only_header: bool = False) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Read the header and the arrays that `write_archive` wrote."""
+    with open(path, "rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file)
+            header = json.loads(archive["header"].item())
+            found, version = header["kind"], header["format_version"]
+            arrays = {} if only_header else {name: archive[name] for name in archive if name != "header"}
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, OSError) as error:
+            raise ValueError(f"{path} is damaged, or is not an ocdlib {kind} ({error}).") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this ocdlib reads up to {FORMAT_VERSION}. Upgrade ocdlib."
+        )
+    if found != kind:
+        raise ValueError(f"{path} holds a {found}, not a {kind}.")
+    return header, arrays

@@ -1,0 +1,164 @@
+"""What a frozen model said about some examples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ocdlib.core.checks import (
+    as_domains,
+    as_finite,
+    as_floats,
+    as_logits,
+    as_probabilities,
+    check_choice,
+    check_length,
+    check_number,
+    warn_if_probabilities,
+)
+
+# Each name that a calibrator can ask for: the argument of `Outputs` that holds it, and what it is.
+FIELDS = {
+    "domains": ("domains", "the source domain of each example"),
+    "features": ("features", "the model's pooled penultimate features"),
+    "style": ("views", "the logits of each image in the style of another of its class"),
+    "content": ("views", "the logits of another image of the same class in each image's style"),
+    "partner": ("views", "the logits of another image of the same class"),
+    "noise": ("views", "the logits under rising levels of pixel noise"),
+    "domain_styles": ("views", "the logits of each image in each source domain's mean style"),
+    "cluster_styles": ("views", "the logits of each image in the mean styles of clusters of validation images"),
+    "moved": ("views", "the logits of each image after a flip or a small shift"),
+    "train": ("distances", "the squared distance to the tenth nearest training image, by stage and in the logits"),
+    "validation": (
+        "distances",
+        "the squared distance to the tenth nearest validation image, by stage and in the logits",
+    ),
+}
+
+
+class Outputs:
+    """What a frozen model said about n examples. It holds no labels, so a calibrator cannot see the target's.
+
+    Only ``logits`` is required. A calibrator that needs more says what. Arrays may be lists, DataFrames or tensors.
+
+    Parameters
+    ----------
+    logits : array of shape (n, K)
+        For probabilities, use `from_probabilities`. ``-inf`` masks a class. A binary model's one sigmoid logit z, of
+        shape (n,) or (n, 1), becomes the columns [0, z].
+    domains : array of shape (n,)
+    features : array of shape (n, d)
+    views : dict of arrays of shape (draws, n, K)
+        The logits of altered inputs.
+    distances : dict of arrays of shape (n, stages)
+        The squared distances to sets of reference images.
+
+    Examples
+    --------
+    >>> outputs = Outputs([[2, 0], [0, 1], [3, 3]], domains=["photo", "photo", "sketch"])
+    >>> outputs[outputs.domains == "photo"]
+    Outputs(2 rows, 2 classes, domains)
+    """
+
+    def __init__(
+        self,
+        logits: ArrayLike,
+        domains: ArrayLike | None = None,
+        features: ArrayLike | None = None,
+        views: Mapping[str, ArrayLike] | None = None,
+        distances: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        self.logits = as_logits(logits)
+        warn_if_probabilities(self.logits)
+        self.domains = None if domains is None else as_domains(domains, len(self))
+        self.features = None if features is None else self._rows(features, "features")
+        self.views = {name: self._draws(view, f"views[{name!r}]") for name, view in (views or {}).items()}
+        self.distances = {name: self._rows(rows, f"distances[{name!r}]") for name, rows in (distances or {}).items()}
+
+    @classmethod
+    def from_probabilities(cls, proba: ArrayLike, floor: float = 1e-3, **fields: Any) -> "Outputs":
+        """Outputs whose logits are the logarithms of ``proba``: of shape (n, K), or (n,) for the positive class.
+
+        A forest or a rounded file gives some classes a probability of exactly 0, which no temperature can raise. Such
+        a zero counts as ``floor``, or as half of its row's smallest other probability if that is less, so that no
+        class overtakes another. ``fields`` are the other arguments of `Outputs`.
+
+        Examples
+        --------
+        >>> Outputs.from_probabilities([[0.5, 0.5], [1.0, 0.0]]).logits.round(2)
+        array([[-0.69, -0.69],
+               [ 0.  , -6.91]])
+        """
+        check_number(floor, "floor", 0, 0.5)
+        if as_floats(proba, "proba", ndim=(1, 2)).shape[1:] in ((), (1,)):
+            positive = as_probabilities(proba, ndim=1)
+            proba = np.column_stack([1 - positive, positive])
+        proba = as_probabilities(proba)
+        smallest = proba.min(axis=1, keepdims=True, where=proba > 0, initial=1)
+        with np.errstate(divide="ignore"):
+            return cls(np.log(np.where(proba > 0, proba, np.minimum(floor, smallest / 2))), **fields)
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.logits.shape
+
+    def __getitem__(self, rows: Any) -> "Outputs":
+        """The outputs of some rows, picked by a slice, a mask or positions."""
+        if isinstance(rows, tuple) and rows[1:] == (...,):  # This is how scikit-learn picks rows.
+            rows = rows[0]
+        if isinstance(rows, tuple | int):
+            raise TypeError("Outputs picks whole rows, by a slice, a mask or a list. For anything else, index .logits.")
+        return Outputs(
+            self.logits[rows],
+            None if self.domains is None else self.domains[rows],
+            None if self.features is None else self.features[rows],
+            {name: view[:, rows] for name, view in self.views.items()},
+            {name: distance[rows] for name, distance in self.distances.items()},
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """To NumPy and scikit-learn, outputs are their logits."""
+        return np.array(self.logits, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Outputs({', '.join([f'{len(self)} rows', f'{self.logits.shape[1]} classes', *self.fields()])})"
+
+    def fields(self) -> dict[str, Any]:
+        """Everything beyond the logits, by name."""
+        single = {"domains": self.domains, "features": self.features}
+        return {name: value for name, value in single.items() if value is not None} | self.views | self.distances
+
+    def require(self, name: str, columns: int | None = None) -> Any:
+        """The field, view or distance called ``name``, or an error that says how to get it."""
+        if (value := self.fields().get(name)) is None:
+            check_choice(name, "The field", {**FIELDS, **self.fields()})
+            argument, meaning = FIELDS[name]
+            syntax = f"{name}=..." if argument == name else f"{argument}={{{name!r}: ...}}"
+            raise ValueError(
+                f"This calibrator needs {name!r}: {meaning}. Pass ocdlib.Outputs(logits, {syntax}), "
+                "or let ocdlib.calibrate(model, data, method=...) measure it."
+            )
+        if columns is not None and value.shape[-1] != columns:
+            raise ValueError(f"{name} has {value.shape[-1]} columns, but had {columns} in fit.")
+        return value
+
+    def _rows(self, values: ArrayLike, name: str) -> np.ndarray:
+        rows = as_finite(values, name)
+        check_length(rows, name, len(self))
+        return rows
+
+    def _draws(self, values: ArrayLike, name: str) -> np.ndarray:
+        draws = as_floats(values, f"{name}, of (draws, n, K),", ndim=3)
+        for draw in draws:
+            check_length(as_logits(draw, name), name, len(self))
+        if draws.shape[2] != self.logits.shape[1]:
+            raise ValueError(f"{name} has {draws.shape[2]} classes, but logits has {self.logits.shape[1]}.")
+        return draws
+
+
+def as_outputs(outputs: Outputs | ArrayLike) -> Outputs:
+    return outputs if isinstance(outputs, Outputs) else Outputs(outputs)

@@ -1,0 +1,120 @@
+"""Pass a benchmark through a frozen encoder once, and record the vectors. A table's features are its vectors."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ocdlib.core.files import StrPath
+from ocdlib.intake.examples import Columns, Examples, read_examples
+from ocdlib.intake.image_vectors import embed_images
+from ocdlib.intake.overview import overview
+from ocdlib.intake.paths import holds_images, open_table
+from ocdlib.intake.text_vectors import embed_texts
+from ocdlib.reading.tables import MAX_DOMAINS
+from ocdlib.records import benchmarks, embeddings
+from ocdlib.records.recipes import FrozenRecipe
+from ocdlib.records.store import Parameters, Record, Result
+from ocdlib.vision.datasets import ImageDomains, load_images
+from ocdlib.vision.devices import best_device, describe
+from ocdlib.vision.rows import Rows
+
+# The encoder and its size for each kind of input. MiniLM was trained on texts of at most 128 tokens.
+DEFAULTS = {
+    "images": ("facebook/dinov2-small", 112),
+    "text": ("sentence-transformers/all-MiniLM-L6-v2", 128),
+    "features": ("", 0),
+}
+MAX_CLASSES = 1000
+MIN_ROWS = 10
+MIN_ROWS_OF_A_CLASS = 3  # A fifth of fewer rounds to no validation row.
+
+
+def encode_benchmark(
+    name: str, path: StrPath, *, profile: str = benchmarks.FROZEN, columns: Columns | None = None, redo: bool = False
+) -> Record:
+    """The record of a benchmark's images, texts or features, which is made unless it is there."""
+    recipe = benchmarks.frozen_recipe(name, profile)
+    data: ImageDomains | Examples
+    if holds_images(Path(path)):
+        kind = "images"
+        data = load_images(path, _with_defaults(recipe, kind).size)
+    else:
+        with open_table(Path(path)) as table:
+            data = read_examples(table, columns or Columns(), benchmarks.benchmark(name).left_out)
+        kind = "text" if isinstance(data.inputs, list) else "features"
+    recipe = _with_defaults(recipe, kind)
+    rows = sample(data.domains, recipe.rows)
+    _check_sample(data.domains[rows], data.labels[rows], data.classes)
+    print(overview(name, "images" if kind == "images" else "rows", data.domains, data.labels, data.classes))
+    if isinstance(data, Examples):
+        print(f"{kind.capitalize()} from: {', '.join(data.columns[:12])}{', ...' * (len(data.columns) > 12)}")
+    if len(rows) < len(data.labels):
+        print(f"The record keeps a sample of {len(rows):,}. For all, pass --profile frozen,rows={len(data.labels)}")
+
+    def compute(_: Parameters) -> Result:
+        arrays = _vectors(data, rows, recipe)
+        arrays |= {"labels": data.labels[rows].astype(np.int16), "domains": data.domains[rows]}
+        details = {
+            "input": kind,
+            "encoder": recipe.encoder,
+            "size": recipe.size,
+            "classes": data.classes,
+            "domains": np.unique(data.domains).tolist(),
+            "n_examples": len(data.labels),
+        }
+        return Result(arrays, data.fingerprint, details | (describe(best_device()) if recipe.encoder else {}))
+
+    task = embeddings.task(name, profile)
+    embeddings.EXPERIMENT.check_data(data.fingerprint, redo, **task)
+    return embeddings.EXPERIMENT.run(compute, [task], workers=1, redo=redo)[0]
+
+
+def sample(domains: np.ndarray, n_rows: int) -> np.ndarray:
+    """At most ``n_rows`` rows in a seeded order. Small domains give all theirs, and the rest give equally many."""
+    order = np.random.default_rng(0).permutation(len(domains))
+    place_in_domain = pd.Series(order).groupby(domains[order]).cumcount().to_numpy()
+    return order[np.sort(np.argsort(place_in_domain, kind="stable")[:n_rows])]
+
+
+def _with_defaults(recipe: FrozenRecipe, kind: str) -> FrozenRecipe:
+    if kind == "features" and (recipe.encoder or recipe.size):
+        raise ValueError("A table of features takes no encoder or size. If it holds texts, name theirs with --text.")
+    encoder, size = DEFAULTS[kind]
+    return replace(recipe, encoder=recipe.encoder or encoder, size=recipe.size or size)
+
+
+def _vectors(data: ImageDomains | Examples, rows: np.ndarray, recipe: FrozenRecipe) -> dict[str, np.ndarray]:
+    if isinstance(data, ImageDomains):
+        vectors = embed_images(Rows(data, rows), recipe.encoder, best_device())
+    elif isinstance(data.inputs, list):
+        vectors = embed_texts([data.inputs[row] for row in rows], recipe.encoder, recipe.size, best_device())
+    else:
+        return embeddings.pack_features(data.inputs[rows])
+    if not np.isfinite(vectors).all():
+        raise ValueError(f"The encoder {recipe.encoder!r} gave values that are not finite.")
+    return embeddings.pack_embeddings(vectors)
+
+
+def _check_sample(domains: np.ndarray, labels: np.ndarray, classes: list[str]) -> None:
+    """Refuse a sample on which some domain could not be left out."""
+    n_domains = len(np.unique(domains))
+    if not 2 <= n_domains <= MAX_DOMAINS or not 2 <= len(classes) <= MAX_CLASSES:
+        raise ValueError(
+            f"The data has {n_domains} domains and {len(classes)} classes, but needs 2 to {MAX_DOMAINS} domains "
+            f"and 2 to {MAX_CLASSES:,} classes."
+        )
+    counts = pd.crosstab(labels, domains).reindex(range(len(classes)), fill_value=0).set_axis(classes)
+    for domain, by_class in counts.items():
+        if by_class.sum() < MIN_ROWS or by_class.max() < MIN_ROWS_OF_A_CLASS:
+            raise ValueError(
+                f"The domain {domain!r} has {by_class.sum()} examples in the record, but needs {MIN_ROWS} or more, "
+                f"and {MIN_ROWS_OF_A_CLASS} of one class."
+            )
+    for label, n_holding in (counts > 0).sum(axis=1).items():
+        if n_holding < 2:
+            raise ValueError(
+                f"The class {label!r} is in fewer than two domains of the record, so some head could never learn it. "
+                "Remove or merge it. If a sample missed it, keep more rows: --profile frozen,rows=N"
+            )

@@ -1,0 +1,106 @@
+"""Turn a table's columns of scores into logits and probabilities."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ocdlib.calibrators.solver import softmax
+from ocdlib.core.checks import as_array
+from ocdlib.reading.tables import refuse
+
+ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
+MAX_SHORTFALL = 0.1  # A row that is further from 1 must show by its few decimals that rounding is the cause.
+
+
+class Scores(NamedTuple):
+    """Both of shape (n, K). One column of scores is that of the second of two classes."""
+
+    logits: np.ndarray
+    proba: np.ndarray
+    zero: float  # What a probability of 0 counts as in `logits`.
+
+
+def one_kind(**given: Any) -> tuple[str, Any]:
+    """The name and the value of the one argument that is not None."""
+    chosen = [(kind, value) for kind, value in given.items() if value is not None]
+    if len(chosen) != 1:
+        raise ValueError(f"Give the scores as exactly one of {', '.join(given)}.")
+    return chosen[0]
+
+
+def as_names(columns: Any) -> list[str]:
+    """The name of a column, or several, as a list."""
+    return [str(name) for name in (columns if pd.api.types.is_list_like(columns) else [columns])]
+
+
+def as_table(scores: Any, names: Sequence[str] = ()) -> pd.DataFrame:
+    """Bare scores of shape (n,) or (n, K) as a table. Its columns are ``names``, or else the numbers of the classes."""
+    values = as_array(scores)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"The scores have shape {values.shape}, but need one value a row, or one for each class.")
+    table = pd.DataFrame(values)
+    width = table.shape[1]
+    if names and len(names) != width:
+        raise ValueError(f"The scores have {width} columns, but the calibrator reads {len(names)}: {list(names)}.")
+    return table.set_axis(list(names) or (["score"] if width == 1 else as_names(range(width))), axis=1)
+
+
+def read_scores(table: pd.DataFrame, kind: str, zero: float | None = None) -> Scores:
+    """``kind`` is logits, probabilities or confidence."""
+    if kind == "logits":
+        logits = _logits(table)
+        return Scores(logits, softmax(logits), ROUNDING / 2)
+    proba = _probabilities(table, kind)
+    # A probability of 0 has been rounded down, and no temperature could raise it. It counts as half the smallest other.
+    zero = zero or float(proba.min(initial=ROUNDING, where=proba > 0)) / 2
+    return Scores(np.log(np.where(proba > 0, proba, zero)), proba, zero)
+
+
+def look_like_probabilities(table: pd.DataFrame) -> bool:
+    if table.min().min() < 0 or table.max().max() > 1:
+        return False
+    return table.shape[1] == 1 or bool((abs(table.sum(axis=1) - 1) <= ROUNDING * table.shape[1]).all())
+
+
+def _logits(table: pd.DataFrame) -> np.ndarray:
+    for _, column in table.items():
+        refuse(column, np.isinf(column) if table.shape[1] == 1 else np.isposinf(column), "is not a finite logit")
+    logits = np.ascontiguousarray(table)
+    refuse(table.iloc[:, 0], np.isneginf(logits).all(axis=1), "is -inf, like every other logit of its row")
+    return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits
+
+
+def _probabilities(table: pd.DataFrame, kind: str) -> np.ndarray:
+    for _, column in table.items():
+        if (outside := ~column.between(0, 1)).any():
+            refuse(column, outside, f"is not between 0 and 1.{_cause(table, kind)}".removesuffix("."))
+    proba = np.array(table, order="C")
+    if proba.shape[1] == 1:
+        return np.hstack([1 - proba, proba])
+    sums = pd.Series(proba.sum(axis=1).round(9), table.index, name=" + ".join(table.columns[:12]))
+    tolerance = min(ROUNDING * proba.shape[1], MAX_SHORTFALL)
+    if (abs(sums - 1) > tolerance + 1e-9).any() and (step := _rounding_step(proba)):
+        # With many classes, most are rounded to 0. What the row lacks is theirs, and not the top class's.
+        zeros, tolerance = proba == 0, max(tolerance, proba.shape[1] * step / 2)
+        share = (1 - sums.to_numpy()) / np.maximum(zeros.sum(axis=1), 1)
+        proba += zeros * share.clip(0, step / 2)[:, None]
+    refuse(sums, abs(sums - 1) > tolerance + 1e-9, "is not 1. Is a class's column missing?")
+    return proba / proba.sum(axis=1, keepdims=True)
+
+
+def _rounding_step(proba: np.ndarray) -> float:
+    """0.01 or 0.001 if every value is a multiple of it, and otherwise 0."""
+    return next((10.0**-places for places in (2, 3) if np.allclose(proba, proba.round(places), 0, 1e-7)), 0.0)
+
+
+def _cause(table: pd.DataFrame, kind: str) -> str:
+    """Why scores that should be probabilities may lie outside 0 to 1."""
+    percentages = "percentages, divide them by 100 or write them with a % sign."
+    logits = "" if kind == "confidence" else " If they are logits, use --logits."
+    if table.min().min() < 0 or table.max().max() > 100:
+        return logits
+    if table.shape[1] == 1:
+        return f" If the scores are {percentages}{logits}"
+    return f" The rows sum to 100: as these are {percentages}" if abs(table.sum(axis=1).median() - 100) < 10 else logits

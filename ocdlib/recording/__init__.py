@@ -1,1 +1,0 @@
-"""Make the records of a benchmark from its data: what `ocdlib train` does."""

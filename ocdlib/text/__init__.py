@@ -1,1 +1,0 @@
-"""Texts: a frozen sentence encoder. Importing its modules loads torch."""

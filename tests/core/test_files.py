@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from ocdlib.core import files
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "a.npz"
+    files.write_archive(path, "record", {}, {"x": np.arange(3)})
+    with pytest.raises(ValueError, match="allow_pickle"):
+        files.write_archive(path, "record", {}, {"x": np.array([object()])})
+    assert files.read_archive(path, "record")[1]["x"].tolist() == [0, 1, 2]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-40],
+        lambda data: b"",
+        lambda data: b"<html>",
+        lambda data: data[:600] + bytes(50) + data[650:],
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, damage):
+    path = tmp_path / "broken.npz"
+    files.write_archive(path, "record", {}, {"x": np.random.default_rng(0).random(500)})
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=r"broken\.npz is damaged"):
+        files.read_archive(path, "record")
+
+
+def test_a_newer_format_and_another_kind_are_named(tmp_path):
+    files.write_archive(tmp_path / "new.npz", "record", {"format_version": files.FORMAT_VERSION + 1}, {})
+    with pytest.raises(ValueError, match=r"new\.npz has format version 2.*Upgrade"):
+        files.read_archive(tmp_path / "new.npz", "record")
+    files.write_archive(tmp_path / "other.npz", "record", {}, {})
+    with pytest.raises(ValueError, match="holds a record, not a calibrator"):
+        files.read_archive(tmp_path / "other.npz", "calibrator")
