@@ -39,8 +39,7 @@ class Finding(NamedTuple):
 
 
 def findings(audit: "Audit") -> list[Finding]:
-    cautions = [Finding("Check the scores.", [_SUSPECT])] if audit.predictions.suspect else []
-    return [*cautions, _which_are_off(audit), _in_known_domains(audit), _in_new_domains(audit)]
+    return [_which_are_off(audit), _in_known_domains(audit), _in_new_domains(audit)]
 
 
 def verdict_text(audit: "Audit") -> str:
@@ -99,12 +98,6 @@ def ece_meaning(audit: "Audit") -> str:
         f"ECE, the expected calibration error, is the mean gap between {gap}, in percentage points. Brackets hold 95% "
         f'intervals. "Off" means that the whole interval is above {_tolerance(audit)}.'
     )
-
-
-_SUSPECT = (
-    "They were given as logits, but they look like probabilities: they lie between 0 and 1, and sum to 1 if there are "
-    "several. If they are, use --probabilities, because everything below is then wrong."
-)
 
 
 def _which_are_off(audit: "Audit") -> Finding:

@@ -8,7 +8,6 @@ import pandas as pd
 
 MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
 MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
-DATE_ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 
 
 def plain(text: object) -> str:
@@ -57,19 +56,3 @@ def as_numbers(column: pd.Series, grouping: str, strict: bool) -> tuple[pd.Serie
     if strict or len(numeric) >= text.count() * (0.5 if numeric.nunique() > MAX_CATEGORIES else 1):
         refuse(column, unread, "is not a plain number, with one decimal mark throughout and no grouping")
     return (text, "") if unread.any() else (numbers / np.where(text.str.endswith("%", na=False), 100, 1), mark)
-
-
-def as_days(text: pd.Series) -> pd.Series:
-    """Whole days since 1970 for a column that mostly holds dates. Any other stays as it is."""
-    fields = text.str.replace(r"[ t]\d\d?:\d\d.*", "", regex=True).str.replace(r"[-./, ]+", " ", regex=True)
-    fields = fields[fields.str.fullmatch(r"\w+ \w+ \d+", na=False)]
-    orders = [*DATE_ORDERS, *(order.replace("%Y", "%y") for order in DATE_ORDERS)]
-    readings = pd.DataFrame({order: pd.to_datetime(fields, format=order, errors="coerce") for order in orders})
-    if readings.notna().any(axis=1).sum() <= text.count() / 2:
-        return text
-    readings = readings[list(DATE_ORDERS)].reindex(text.index)
-    best = readings.loc[:, readings.count() == readings.count().max()]
-    dates, advice = best.iloc[:, 0], "Write every date as in 2021-03-24"
-    refuse(text, text.notna() & dates.isna(), f"is not a date with a four-digit year, spelled like the rest. {advice}")
-    refuse(text, best.nunique(axis=1) > 1, f"may have the day or the month first. {advice}")
-    return (dates - pd.Timestamp(0)).dt.days.astype(float)

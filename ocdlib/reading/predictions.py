@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
+from ocdlib.reading.dates import in_time_order
 from ocdlib.reading.labels import match_classes, match_predictions
-from ocdlib.reading.scores import look_like_probabilities, read_scores
-from ocdlib.reading.tables import MAX_DOMAINS, Source, read_table, refuse
+from ocdlib.reading.scores import read_scores
+from ocdlib.reading.tables import Source, read_table, refuse
 
+MAX_DOMAINS = 500
 NO_DOMAIN = "All rows"
+BY_ROW = ("logits", "proba", "labels", "domains", "groups", "models")
 
 
 @dataclass(frozen=True)
@@ -22,18 +26,22 @@ class Predictions:
     labels: np.ndarray
     domains: np.ndarray  # Positions in `domain_names`.
     domain_names: list[str]
+    domains_are_times: bool  # Whether the names are dates or periods. They are then in their order of time.
     classes: list[str]
     kind: str  # logits, probabilities or confidence
     columns: list[str]
     domain_column: str | None
     zero: float  # What a probability of 0 counts as in `logits`.
-    suspect: bool  # Whether scores that were called logits look like probabilities.
+    groups: np.ndarray | None  # Rows of one patient, or of another group, have one number.
+    models: np.ndarray | None  # Positions in `model_names`.
+    model_names: list[str]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return replace(self, **{name: getattr(self, name)[rows] for name in ("logits", "proba", "labels", "domains")})
+        arrays = {name: getattr(self, name) for name in BY_ROW}
+        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
     @property
     def is_binary(self) -> bool:
@@ -52,18 +60,23 @@ def read_predictions(
     kind: str,
     classes: Sequence[str] = (),
     prediction: str | None = None,
+    group: str | None = None,
+    model: str | None = None,
 ) -> Predictions:
     """``columns`` has one for each class, or a single one: for the positive class, or for the ``prediction``."""
     if (kind == "confidence") != (prediction is not None):
         raise ValueError("--prediction and --confidence go together: the predicted class, and its probability.")
     if kind == "confidence" and (len(columns) != 1 or classes):
         raise ValueError("--confidence is one column, and needs no --classes.")
-    table = read_table(source, [name for name in (label, domain, prediction) if name is not None], columns)
-    domains, names = np.zeros(len(table), np.int8), [NO_DOMAIN]
-    if domain is not None:
-        domains, names = table[domain].cat.codes.to_numpy(), list(table[domain].cat.categories)
+    table = read_table(
+        source, [name for name in (label, domain, prediction, group, model) if name is not None], columns
+    )
+    domains = pd.Series(NO_DOMAIN, table.index, "category") if domain is None else table[domain]
+    names = list(domains.cat.categories)
     if len(names) > MAX_DOMAINS:
-        raise ValueError(f"The column {domain!r} has {len(names)} values; the limit is {MAX_DOMAINS} domains.")
+        raise ValueError(f"The column {domain!r} has {len(names):,} values; the limit is {MAX_DOMAINS} domains.")
+    if times := in_time_order(names):
+        domains = domains.cat.reorder_categories(times)
     if prediction is None:
         labels, classes = match_classes(table[label], columns, classes)
     else:
@@ -74,12 +87,19 @@ def read_predictions(
         logits=logits,
         proba=proba,
         labels=labels,
-        domains=domains,
-        domain_names=names,
+        domains=_codes(domains),
+        domain_names=times or names,
+        domains_are_times=bool(times),
         classes=classes,
         kind=kind,
         columns=list(columns),
         domain_column=domain,
         zero=zero,
-        suspect=kind == "logits" and look_like_probabilities(table[list(columns)]),
+        groups=None if group is None else _codes(table[group]),
+        models=None if model is None else _codes(table[model]),
+        model_names=[] if model is None else list(table[model].cat.categories),
     )
+
+
+def _codes(column: pd.Series) -> np.ndarray:
+    return column.cat.codes.to_numpy(np.int32)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.calibrators.solver import softmax
-from ocdlib.core.checks import as_array
+from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
 from ocdlib.reading.tables import refuse
 
 ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
@@ -58,10 +58,13 @@ def read_scores(table: pd.DataFrame, kind: str, zero: float | None = None) -> Sc
     return Scores(np.log(np.where(proba > 0, proba, zero)), proba, zero)
 
 
-def look_like_probabilities(table: pd.DataFrame) -> bool:
-    if table.min().min() < 0 or table.max().max() > 1:
+def _are_probabilities(scores: np.ndarray) -> bool:
+    """Whether scores are plainly probabilities. A few lone logits may lie between 0 and 1 by chance."""
+    if scores.min() < 0 or scores.max() > 1:
         return False
-    return table.shape[1] == 1 or bool((abs(table.sum(axis=1) - 1) <= ROUNDING * table.shape[1]).all())
+    if scores.shape[1] == 1:
+        return len(scores) >= FEWEST_TELLING_ROWS
+    return bool(np.median(abs(scores.sum(axis=1) - 1)) <= min(ROUNDING * scores.shape[1], 0.5))
 
 
 def _logits(table: pd.DataFrame) -> np.ndarray:
@@ -69,6 +72,12 @@ def _logits(table: pd.DataFrame) -> np.ndarray:
         refuse(column, np.isinf(column) if table.shape[1] == 1 else np.isposinf(column), "is not a finite logit")
     logits = np.ascontiguousarray(table)
     refuse(table.iloc[:, 0], np.isneginf(logits).all(axis=1), "is -inf, like every other logit of its row")
+    if _are_probabilities(logits):
+        sign = "all lie between 0 and 1" + ", and sum to 1" * (logits.shape[1] > 1)
+        raise ValueError(
+            f"The scores in {list(table.columns[:12])} {sign}, so they are probabilities and not logits. Use "
+            "--probabilities or, for a calibrator that was fitted on logits, give the scores from before the softmax."
+        )
     return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits
 
 

@@ -15,7 +15,8 @@ from pandas.errors import ParserError, ParserWarning
 from pyarrow import ArrowException, dataset, input_stream
 
 from ocdlib.core.files import StrPath
-from ocdlib.reading.cells import MAX_CATEGORIES, MISSING, as_days, as_names, as_numbers, counts_rows, plain, refuse
+from ocdlib.reading.cells import MAX_CATEGORIES, MISSING, as_names, as_numbers, counts_rows, plain, refuse
+from ocdlib.reading.dates import as_days
 
 __all__ = ["MAX_CATEGORIES", "MISSING", "header", "plain", "read_table", "refuse"]
 

@@ -115,12 +115,16 @@ def test_a_prediction_with_its_confidence_has_the_top_label_ece():
         audit(table.assign(said=1), label="truth", prediction="said", confidence="sure")
 
 
-def test_probabilities_given_as_logits_are_pointed_out_first():
+def test_probabilities_given_as_logits_are_refused():
     table = simulate({"a": (30, 1)})
-    assert not audit(table, **COLUMNS).verdict.startswith("Check the scores.")
-    assert audit(label=table["truth"] == "cat", logits=expit(table["cat"])).verdict.startswith("Check the scores.")
+    calibrator = audit(table, **COLUMNS).calibrator
+    with pytest.raises(ValueError, match="probabilities and not logits"):
+        audit(label=table["truth"] == "cat", logits=expit(table["cat"]))
     table[CLASSES] = softmax(table[CLASSES], axis=1)
-    assert audit(table, **COLUMNS).verdict.startswith("Check the scores.")
+    with pytest.raises(ValueError, match="probabilities and not logits"):
+        audit(table, **COLUMNS)
+    with pytest.raises(ValueError, match="probabilities and not logits"):
+        calibrator.predict_proba(table)
 
 
 def test_a_sample_cuts_only_the_large_domains(monkeypatch):

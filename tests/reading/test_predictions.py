@@ -181,3 +181,18 @@ def test_100_classes_rounded_to_two_decimals_keep_their_confidence(read):
     assert rounded.sum(axis=1).min() < 0.85
     found = read(rounded.assign(truth=0, site="a").to_csv(), columns, are_logits=False).proba
     np.testing.assert_allclose(found, proba, atol=0.006)
+
+
+def test_groups_and_models_are_numbered_and_follow_their_rows(table):
+    table = table.assign(patient=np.arange(90) // 3, net=["wide", "deep"] * 45)
+    found = read_predictions(table, "truth", "site", CLASSES, "logits", group="patient", model="net")[np.arange(1, 5)]
+    assert [found.model_names[model] for model in found.models] == ["deep", "wide", "deep", "wide"]
+    assert found.groups[0] == found.groups[1] != found.groups[2] == found.groups[3]
+    assert read_predictions(table, "truth", "site", CLASSES, "logits")[np.arange(3)].groups is None
+
+
+def test_predictions_may_have_500_domains():
+    table = pd.DataFrame({"y": 1, "z": 2, "site": range(501)})
+    assert len(read_predictions(table[:500], "y", "site", ["z"], "logits").domain_names) == 500
+    with pytest.raises(ValueError, match="the limit is 500 domains"):
+        read_predictions(table, "y", "site", ["z"], "logits")
