@@ -12,7 +12,7 @@ import nbformat
 from ocdlib.book.chapters import find_notebook, parameters_cell, shipped_notebooks
 from ocdlib.book.execution import execute
 from ocdlib.book.links import keep_links
-from ocdlib.book.pages import render, write_source
+from ocdlib.book.pages import render
 from ocdlib.core.files import shipped, whole_or_nothing
 from ocdlib.core.parallel import run_tasks
 from ocdlib.core.parameters import defaults_of, typed
@@ -45,7 +45,7 @@ def run_notebook(name: str, given: Mapping[str, str], output: Path | None = None
 
     with TemporaryDirectory() as scratch:
         source = Path(scratch)
-        write_source(notebook, source / path.name)
+        nbformat.write(notebook, source / path.name)
         shutil.copytree(shipped("book") / "_static", source / "_static")
         shutil.copy(shipped("book") / "references.bib", source)
         (source / "_toc.yml").write_text(f"format: jb-book\nroot: {path.stem!r}\n", encoding="utf-8")
@@ -85,7 +85,7 @@ def copy_notebooks(folder: Path) -> list[Path]:
 
 
 def _execute_in_place(path: Path) -> None:
-    write_source(execute(path, {}), path)
+    nbformat.write(execute(path, {}), path)
 
 
 def _check_output(output: Path) -> None:

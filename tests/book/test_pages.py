@@ -66,12 +66,14 @@ def test_a_page_is_whole_offline_and_fits_a_phone_and_a_laptop(browser, name):
     check_page(browser, HTML / f"{name}.html")
 
 
-def test_the_page_of_a_rerun_has_no_dead_link_and_opens_with_its_own_answer(browser, tmp_path):
-    _, path = run_notebook("primer", {"shift": "0"}, tmp_path)
+def test_the_page_of_a_rerun_has_no_dead_link_opens_with_its_answer_and_offers_the_notebook_that_ran(browser, tmp_path):
+    executed, path = run_notebook("primer", {"shift": "0"}, tmp_path)
     check_page(browser, path)
     text = path.read_text()
     assert "Next, try a temperature yourself on real models." in text
     assert text.index("In this simulation it does") < text.index('id="four-predictions"')
+    assert 'href="_sources/primer.ipynb"' in text
+    assert (path.parent / "_sources" / "primer.ipynb").read_text() == executed.read_text()
 
 
 def test_a_wide_table_keeps_its_answer_and_row_names_in_view_on_a_phone(browser):

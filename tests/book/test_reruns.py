@@ -16,13 +16,17 @@ import yaml
 
 from ocdlib.book import show
 from ocdlib.book.chapters import describe_parameters, shipped_notebooks
+from ocdlib.book.links import PAGE_LINK
 from ocdlib.cli import main
+from ocdlib.core.files import cache_folder, shipped
 from ocdlib.core.parameters import typed
 from ocdlib.records.store import Record
 from ocdlib.study.thesis import domain_count, ece_selection, naive_calibration, robust_calibration
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
+DOWNLOADS = ROOT / "_build" / "html" / "_sources"
+BOOKS_CACHE = cache_folder()  # The one that `make book` filled. Inside a test, it is an empty folder.
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=10"
 NOTHING = "no_such_thing"  # A value that names nothing has to be refused by that name.
 DOMAINS = ["<i>*art*", "=1+1", "$photo$"]
@@ -56,6 +60,16 @@ def write_patients(path):
     pd.DataFrame(columns).to_csv(path, sep=";", decimal=",", index=False)
 
 
+def download(name):
+    """Save what the download button of a page of the built book gives, in the current folder."""
+    path = DOWNLOADS / f"{name}.ipynb"
+    assert path.exists(), f"Run `make book` first, or for this page alone: ocdlib run {name} --output _build"
+    assert f'href="_sources/{path.name}"' in (DOWNLOADS.parent / f"{name}.html").read_text()
+    prose = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown"]
+    assert PAGE_LINK.findall("\n".join(prose)) == []
+    return shutil.copy(path, ".")
+
+
 def page_by_papermill(path, parameters):
     """What `show` displays when stock papermill runs the notebook."""
     words = {key: ",".join(map(str, value)) if isinstance(value, list) else value for key, value in parameters.items()}
@@ -78,7 +92,7 @@ def page_in_process(path, parameters, monkeypatch):
 
 
 @pytest.mark.parametrize("name", shipped_notebooks())
-def test_a_chapter_reruns_to_the_same_page_which_every_parameter_changes(name, tmp_path, own_records, monkeypatch):
+def test_a_download_reruns_to_its_chapter_which_every_parameter_changes(name, tmp_path, own_records, monkeypatch):
     """parameters/NAME.yml holds cheap ``other`` values, and a ``second`` value of each parameter that is no count."""
     path = shipped_notebooks()[name]
     values = yaml.safe_load((Path(__file__).parent / "parameters" / f"{name}.yml").read_text())
@@ -89,7 +103,7 @@ def test_a_chapter_reruns_to_the_same_page_which_every_parameter_changes(name, t
     shutil.copytree(own_records, os.environ["OCDLIB_RESULTS"])
     monkeypatch.chdir(tmp_path)
 
-    first = page_by_papermill(path, other)
+    first = page_by_papermill(download(name), other)
     assert first
     assert LEFTOVERS.findall("".join(first)) == []
     assert page_in_process(path, other, monkeypatch) == first
@@ -101,6 +115,13 @@ def test_a_chapter_reruns_to_the_same_page_which_every_parameter_changes(name, t
                 page_in_process(path, other | {key: value}, monkeypatch)
         else:
             assert page_in_process(path, other | {key: value}, monkeypatch) != first, key
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in shipped("book").glob("*.ipynb")))
+def test_the_download_of_a_page_without_parameters_runs_in_an_empty_folder(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("OCDLIB_CACHE", str(BOOKS_CACHE))  # Or the scorecard would repeat the work of every chapter.
+    monkeypatch.chdir(tmp_path)
+    assert page_by_papermill(download(name), {})
 
 
 def test_stock_papermill_fails_on_an_unknown_parameter(tmp_path):
