@@ -1,6 +1,7 @@
 """Find the book's notebooks, and read their parameters."""
 
 import json
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,11 @@ def describe_parameters(path: Path) -> list[tuple[str, Any, str]]:
     ]
 
 
-def list_parameters() -> dict[str, list]:
-    """The parameters that are a list in every chapter that has them, each with one of its defaults."""
-    defaults = [pair for path in shipped_notebooks().values() for pair in defaults_of(parameters_cell(path)).items()]
-    others = {name for name, default in defaults if not isinstance(default, list)}
-    return {name: default for name, default in defaults if name not in others}
+def list_parameters(names: Set[str]) -> dict[str, list]:
+    """The parameters that take a list, with their defaults, in the chapters whose parameters are all among ``names``.
+
+    A running notebook does not know its file. That it has all of a chapter's parameters shows that it is a copy.
+    """
+    chapters = [defaults_of(parameters_cell(path)) for path in shipped_notebooks().values()]
+    originals = [defaults for defaults in chapters if defaults.keys() <= names]
+    return {name: default for defaults in originals for name, default in defaults.items() if isinstance(default, list)}

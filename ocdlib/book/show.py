@@ -17,6 +17,7 @@ from ocdlib.book.chapters import list_parameters
 from ocdlib.book.readable import for_reading, in_percent, title
 from ocdlib.core.markup import Spec, cell, figure_html, table_html
 from ocdlib.core.parameters import check_parameters, typed
+from ocdlib.records.loading import recorded_profiles
 
 __all__ = ["begin", "cell", "figure", "html", "listed", "named", "plain", "points", "say", "table", "title"]
 
@@ -27,14 +28,21 @@ MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable(["image", "link", "
 def begin(namespace: dict[str, Any]) -> None:
     """Check a chapter's parameters, and set the book's look for its figures.
 
-    Call it with ``globals()``, in the cell after the parameters. Where the book's chapters take a list, a text such as
-    ``benchmarks = "pacs"`` becomes one.
+    Call it with ``globals()``, in the cell after the parameters. In a copy of one of the book's chapters, a text that
+    you type where the original has a list becomes a list. In a chapter of your own, texts stay as they are, except
+    for a ``benchmarks`` that names recorded benchmarks, such as ``benchmarks = "pacs"``.
     """
     check_parameters(namespace)
-    lists = list_parameters()
+    lists = list_parameters(namespace.keys())
+    if _names_benchmarks(namespace.get("benchmarks")):
+        lists["benchmarks"] = []
     namespace |= typed({name: namespace[name] for name in lists if isinstance(namespace.get(name), str)}, lists)
     looks = {"axes.spines.top": False, "axes.spines.right": False, "figure.constrained_layout.use": True}
     sns.set_theme("paper", "ticks", "colorblind", font_scale=1.1, rc=looks | {"text.parse_math": False})
+
+
+def _names_benchmarks(value: Any) -> bool:
+    return isinstance(value, str) and all(recorded_profiles(name.strip()) for name in value.split(","))
 
 
 def say(*paragraphs: str) -> None:

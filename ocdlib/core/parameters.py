@@ -49,7 +49,7 @@ def check_parameters(namespace: dict[str, Any]) -> None:
 
     papermill only warns of an unknown name, and its ``-p`` passes lists and ``false`` as text.
     """
-    cells = namespace["In"][:-1]
+    cells = namespace.get("In", [])[:-1]  # IPython keeps the cells that have run under this name.
     if len(cells) > 2 and cells[-1].startswith(PAPERMILL_HEADING):
         namespace |= typed({name: namespace[name] for name in assignments(cells[-1])}, defaults_of(cells[-2]))
 

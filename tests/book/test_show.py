@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import ocdlib
 from ocdlib.book import figures, show
+from ocdlib.book.chapters import describe_parameters, shipped_notebooks
 from ocdlib.stats import Estimate
 
 SCORES = pd.DataFrame(
@@ -79,9 +80,24 @@ def test_a_users_name_stays_plain_text_in_a_sentence(name):
     assert unescape(markup).replace("−", "-") == " ".join([*name.split(), "wins"])
 
 
-def test_a_text_typed_for_a_list_is_a_list():
-    show.begin(namespace := {"In": [], "benchmarks": "pacs", "profile": "cpu,epochs=2"})
-    assert namespace == {"In": [], "benchmarks": ["pacs"], "profile": "cpu,epochs=2"}
+@pytest.mark.parametrize("name", shipped_notebooks())
+def test_a_text_typed_for_a_list_of_one_of_the_books_chapters_is_a_list(name):
+    defaults = {key: default for key, default, _ in describe_parameters(shipped_notebooks()[name])}
+    edits = {key: ", ".join(map(str, default)) for key, default in defaults.items() if isinstance(default, list)}
+    show.begin(namespace := defaults | edits)
+    assert namespace == defaults
+
+
+@pytest.mark.parametrize("name", ["rivals", "benchmarks", "tables", "jobs", "positive", "bin_counts"])
+@pytest.mark.parametrize("text", ["Smith, Jones", "Smith", "[see below", "5", ""])
+def test_a_text_in_a_readers_own_chapter_is_left_alone(name, text):
+    show.begin(namespace := {name: text, "n_bins": 10})
+    assert namespace == {name: text, "n_bins": 10}
+
+
+def test_the_names_of_benchmarks_are_a_list_in_any_chapter():
+    show.begin(namespace := {"benchmarks": "pacs, gas_drift", "rivals": "ts", "profile": "cpu,epochs=2"})
+    assert namespace == {"benchmarks": ["pacs", "gas_drift"], "rivals": "ts", "profile": "cpu,epochs=2"}
 
 
 def test_the_figure_of_methods_draws_means_targets_and_the_floor_in_percent():
