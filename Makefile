@@ -14,7 +14,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Needs a built book and Chromium: looks at every page, reruns every notebook, and installs the wheel.
+# Needs a built book and Chromium: looks at every page, reruns every download, and installs both packages.
 check-book: .venv/installed
 	$(BIN)/pytest -n 2 -m slow
 

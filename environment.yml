@@ -18,6 +18,7 @@ dependencies:
   - pillow>=11
   - platformdirs>=4
   - pyarrow>=17
+  - python-duckdb>=1.4
   - pytorch>=2.9
   - pyyaml>=6
   - safetensors>=0.4
@@ -29,6 +30,7 @@ dependencies:
   - timm>=1.0.15
   - torchvision>=0.24
   - tqdm>=4.66
+  - transformers>=5
   - pip
   - pip:
-      - --editable .
+      - --editable .[book]

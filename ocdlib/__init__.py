@@ -16,6 +16,7 @@ from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
 from ocdlib.core.outputs import Outputs
+from ocdlib.core.parts import is_installed
 from ocdlib.evaluation import compare, evaluate, predictions, summarise
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
@@ -53,10 +54,20 @@ __all__ = [
 ]
 
 
+class _WithoutTorch:
+    """Stands in for what needs torch. Python would swallow the message if ``from ocdlib import ...`` had to give it."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        import_module("ocdlib.probing")  # This fails, and says how to install torch.
+
+
 def __getattr__(name: str) -> Any:
     """What needs torch or matplotlib loads on first use."""
-    if name in ("audit", "plots", "vision"):
-        return import_module(f"ocdlib.{name}")
     if name in ("calibrate", "CalibratedModel"):
-        return getattr(import_module("ocdlib.probing"), name)
+        return getattr(import_module("ocdlib.probing"), name) if is_installed("torch") else _WithoutTorch
+    if name in ("audit", "plots", "vision"):
+        try:
+            return import_module(f"ocdlib.{name}")
+        except ImportError as error:
+            raise AttributeError(str(error)) from error  # The only error that `hasattr` takes for a no.
     raise AttributeError(f"module 'ocdlib' has no attribute {name!r}")

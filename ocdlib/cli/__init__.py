@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' names may have letters that the terminal lacks.
     try:
         options.command(options)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         print(f"ocdlib: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -41,9 +41,11 @@ def declare(add: Add) -> None:
 def train(options: argparse.Namespace) -> None:
     """Make the missing records of a benchmark of images, texts or features."""
     from ocdlib.core.files import check_writable
+    from ocdlib.core.parts import require
     from ocdlib.records.store import user_results
     from ocdlib.tabular.real import REAL_TABLES
 
+    require("Training", "train", *(["dask"] if options.scheduler else []))
     check_writable(user_results(), "OCDLIB_RESULTS")
     records = _thesis_table(options) if options.benchmark in REAL_TABLES else _benchmark(options)
     there = (

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,16 @@ def cache_folder() -> Path:
 
 
 def shipped(name: str) -> Path:
-    """``results``, ``notebooks``, ``book`` or ``_config.yml``: in the installed package, or beside it in a clone."""
+    """``results``, ``notebooks``, ``book`` or ``_config.yml``: beside the package in a clone, or inside it.
+
+    An install gets ``results`` from the package ocdlib-records. Without that, the folder does not exist.
+    """
     package = Path(__file__).parents[1]
-    return (package / "shipped" if (package / "shipped").is_dir() else package.parent) / name
+    if not (package / "shipped").is_dir():
+        return package.parent / name
+    if name == "results" and (records := next(iter(distributions(name="ocdlib-records")), None)):
+        return Path(str(records.locate_file("ocdlib_records")))
+    return package / "shipped" / name
 
 
 def digest(value: Any) -> str:

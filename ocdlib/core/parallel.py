@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from ocdlib.core.checks import check_count
+from ocdlib.core.parts import require
 
 Result = TypeVar("Result")
 
@@ -28,6 +29,7 @@ def run_tasks(
     if not tasks:
         return
     if scheduler:
+        require("A Dask scheduler", "dask")
         results = _on_dask(function, tasks, scheduler)
     else:
         results = _on_cores(function, tasks, min(workers or cpu_count(), len(tasks)))
@@ -41,10 +43,8 @@ def _on_cores(function: Callable[[Any], Result], tasks: Sequence[Any], workers: 
 
 
 def _on_dask(function: Callable[[Any], Result], tasks: Sequence[Any], scheduler: str) -> Iterator[Result]:
-    try:
-        from distributed import Client, as_completed
-    except ImportError as error:
-        raise ValueError("A scheduler needs Dask. Install ocdlib with its extra `dask`.") from error
+    from distributed import Client, as_completed
+
     with Client(scheduler) as client:
         futures = [client.submit(_on_one_thread, function, task, pure=False) for task in tasks]
         for future in as_completed(futures):

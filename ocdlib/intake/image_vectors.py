@@ -8,13 +8,14 @@ from tqdm import tqdm
 
 from ocdlib.vision.devices import autocast
 from ocdlib.vision.models import any_size_options, taking_size
-from ocdlib.vision.pretrained import fetching, import_transformers
+from ocdlib.vision.pretrained import fetching
 from ocdlib.vision.rows import BATCH_SIZE, Rows
 
 
 def embed_images(images: Rows, encoder: str, device: torch.device) -> np.ndarray:
     """For each image, the class token of the last layer or, in an encoder without one, the pooled output."""
-    transformers = import_transformers()
+    import transformers  # It takes seconds to load.
+
     with fetching(encoder):
         processor = transformers.AutoImageProcessor.from_pretrained(encoder)
         model = transformers.AutoModel.from_pretrained(encoder, use_kernels=False).to(device).eval()

@@ -7,14 +7,15 @@ import torch
 from tqdm import tqdm
 
 from ocdlib.vision.devices import autocast
-from ocdlib.vision.pretrained import fetching, import_transformers
+from ocdlib.vision.pretrained import fetching
 
 BATCH_SIZE = 32
 
 
 def embed_texts(texts: Sequence[str], encoder: str, max_tokens: int, device: torch.device) -> np.ndarray:
     """For each text, the mean of the last layer over its first ``max_tokens`` tokens."""
-    transformers = import_transformers()
+    import transformers  # It takes seconds to load.
+
     with fetching(encoder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
         model = transformers.AutoModel.from_pretrained(encoder, use_kernels=False).to(device).eval()

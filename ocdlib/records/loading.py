@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from ocdlib.core.checks import as_list, check_choice, check_count, suggestion
+from ocdlib.core.parts import RECORDS, require
 from ocdlib.records import benchmarks, embeddings, heads, images
 from ocdlib.records.run import Run
 from ocdlib.records.store import Header, Record
 
 Seed = TypeVar("Seed", bound=Hashable)
+ANY = "any benchmark"
 
 
 def load_runs(
@@ -55,7 +57,7 @@ def load_runs(
     for augmentation in augmentations:
         check_choice(augmentation, "augmentation", benchmarks.AUGMENTATIONS)
     if names is None:
-        names = recorded_benchmarks(profile or "cpu", augmentations, single_source) or "any benchmark"
+        names = recorded_benchmarks(profile or "cpu", augmentations, single_source) or ANY
     runs = []
     for name in dict.fromkeys(as_list(names)):
         chosen = profile or _default_profile(name)
@@ -105,6 +107,8 @@ def whole_seeds(name: str, profile: str) -> set[int]:
 def _required(name: str, profile: str, augmentations: Sequence[str], single_source: bool) -> dict[Path, Header]:
     if headers := _headers(profile, augmentations, single_source, benchmark=name):
         return headers
+    if name in benchmarks.BENCHMARKS or name == ANY:
+        require(f"Loading {name}", RECORDS)
     recorded = recorded_benchmarks(profile, augmentations, single_source)
     options = f"--profile {profile}" + " --single-source" * single_source
     options += "".join(f" --augmentation {first}" for first in augmentations[:1] if first != "plain")

@@ -1,6 +1,5 @@
 """Time the races, and keep the timings as records."""
 
-import importlib.util
 import multiprocessing
 import os
 import sys
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.core.files import digest
+from ocdlib.core.parts import RECORDS, require
 from ocdlib.records.store import Experiment, Parameters, Result, loaded_libraries
 from ocdlib.speed import models, races
 
@@ -36,20 +36,20 @@ class Job(NamedTuple):
     race: Callable[..., races.Race]
     sizes: list[str]
     scales: tuple[int, ...] = (1, 10)
-    peer_library: str | None = None
+    parts: tuple[str, ...] = ("train",)  # What it needs beyond a plain install.
 
 
 JOBS = {
-    "temperature": Job("Fit a temperature (rows × classes)", races.temperature, SHAPES, peer_library="probmetrics"),
-    "ece": Job("ECE (rows × classes)", races.ece, SHAPES, peer_library="torchmetrics"),
+    "temperature": Job("Fit a temperature (rows × classes)", races.temperature, SHAPES, parts=("speed",)),
+    "ece": Job("ECE (rows × classes)", races.ece, SHAPES, parts=("speed",)),
     "one_temperature": Job("Run ResNet-18 with one temperature (batch)", models.one_temperature, ["1", "64"], (1,)),
     "shift_aware": Job("Run ResNet-18 with the shift-aware method (batch)", models.shift_aware, ["1", "64"], (1,)),
     "fitting": Job("Fit the shift-aware method to a small CNN (images)", models.fitting, ["2000"]),
-    "cross_domain": Job("Fit CrossDomainCalibrator (rows × features)", races.cross_domain, ["50000x20"]),
-    "weights": Job("Sweep 21 × 21 weights (PACS runs)", races.weights, ["20"]),
+    "cross_domain": Job("Fit CrossDomainCalibrator (rows × features)", races.cross_domain, ["50000x20"], parts=()),
+    "weights": Job("Sweep 21 × 21 weights (PACS runs)", races.weights, ["20"], parts=(RECORDS,)),
     "networks": Job("Train small networks for three epochs (networks)", races.networks, ["400"]),
     "training": Job("Train ResNet-18 for one epoch (images)", races.training, ["320"]),
-    "audit": Job("Audit a CSV file (rows × classes)", races.audit_file, ["100000x10"]),
+    "audit": Job("Audit a CSV file (rows × classes)", races.audit_file, ["100000x10"], parts=()),
 }
 
 
@@ -66,9 +66,8 @@ def tasks(jobs: Sequence[str]) -> list[Parameters]:
 
 def measure(jobs: Sequence[str]) -> None:
     """Time some jobs anew, one after another. The user's records of them are replaced, and the shipped ones stay."""
-    for task in (wanted := tasks(jobs)):
-        if (library := JOBS[task["job"]].peer_library) and not importlib.util.find_spec(library):
-            raise ValueError(f"Timing {task['job']} needs {library}. Install ocdlib with its extra `speed`.")
+    wanted = tasks(jobs)
+    require("Timing these jobs", *sorted({part for task in wanted for part in JOBS[task["job"]].parts}))
     EXPERIMENT.record(_in_a_new_process, wanted, workers=1)
 
 

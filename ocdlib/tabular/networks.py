@@ -9,6 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from ocdlib.core.parts import require
+
+require("Training the thesis's networks", "torch")
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F

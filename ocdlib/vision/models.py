@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ocdlib.core.checks import suggestion
 from ocdlib.vision import torchvision_weights
-from ocdlib.vision.pretrained import fetching, import_transformers
+from ocdlib.vision.pretrained import fetching
 
 SMALL_CNN = "small_cnn"
 
@@ -67,8 +67,9 @@ class HubClassifier(nn.Module):
     """A `transformers` image model with a new head. Its pretrained weights are always loaded."""
 
     def __init__(self, name: str, n_classes: int) -> None:
+        import transformers  # It takes seconds to load.
+
         super().__init__()
-        transformers = import_transformers()
         with fetching(name):
             processor = transformers.AutoImageProcessor.from_pretrained(name)
             self.model = transformers.AutoModelForImageClassification.from_pretrained(

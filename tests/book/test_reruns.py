@@ -1,4 +1,4 @@
-"""The notebooks with other parameters, the records against the code, and the package outside the clone."""
+"""The built book's downloads with other parameters, and the records against the code."""
 
 import os
 import re
@@ -162,23 +162,3 @@ def test_the_code_still_gives_a_shipped_record(experiment, compute, task):
             assert np.median(abs(result.arrays[name] - expected)) < 2e-3, name
         else:
             np.testing.assert_array_equal(result.arrays[name], expected)
-
-
-def test_the_installed_package_works_outside_the_clone(tmp_path):
-    """pip builds the wheel from the committed files, as it does for a user."""
-    site, install = tmp_path / "site", [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-    subprocess.run([*install, "--target", site, f"git+{ROOT.as_uri()}"], check=True)
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    script = f"""{example}
-from ocdlib.cli import main
-from ocdlib.core.files import shipped
-assert shipped("results").is_relative_to({str(site)!r})
-assert main(["run", "cts_consistency", "-p", "benchmarks", "pacs"]) == main(["notebooks"]) == 0
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
-    assert "PACS" in (tmp_path / "_build/runs/cts_consistency/html/cts_consistency.html").read_text()
-    assert {path.stem for path in (tmp_path / "notebooks").iterdir()} == set(shipped_notebooks())
-    listing = ["git", "ls-tree", "-r", "--name-only", "HEAD", "ocdlib", "book", "notebooks", "results", "_config.yml"]
-    files = subprocess.run(listing, cwd=ROOT, check=True, capture_output=True, text=True).stdout.splitlines()
-    places = [site / name if name.startswith("ocdlib/") else site / "ocdlib" / "shipped" / name for name in files]
-    assert [place for place in places if not place.exists()] == []  # So the whole book builds from it too.
