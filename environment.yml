@@ -6,6 +6,7 @@ dependencies:
   - huggingface_hub>=0.30
   - ipykernel>=6.29
   - jinja2>=3.1
+  - filelock>=3.13
   - joblib>=1.5
   - jupyter-book>=1.0.4,<2
   - jupyterlab>=4

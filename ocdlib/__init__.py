@@ -18,6 +18,7 @@ from ocdlib.calibrators.transductive import ATCTemperatureScaling
 from ocdlib.core.outputs import Outputs
 from ocdlib.core.parts import is_installed
 from ocdlib.evaluation import compare, evaluate, predictions, summarise
+from ocdlib.intake.own_predictions import record_runs
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.tabular.selection import select_model
@@ -46,6 +47,7 @@ __all__ = [
     "load_runs",
     "metrics",
     "predictions",
+    "record_runs",
     "save",
     "select_model",
     "stats",

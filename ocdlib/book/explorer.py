@@ -19,7 +19,8 @@ from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import check_count
 from ocdlib.evaluation import METHODS
 from ocdlib.records.benchmarks import is_frozen
-from ocdlib.records.loading import load_runs, recorded_profiles, whole_seeds
+from ocdlib.records.catalogue import recorded_profiles, whole_seeds
+from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.study.scoreboard import recorded_refits
 

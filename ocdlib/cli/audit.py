@@ -5,23 +5,14 @@ import sys
 import warnings
 from pathlib import Path
 
-from ocdlib.cli.options import Add, names
-
-FILE = "a CSV, Parquet or JSON lines file with one row a prediction"
+from ocdlib.cli.options import FILE, Add, declare_columns, names
 
 
 def declare(add: Add) -> None:
     auditing = add(audit)
     option = auditing.add_argument
     option("file", type=Path, help=FILE)
-    option("--label", required=True, metavar="COLUMN", help="the true class")
-    option("--domain", metavar="COLUMN", help="the hospital, camera or other source of the row, if there are several")
-    scores = auditing.add_mutually_exclusive_group(required=True).add_argument
-    scores("--logits", type=names, metavar="A,B,C", help="a column for each class, or one for a binary task")
-    scores("--probabilities", type=names, metavar="A,B,C", help="the same, when the scores are probabilities")
-    scores("--confidence", metavar="COLUMN", help="with no score for each class: the probability of --prediction")
-    option("--prediction", metavar="COLUMN", help="the predicted class, which goes with --confidence")
-    option("--classes", type=names, metavar="A,B,C", help="the labels, in the order of the scores")
+    declare_columns(auditing)
     option("--bins", type=int, default=10, help="bins of the ECE (default: 10)")
     option("--tolerance", type=float, default=0.02, help="the ECE that is acceptable (default: 0.02, two points)")
     option("--output", type=Path, help="the HTML report (default: FILE-audit.html, in the current folder)")

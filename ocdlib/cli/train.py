@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 FINE_TUNING_OPTIONS = ("seeds", "domains", "augmentation", "single_source", "scheduler")
 COLUMN_OPTIONS = ("label", "domain", "text")
+FOR_FROZEN = "for the profile frozen, whose one record serves every seed and target"
 
 
 def declare(add: Add) -> None:
@@ -47,7 +48,7 @@ def train(options: argparse.Namespace) -> None:
 
     require("Training", "train", *(["dask"] if options.scheduler else []))
     check_writable(user_results(), "OCDLIB_RESULTS")
-    records = _thesis_table(options) if options.benchmark in REAL_TABLES else _benchmark(options)
+    records = _real_table(options) if options.benchmark in REAL_TABLES else _benchmark(options)
     there = (
         f"All {len(records)} records of {options.benchmark} are"
         if records[1:]
@@ -81,7 +82,7 @@ def _benchmark(options: argparse.Namespace) -> list["Record"]:
         profile = options.profile or FROZEN
 
     if is_frozen(profile):
-        _refuse(options, FINE_TUNING_OPTIONS, "for the profile frozen, whose one record serves every seed and target")
+        _refuse(options, FINE_TUNING_OPTIONS, FOR_FROZEN)
         columns = Columns(**{key: getattr(options, key) for key in COLUMN_OPTIONS if getattr(options, key)})
         return [encode_benchmark(name, path, profile=profile, columns=columns, redo=options.redo)]
     return train_benchmark(
@@ -96,16 +97,22 @@ def _benchmark(options: argparse.Namespace) -> list["Record"]:
     )
 
 
-def _thesis_table(options: argparse.Namespace) -> list["Record"]:
+def _real_table(options: argparse.Namespace) -> list["Record"]:
+    """With the profile frozen, the record of its runs. Otherwise those of the thesis's experiment on it."""
+    from ocdlib.intake.real_tables import record_real_table
+    from ocdlib.records.benchmarks import FROZEN, is_frozen
     from ocdlib.study.thesis.robust_calibration import run_table
     from ocdlib.tabular.real import load_real_table
 
-    name = options.benchmark
-    if options.profile not in (None, "cpu"):
-        raise ValueError(f"{name} is a table of the thesis's experiment, and takes no --profile.")
+    name, profile = options.benchmark, options.profile or "cpu"
+    if profile != "cpu" and not is_frozen(profile):
+        raise ValueError(f"{name} is a table, and takes only the profile {FROZEN}.")
     _refuse(options, ("domains", "augmentation", "single_source", *COLUMN_OPTIONS), f"for {name}, which is a table")
     if not options.data:
         raise ValueError(f"Give the folder or zip of {name} with --data.")
+    if is_frozen(profile):
+        _refuse(options, FINE_TUNING_OPTIONS, FOR_FROZEN)
+        return [record_real_table(name, load_real_table(name, options.data), profile, options.redo)]
     return run_table(name, load_real_table(name, options.data), **_grid(options))
 
 

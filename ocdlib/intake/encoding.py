@@ -1,6 +1,7 @@
 """Pass a benchmark through a frozen encoder once, and record the vectors. A table's features are its vectors."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from ocdlib.intake.paths import holds_images, open_table
 from ocdlib.intake.text_vectors import embed_texts
 from ocdlib.reading.tables import MAX_DOMAINS
 from ocdlib.records import benchmarks, embeddings
+from ocdlib.records.catalogue import check_training_data
 from ocdlib.records.recipes import FrozenRecipe
 from ocdlib.records.store import Parameters, Record, Result
 from ocdlib.vision.datasets import ImageDomains, load_images
@@ -67,8 +69,8 @@ def encode_benchmark(
         return Result(arrays, data.fingerprint, details | (describe(best_device()) if recipe.encoder else {}))
 
     task = embeddings.task(name, profile)
-    embeddings.EXPERIMENT.check_data(data.fingerprint, redo, **task)
-    return embeddings.EXPERIMENT.run(compute, [task], workers=1, redo=redo)[0]
+    check = partial(check_training_data, embeddings.EXPERIMENT, name, task["profile"], data.fingerprint, redo)
+    return embeddings.EXPERIMENT.run(compute, [task], workers=1, redo=redo, check=check)[0]
 
 
 def sample(domains: np.ndarray, n_rows: int) -> np.ndarray:

@@ -16,7 +16,9 @@ from ocdlib.intake.overview import overview
 from ocdlib.intake.progress import Progress
 from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.records import benchmarks
-from ocdlib.records.images import nest, pack
+from ocdlib.records.arrays import nest
+from ocdlib.records.catalogue import check_training_data
+from ocdlib.records.images import pack
 from ocdlib.records.store import Parameters, Record, Result, seed_of
 from ocdlib.vision.datasets import ImageDomains, load_images, plain_name
 from ocdlib.vision.devices import autocast, best_device, describe
@@ -75,11 +77,11 @@ def train_benchmark(
         if not len(data.rows("val", [domain])) or len(data.rows("train", [domain])) < 2:
             raise ValueError(f"The domain {domain} has too few images to train on some and validate on others.")
     tasks = benchmarks.tasks(name, profile, augmentation, protocol, domains or data.domain_names, seeds)
-    benchmarks.EXPERIMENT.check_data(data.fingerprint, redo, benchmark=name, profile=profile)
+    check = partial(check_training_data, benchmarks.EXPERIMENT, name, profile, data.fingerprint, redo)
     if workers is None and best_device().type != "cpu":
         workers = 1
     work = partial(compute, path, extras=extras)
-    return benchmarks.EXPERIMENT.run(work, tasks, workers=workers, scheduler=scheduler, redo=redo)
+    return benchmarks.EXPERIMENT.run(work, tasks, workers=workers, scheduler=scheduler, redo=redo, check=check)
 
 
 def compute(path: Path, task: Parameters, extras: Extras | None = None) -> Result:

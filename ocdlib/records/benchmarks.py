@@ -16,6 +16,7 @@ N_SEEDS = 5
 AUGMENTATIONS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU"}
 # What a task's domain is: the target, with the others as sources, or the only one trained on.
 PROTOCOLS = ("leave_one_out", "single_source")
+ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Benchmark:
 
     Attributes
     ----------
+    role
+        ``"design"`` if we looked at its scores while we made our methods, ``"confirmation"`` if it was first scored
+        once they were frozen, and ``"yours"`` if the book has no records of it.
     digits
         Whether its images are small, and change class when they are mirrored.
     max_rows
@@ -37,6 +41,7 @@ class Benchmark:
     """
 
     title: str
+    role: str = YOURS
     digits: bool = False
     cpu_epochs: int = 4
     max_rows: tuple[int | None, int | None] = (None, None)
@@ -46,18 +51,20 @@ class Benchmark:
 
 
 BENCHMARKS = {
-    "pacs": Benchmark("PACS"),
-    "digits4": Benchmark("Digits-4", digits=True, max_rows=(1200, 2000), frozen_rows=4000),
-    "office_caltech10": Benchmark("Office-Caltech-10", cpu_epochs=6),
+    "pacs": Benchmark("PACS", DESIGN),
+    "digits4": Benchmark("Digits-4", DESIGN, digits=True, max_rows=(1200, 2000), frozen_rows=4000),
+    "office_caltech10": Benchmark("Office-Caltech-10", DESIGN, cpu_epochs=6),
     "vlcs": Benchmark("VLCS"),
     "office_home": Benchmark("Office-Home"),
     "digits_dg": Benchmark("Digits-DG", digits=True),
-    "aerial5": Benchmark("Aerial-5", extras=False),
-    "office31": Benchmark("Office-31", extras=False),
-    "sentiment3": Benchmark("Sentiment-3"),
+    "aerial5": Benchmark("Aerial-5", DESIGN, extras=False),
+    "office31": Benchmark("Office-31", CONFIRMATION, extras=False),
+    "sentiment3": Benchmark("Sentiment-3", DESIGN),
     # MR holds the film reviews that Sentiment-3 has too.
-    "fdu_mtl": Benchmark("FDU-MTL", frozen_rows=9000, left_out=("MR",)),
-    "gas_drift": Benchmark("Gas drift", frozen_rows=7000),
+    "fdu_mtl": Benchmark("FDU-MTL", CONFIRMATION, frozen_rows=9000, left_out=("MR",)),
+    "gas_drift": Benchmark("Gas drift", DESIGN, frozen_rows=7000),
+    "heart_disease": Benchmark("Heart disease", DESIGN),
+    "oulad": Benchmark("OULAD", DESIGN),
 }
 FROZEN = "frozen"  # The profile that trains no network. The others fine-tune one.
 PROFILES = {

@@ -1,46 +1,31 @@
 """The record of a fine-tuned image model: its outputs as compact arrays, and the runs that they hold."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from ocdlib.core.outputs import Outputs
+from ocdlib.records.arrays import Arrays, nest, to_arrays, to_outputs, under
 from ocdlib.records.run import Run
 from ocdlib.records.store import Record
 
+HALVED = ("logits", "views/", "distances/")
 
-def pack(outputs: Outputs) -> dict[str, np.ndarray]:
+
+def pack(outputs: Outputs) -> Arrays:
     """Compact arrays by name: float16, and int8 for the features, with a scale for each.
 
     Squared distances are stored as their roots, because the squares can be too small for float16.
     """
-    arrays = {"logits": outputs.logits.astype(np.float16)}
-    arrays |= nest("views", {name: view.astype(np.float16) for name, view in outputs.views.items()})
-    arrays |= nest("distances", {name: np.sqrt(rows).astype(np.float16) for name, rows in outputs.distances.items()})
-    if outputs.domains is not None:
-        arrays["domains"] = outputs.domains
+    arrays = to_arrays(outputs) | nest("distances", {name: np.sqrt(rows) for name, rows in outputs.distances.items()})
     if outputs.features is not None:
         scale = np.maximum(abs(outputs.features).max(axis=0), 1e-12) / 127
         arrays |= {"features": (outputs.features / scale).round().astype(np.int8), "feature_scale": scale}
-    return arrays
+    return {name: array.astype(np.float16) if name.startswith(HALVED) else array for name, array in arrays.items()}
 
 
-def unpack(arrays: Mapping[str, np.ndarray]) -> Outputs:
-    return Outputs(
-        arrays["logits"],
-        arrays.get("domains"),
-        arrays["features"] * arrays["feature_scale"] if "features" in arrays else None,
-        under("views", arrays),
-        {name: rows.astype(float) ** 2 for name, rows in under("distances", arrays).items()},
-    )
-
-
-def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+def unpack(arrays: Arrays) -> Outputs:
+    squares = {name: rows.astype(float) ** 2 for name, rows in under("distances", arrays).items()}
+    features = {"features": arrays["features"] * arrays["feature_scale"]} if "features" in arrays else {}
+    return to_outputs(arrays | features | nest("distances", squares))
 
 
 def runs_of(record: Record) -> list[Run]:

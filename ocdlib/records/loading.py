@@ -1,31 +1,28 @@
-"""Find the records of benchmarks, and turn them into runs."""
+"""Turn the records of benchmarks into runs."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Sequence
+from itertools import groupby
 
-from ocdlib.core.checks import as_list, check_choice, check_count, suggestion
-from ocdlib.core.parts import RECORDS, require
-from ocdlib.records import benchmarks, embeddings, heads, images
+from ocdlib.core.checks import as_list, check_count
+from ocdlib.records import catalogue, heads, images, own_runs
+from ocdlib.records.catalogue import Entry
 from ocdlib.records.run import Run
-from ocdlib.records.store import Header, Record
-
-Seed = TypeVar("Seed", bound=Hashable)
-ANY = "any benchmark"
+from ocdlib.records.store import Record
 
 
 def load_runs(
     names: str | Sequence[str] | None = None,
     profile: str | None = None,
-    augmentations: str | Sequence[str] = "plain",
+    augmentations: str | Sequence[str] | None = None,
     *,
     seeds: int | Sequence[int] | None = None,
     single_source: bool = False,
 ) -> list[Run]:
     """The recorded runs of some benchmarks: one for each target domain and seed. It needs no data and no network.
 
-    Records that you made with ``ocdlib train`` count too. A warning names the targets that a seed lacks.
+    Your own benchmarks count too, from ``ocdlib train``, ``ocdlib record`` and `record_runs`. Of the last two, you get
+    every run unless you ask for fewer. A warning names the targets that ``ocdlib train`` has yet to make for a seed.
 
     Parameters
     ----------
@@ -34,9 +31,10 @@ def load_runs(
     profile
         How the models were trained. ``"cpu"`` is the book's fine-tuned ResNet-18. ``"frozen"`` is logistic regression
         on the vectors of a frozen encoder or on a table's features, and ``"frozen,head=trees"`` is boosted trees on
-        them. By default ``"cpu"`` for a benchmark that has such records, and ``"frozen"`` for any other.
+        them. By default ``"cpu"`` for a benchmark that has such records, and ``"frozen"`` for any other. Each
+        model of a file that you recorded is a profile.
     augmentations
-        One or more of ``"plain"``, ``"mixstyle"`` and ``"dsu"``.
+        One or more of ``"plain"`` (the default), ``"mixstyle"`` and ``"dsu"``.
     seeds
         Only these seeds. By default, all that are recorded. With ``"frozen"`` the default is 0, and any other seed
         splits the source domains anew. Its heads are fitted and recorded on first use.
@@ -53,87 +51,23 @@ def load_runs(
     >>> [run.training.features.shape[1] for run in load_runs("sentiment3")]
     [384, 384, 384, 384]
     """
-    augmentations = list(dict.fromkeys(as_list(augmentations)))
-    for augmentation in augmentations:
-        check_choice(augmentation, "augmentation", benchmarks.AUGMENTATIONS)
+    wanted = None if augmentations is None else as_list(augmentations)
     if names is None:
-        names = recorded_benchmarks(profile or "cpu", augmentations, single_source) or ANY
+        names = catalogue.recorded_benchmarks(profile or "cpu", wanted, single_source) or catalogue.ANY
     runs = []
     for name in dict.fromkeys(as_list(names)):
-        chosen = profile or _default_profile(name)
-        records = [Record.read(path) for path in _required(name, chosen, augmentations, single_source)]
-        if benchmarks.is_frozen(chosen):
-            runs += heads.runs_of(records[0], chosen, _head_seeds(seeds))
-        else:
-            runs += _of_seeds([run for record in records for run in images.runs_of(record)], seeds)
-    _warn_of_gaps(runs)
+        found = catalogue.select(name, profile, wanted, single_source)
+        if found[0].experiment == catalogue.FROZEN:
+            runs += heads.runs_of(Record.read(found[0].path), profile or found[0].keys["profile"], _head_seeds(seeds))
+            continue
+        found = _of_seeds(found, seeds)
+        _warn_of_gaps(found)
+        for path, of_record in groupby(found, lambda entry: entry.path):
+            if found[0].experiment == catalogue.OWN_RUNS:
+                runs += own_runs.runs_of(Record.read(path), [entry.keys for entry in of_record])
+            else:
+                runs += images.runs_of(Record.read(path))
     return runs
-
-
-def recorded_benchmarks(
-    profile: str = "cpu", augmentations: str | Sequence[str] = "plain", single_source: bool = False
-) -> list[str]:
-    """The benchmarks that have such records: the book's in its order, then yours."""
-    headers = _headers(profile, as_list(augmentations), single_source).values()
-    found = {header["parameters"]["benchmark"] for header in headers}
-    return [name for name in benchmarks.BENCHMARKS if name in found] + sorted(found - set(benchmarks.BENCHMARKS))
-
-
-def fingerprint(name: str, profile: str | None = None) -> str:
-    """The hash of the data behind ``load_runs(name, profile)``. It reads only headers."""
-    headers = _required(name, profile or _default_profile(name), ["plain"], single_source=False)
-    return next(iter(headers.values()))["fingerprint"]
-
-
-def _default_profile(name: str) -> str:
-    profiles = recorded_profiles(name)
-    return benchmarks.FROZEN if benchmarks.FROZEN in profiles and "cpu" not in profiles else "cpu"
-
-
-def recorded_profiles(name: str) -> list[str]:
-    """The profiles of which a benchmark has records."""
-    experiments = (benchmarks.EXPERIMENT, embeddings.EXPERIMENT)
-    headers = [header for each in experiments for header in each.headers("benchmark", benchmark=name).values()]
-    return sorted({header["parameters"]["profile"] for header in headers})
-
-
-def whole_seeds(name: str, profile: str) -> set[int]:
-    """The seeds for which a fine-tuning profile has a plain model for every target of a benchmark."""
-    headers = _headers(profile, ["plain"], single_source=False, benchmark=name).values()
-    missing = _missing((header["parameters"]["seed"], header["parameters"]["target"], header) for header in headers)
-    return {seed for seed, targets in missing.items() if not targets}
-
-
-def _required(name: str, profile: str, augmentations: Sequence[str], single_source: bool) -> dict[Path, Header]:
-    if headers := _headers(profile, augmentations, single_source, benchmark=name):
-        return headers
-    if name in benchmarks.BENCHMARKS or name == ANY:
-        require(f"Loading {name}", RECORDS)
-    recorded = recorded_benchmarks(profile, augmentations, single_source)
-    options = f"--profile {profile}" + " --single-source" * single_source
-    options += "".join(f" --augmentation {first}" for first in augmentations[:1] if first != "plain")
-    others = [other for other in recorded_profiles(name) if other != profile]
-    hint = f" It has records of the profiles {others}." if others else suggestion(name, recorded)
-    raise ValueError(
-        f"There are no records of {[name]} with {options}; there are of {recorded}.{hint} "
-        f"Make them with: ocdlib train BENCHMARK --data PATH {options}"
-    )
-
-
-def _headers(profile: str, augmentations: Sequence[str], single_source: bool, **fixed: str) -> dict[Path, Header]:
-    """Where augmentations were trained on different copies of a benchmark, only those on the first one's copy count."""
-    if benchmarks.is_frozen(profile):
-        if single_source or "plain" not in augmentations:
-            raise ValueError(f"The profile {profile} has no augmented or single-source models.")
-        return embeddings.EXPERIMENT.headers("benchmark", profile=embeddings.recorded_as(profile), **fixed)
-    found, first_copy = {}, dict[str, str]()
-    for augmentation in augmentations:
-        headers = benchmarks.EXPERIMENT.headers("benchmark", profile=profile, augmentation=augmentation, **fixed)
-        for path, header in headers.items():
-            task, copy = header["parameters"], header["fingerprint"]
-            if ("source" in task) == single_source and first_copy.setdefault(task["benchmark"], copy) == copy:
-                found[path] = header
-    return found
 
 
 def _head_seeds(seeds: int | Sequence[int] | None) -> list[int]:
@@ -143,24 +77,19 @@ def _head_seeds(seeds: int | Sequence[int] | None) -> list[int]:
     return sorted(set(map(int, wanted)))
 
 
-def _of_seeds(runs: list[Run], seeds: int | Sequence[int] | None) -> list[Run]:
-    if seeds is None:
-        return runs
-    wanted, recorded = set(as_list(seeds)), {run.seed for run in runs}
-    if not wanted <= recorded:
-        raise ValueError(f"{runs[0].benchmark} has the seeds {sorted(recorded)}, and not {sorted(wanted - recorded)}.")
-    return [run for run in runs if run.seed in wanted]
+def _of_seeds(found: list[Entry], seeds: int | Sequence[int] | None) -> list[Entry]:
+    recorded = list(dict.fromkeys(entry.keys["seed"] for entry in found))
+    wanted = recorded if seeds is None else as_list(seeds)
+    if unknown := [seed for seed in wanted if seed not in recorded]:
+        raise ValueError(f"{found[0].keys['benchmark']} has the seeds {recorded}, and not {unknown}.")
+    return [entry for entry in found if entry.keys["seed"] in wanted]
 
 
-def _missing(models: Iterable[tuple[Seed, str, Header]]) -> dict[Seed, set[str]]:
-    """The domains that have no model, for each seed. A model is given by its seed, its domain and its header."""
-    missing: dict[Seed, set[str]] = {}
-    for seed, domain, header in models:
-        missing.setdefault(seed, set(header["details"]["domains"])).discard(domain)
-    return missing
-
-
-def _warn_of_gaps(runs: Sequence[Run]) -> None:
-    missing = _missing((f"{run.benchmark}, {run.augmentation}, seed {run.seed}", run.model, run.header) for run in runs)
-    if gaps := [f"{seed}: {', '.join(sorted(domains))}" for seed, domains in missing.items() if domains]:
+def _warn_of_gaps(found: list[Entry]) -> None:
+    gaps = [
+        f"{found[0].keys['benchmark']}, {augmentation}, seed {seed}: {', '.join(sorted(domains))}"
+        for (augmentation, seed), domains in catalogue.missing_domains(found).items()
+        if domains
+    ]
+    if gaps:
         warnings.warn(f"Some runs are not recorded. {'; '.join(gaps)}.", stacklevel=3)

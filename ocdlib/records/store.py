@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import platformdirs
+from filelock import FileLock
 
 from ocdlib.core.files import check_writable, digest, read_archive, shipped, write_archive
 from ocdlib.core.parallel import run_tasks
 
 Parameters = dict[str, Any]
 Header = dict[str, Any]
+Check = Callable[[], None]
 KIND = "record"
 LIBRARIES = ["ocdlib", "numpy", "sklearn", "torch", "timm", "transformers", "probmetrics", "torchmetrics"]
 
@@ -70,6 +73,12 @@ def user_results() -> Path:
     return Path(os.environ.get("OCDLIB_RESULTS") or platformdirs.user_data_path("ocdlib") / "results").absolute()
 
 
+def locked() -> FileLock:
+    """A lock on the user's records, so that no other command writes between a check of them and a new record."""
+    check_writable(user_results(), "OCDLIB_RESULTS")
+    return FileLock(user_results() / ".lock")
+
+
 def loaded_libraries() -> dict[str, str]:
     """The versions of the libraries that this process has used, and that could change a result."""
     names = [module.replace("sklearn", "scikit-learn") for module in LIBRARIES if module in sys.modules]
@@ -95,19 +104,23 @@ class Experiment:
         """The records that `headers` finds."""
         return [Record.read(path) for path in self.headers(data, **fixed)]
 
-    def headers(self, data: str, **fixed: Any) -> dict[Path, Header]:
+    def headers(self, *data: str, **fixed: Any) -> dict[Path, Header]:
         """The header of every record whose parameters include ``fixed``. No array is read.
 
-        The parameter ``data`` names a record's data. Where the user has records of other data under the same name,
+        The parameters ``data`` name a record's data. Where the user has records of other data under the same name,
         the shipped ones are left out, so that the two never mix.
         """
+
+        def data_name(header: Header) -> tuple[Any, ...]:
+            return tuple(header["parameters"][key] for key in data)
+
         own, others = (_matching(folder, fixed) for folder in self.folders())
         own_names = {path.name for path in own}
-        own_data = {header["parameters"][data]: header["fingerprint"] for header in own.values()}
+        own_data = {data_name(header): header["fingerprint"] for header in own.values()}
         found = own | {
             path: header
             for path, header in others.items()
-            if path.name not in own_names and own_data.get(header["parameters"][data]) in (None, header["fingerprint"])
+            if path.name not in own_names and own_data.get(data_name(header)) in (None, header["fingerprint"])
         }
         return {path: found[path] for path in sorted(found, key=lambda path: path.name)}
 
@@ -133,14 +146,17 @@ class Experiment:
         workers: int | None = None,
         scheduler: str | None = None,
         redo: bool = False,
+        check: Check = lambda: None,
     ) -> list[Record]:
         """The record of each task, computing those that are missing.
 
-        With ``redo``, shipped records do not count: the user gets their own, beside the shipped ones.
+        With ``redo``, shipped records do not count: the user gets their own, beside the shipped ones. ``check`` may
+        refuse the work. It is called again before each record is written, since another command may be at work too.
         """
         own = self.folders()[0]
         missing = [task for task in tasks if not ((own / _file_name(task)).exists() if redo else self.find(task))]
-        self.record(compute, missing, workers=workers, scheduler=scheduler)
+        check()  # Only now, so that it covers every record that was found.
+        self.record(compute, missing, workers=workers, scheduler=scheduler, check=check)
         return self.read(tasks)
 
     def record(
@@ -150,13 +166,22 @@ class Experiment:
         *,
         workers: int | None = None,
         scheduler: str | None = None,
+        check: Check = lambda: None,
     ) -> None:
         """Compute every task, and write it into the user's folder as soon as it is ready."""
         if tasks:
             check_writable(self.folders()[0], "OCDLIB_RESULTS")
-        for header, arrays in run_tasks(_Timed(compute), tasks, self.name, workers, scheduler):
-            header = {"experiment": self.name, "version": self.version, **header}
-            write_archive(self.folders()[0] / _file_name(header["parameters"]), KIND, header, arrays)
+        for task, result, provenance in run_tasks(partial(_timed, compute), tasks, self.name, workers, scheduler):
+            with locked():
+                check()
+                self.write(task, result, **provenance)
+
+    def write(self, task: Parameters, result: Result, **provenance: Any) -> Path:
+        """Put one record into the user's folder."""
+        header = {"experiment": self.name, "version": self.version, "parameters": task}
+        header |= {"fingerprint": result.fingerprint, "details": result.details, **provenance}
+        write_archive(path := self.folders()[0] / _file_name(task), KIND, header, result.arrays)
+        return path
 
     def read(self, tasks: Sequence[Parameters]) -> list[Record]:
         """The records of those tasks that have one."""
@@ -166,25 +191,20 @@ class Experiment:
         """That of the user's records, and that of the shipped ones."""
         return [root / f"{self.name}-v{self.version}" for root in (user_results(), shipped("results"))]
 
+    def is_shipped(self, path: Path) -> bool:
+        return path.parent == self.folders()[1]
 
-@dataclass(frozen=True)
-class _Timed:
-    """Runs a task where the worker is, and notes what it ran on."""
 
-    compute: Callable[[Parameters], Result]
-
-    def __call__(self, parameters: Parameters) -> tuple[dict[str, Any], Mapping[str, np.ndarray]]:
-        start = time.perf_counter()
-        result = self.compute(parameters)
-        header = {
-            "parameters": parameters,
-            "fingerprint": result.fingerprint,
-            "details": result.details,
-            "libraries": loaded_libraries(),
-            "hardware": {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()},
-            "seconds": round(time.perf_counter() - start, 2),
-        }
-        return header, result.arrays
+def _timed(compute: Callable[[Parameters], Result], task: Parameters) -> tuple[Parameters, Result, dict[str, Any]]:
+    """Run a task where the worker is, and note what it ran on."""
+    start = time.perf_counter()
+    result = compute(task)
+    provenance = {
+        "libraries": loaded_libraries(),
+        "hardware": {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()},
+        "seconds": round(time.perf_counter() - start, 2),
+    }
+    return task, result, provenance
 
 
 def _matching(folder: Path, fixed: Parameters) -> dict[Path, Header]:

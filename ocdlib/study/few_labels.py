@@ -17,23 +17,19 @@ from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.calibrators.transductive import FEWEST_ROWS
 from ocdlib.core.checks import as_list, check_count
 from ocdlib.core.outputs import Outputs
-from ocdlib.records.benchmarks import FROZEN, benchmark, is_frozen
-from ocdlib.records.images import nest, under
-from ocdlib.records.loading import fingerprint, load_runs
+from ocdlib.records.arrays import nest, under
+from ocdlib.records.benchmarks import FROZEN, YOURS, benchmark
+from ocdlib.records.catalogue import FINE_TUNED, OWN_RUNS, fingerprint, select
+from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.records.store import Experiment, Parameters, Record, Result, seed_of
 
 __all__ = ["Simulations", "aims", "simulations"]
 
 EXPERIMENT = Experiment("few_labels", 1)
-# The benchmarks on which the prior was picked, and those that were first scored once it was frozen.
-DESIGN = {
-    "cpu": ("pacs", "digits4", "office_caltech10", "aerial5"),
-    FROZEN: ("pacs", "digits4", "office_caltech10", "aerial5", "sentiment3", "gas_drift"),
-}
-CONFIRMATION = {"cpu": ("office31",), FROZEN: ("office31", "fdu_mtl")}
-FINE_TUNED_BENCHMARKS, FROZEN_BENCHMARKS = (DESIGN[profile] + CONFIRMATION[profile] for profile in ("cpu", FROZEN))
-KINDS = {"sentiment3": "Text", "fdu_mtl": "Text", "gas_drift": "Sensors"}
+FINE_TUNED_BENCHMARKS = ("pacs", "digits4", "office_caltech10", "aerial5", "office31")
+FROZEN_BENCHMARKS = ("pacs", "digits4", "office_caltech10", "aerial5", "sentiment3", "gas_drift", "office31", "fdu_mtl")
+KINDS = {"sentiment3": "Text", "fdu_mtl": "Text", "gas_drift": "Sensors", "heart_disease": "Tables", "oulad": "Tables"}
 
 CURVE_LABELS = (0, 5, 10, 25, 50, 100, 200, np.inf)
 OPTION_LABELS = (0, 25, 100)
@@ -77,24 +73,29 @@ class Simulations(NamedTuple):
 def simulations(
     benchmarks: str | Sequence[str] = FINE_TUNED_BENCHMARKS,
     frozen_benchmarks: str | Sequence[str] = FROZEN_BENCHMARKS,
-    profile: str = "cpu",
+    profile: str = "",
     n_draws: int = 40,
 ) -> Simulations:
-    """The simulations of the chapter "How many labels do I need?", on the models of seed 0.
+    """The simulations of the chapter "How many labels do I need?", on the models of the first seed.
 
     They come from records. Those that are missing are computed, in a few seconds a target.
 
     Parameters
     ----------
     benchmarks, profile
-        Benchmarks of fine-tuned models, and how those were trained.
+        Benchmarks of fine-tuned models or of your own predictions, and a profile of theirs, as in `ocdlib.load_runs`.
     frozen_benchmarks
         Benchmarks of heads on frozen features.
     n_draws
         How often the labels are drawn for each target.
     """
     check_count(n_draws, "n_draws")
-    pairs = [(name, profile) for name in as_list(benchmarks)] + [(name, FROZEN) for name in as_list(frozen_benchmarks)]
+    pairs = [
+        (name, profile or entry.keys["profile"])
+        for name in as_list(benchmarks)
+        for entry in select(name, profile or None)
+    ]
+    pairs += [(name, FROZEN) for name in as_list(frozen_benchmarks)]
     if not pairs:
         raise ValueError("benchmarks and frozen_benchmarks are both empty. Name at least one benchmark.")
     tasks = [task(name, its_profile, n_draws) for name, its_profile in dict.fromkeys(pairs)]
@@ -133,12 +134,13 @@ def aims(found: Simulations) -> pd.DataFrame:
 
 
 def task(name: str, profile: str, n_draws: int) -> Parameters:
-    """A record's parameters. They name the data, so that a benchmark that is trained on other data gets new records."""
+    """A record's parameters. They name the runs, so that a benchmark with other or further runs gets new records."""
     return {"benchmark": name, "profile": profile, "n_draws": n_draws, "data": fingerprint(name, profile)}
 
 
 def compute(task: Parameters) -> Result:
-    runs = load_runs(task["benchmark"], task["profile"], seeds=0)
+    runs = load_runs(task["benchmark"], task["profile"])
+    runs = [run for run in runs if run.seed == runs[0].seed]
     arrays: dict[str, np.ndarray] = {}
     for part in PARTS:
         rows = [row for run in runs for row in simulate(part, run, task["n_draws"]).to_dict("records")]
@@ -273,11 +275,12 @@ def _scores(y: np.ndarray, proba: np.ndarray) -> Row:
 
 def _table(part: str, record: Record) -> pd.DataFrame:
     name, profile = record.parameters["benchmark"], record.parameters["profile"]
-    roles = {"Design": DESIGN, "Confirmation": CONFIRMATION}
-    role = next((role for role, names in roles.items() if name in names.get(profile, ())), "Yours")
-    if is_frozen(profile):
-        kind, model = KINDS.get(name, "Frozen features" if role == "Yours" else "Images, frozen"), profile
-    else:
+    role, experiment = benchmark(name).role, select(name, profile)[0].experiment
+    if experiment == FINE_TUNED:
         kind, model = "Images, fine-tuned", "fine-tuned"
-    table = pd.DataFrame(under(part, record.arrays))
+    elif experiment == OWN_RUNS:
+        kind, model = "Your predictions", profile or "your model"
+    else:
+        kind, model = KINDS.get(name, "Frozen features" if role == YOURS else "Images, frozen"), profile
+    table, role = pd.DataFrame(under(part, record.arrays)), role.capitalize()
     return table.assign(benchmark=name, profile=profile, data=f"{benchmark(name).title}, {model}", kind=kind, role=role)

@@ -5,7 +5,7 @@ Some methods refit the model many times, so the scores are kept as records.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,17 @@ from sklearn.base import clone
 
 from ocdlib import metrics
 from ocdlib.core.checks import as_list
-from ocdlib.core.files import StrPath
 from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation import METHODS, applicable, evaluate, fit_method
-from ocdlib.records import heads, loading
-from ocdlib.records.benchmarks import benchmark, is_frozen
+from ocdlib.records import catalogue, loading
+from ocdlib.records.benchmarks import ROLES, benchmark, is_frozen
 from ocdlib.records.run import Run
 from ocdlib.records.store import Experiment, Parameters, Record, Result
-from ocdlib.tabular.real import REAL_TABLES, load_real_table
 
 __all__ = ["RECOMMENDED", "aims", "by_case", "by_target", "load_scores", "record_scores"]
 
 EXPERIMENT = Experiment("scoreboard", 1)
 FINE_TUNED, HEAD, TABLE = "Fine-tuned network", "Head on a frozen encoder", "Model of a table"
-ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
 TREES = "frozen,head=trees"
 
 #: The id of the method that the book recommends for each kind of model, without target data.
@@ -36,7 +33,6 @@ SCORED = [
     *("shift_aware_released", "shift_aware_train", "shift_aware", "cross_domain", "atc", "oracle"),
 ]
 LEAST_SHARE_OF_GAP, MOST_EXCESS = 0.5, 0.01
-MAX_TABLE_ROWS = 6000
 
 
 class Case(NamedTuple):
@@ -45,7 +41,6 @@ class Case(NamedTuple):
     benchmark: str
     profile: str
     title: str
-    role: str = DESIGN
 
 
 CASES = [
@@ -64,16 +59,17 @@ CASES = [
     Case("heart_disease", TREES, "Heart disease, trees"),
     Case("oulad", "frozen", "OULAD, logistic"),
     Case("oulad", TREES, "OULAD, trees"),
-    Case("office31", "cpu", "Office-31, ResNet-18", CONFIRMATION),
-    Case("office31", "frozen", "Office-31, DINOv2", CONFIRMATION),
-    Case("fdu_mtl", "frozen", "FDU-MTL, MiniLM", CONFIRMATION),
+    Case("office31", "cpu", "Office-31, ResNet-18"),
+    Case("office31", "frozen", "Office-31, DINOv2"),
+    Case("fdu_mtl", "frozen", "FDU-MTL, MiniLM"),
 ]
 
 
 def load_scores(names: str | Sequence[str] | None = None) -> pd.DataFrame:
     """The recorded scores of the book's benchmarks, or of those in ``names``, with ECE in 10 bins.
 
-    A benchmark of your own is scored on first use, with each profile that it has records of.
+    A benchmark of your own is scored on first use, with each profile that it has records of, and again when it has
+    more runs. Logits alone cannot be scored, since no `RECOMMENDED` method works on them.
 
     Returns
     -------
@@ -89,7 +85,8 @@ def load_scores(names: str | Sequence[str] | None = None) -> pd.DataFrame:
         task = _task(case.benchmark, case.profile)
         record = (EXPERIMENT.read([task]) or [record_scores(case.benchmark, case.profile)])[0]
         columns = {name: values for name, values in record.arrays.items() if "/" not in name}
-        tables.append(pd.DataFrame(columns).assign(case=case.title, **record.header["details"], role=case.role))
+        role = benchmark(case.benchmark).role
+        tables.append(pd.DataFrame(columns).assign(case=case.title, **record.header["details"], role=role))
     tables.sort(key=lambda table: (ROLES.index(table["role"][0]), list(RECOMMENDED).index(table["model"][0])))
     return pd.concat(tables, ignore_index=True)
 
@@ -137,14 +134,14 @@ def aims(scores: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def record_scores(name: str, profile: str, data: StrPath | None = None) -> Record:
-    """Score all methods on one benchmark and profile anew, and record it among your results.
-
-    ``"heart_disease"`` and ``"oulad"`` have no recorded runs, so they need the folder or zip of their ``data``.
-    """
-    if name in REAL_TABLES and data is None:
-        raise ValueError(f"Scoring {name} needs its files: record_scores({name!r}, {profile!r}, data=PATH).")
-    runs = loading.load_runs(name, profile) if data is None else _table_runs(name, profile, data)
+def record_scores(name: str, profile: str) -> Record:
+    """Score all methods on one benchmark and profile anew, and record it among your results."""
+    runs = loading.load_runs(name, profile, "plain")
+    if RECOMMENDED[HEAD if is_frozen(profile) else FINE_TUNED] not in applicable(runs):
+        raise ValueError(
+            f"{name!r} holds too little for our methods, which refit a model or read its views of altered images. "
+            "The chapters your_own_method, few_labels and explorer need only logits."
+        )
     EXPERIMENT.record(lambda task: _score(runs), [task := _task(name, profile)], workers=1)
     return EXPERIMENT.read([task])[0]
 
@@ -165,13 +162,12 @@ def recorded_refits(run: Run) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 def _cases_of(name: str) -> list[Case]:
     if known := [case for case in CASES if case.benchmark == name]:
         return known
-    profiles = loading.recorded_profiles(name) or ["cpu"]  # Without records, reading them raises the usual error.
-    return [Case(name, profile, f"{benchmark(name).title}, {profile}", YOURS) for profile in profiles]
+    profiles = catalogue.recorded_profiles(name) or ["cpu"]  # Without records, reading them raises the usual error.
+    return [Case(name, profile, f"{benchmark(name).title}, {profile}") for profile in profiles]
 
 
 def _task(name: str, profile: str) -> Parameters:
-    data = "" if name in REAL_TABLES else loading.fingerprint(name, profile)
-    return {"benchmark": name, "profile": profile, "data": data}
+    return {"benchmark": name, "profile": profile, "data": catalogue.fingerprint(name, profile)}
 
 
 def _score(runs: Sequence[Run]) -> Result:
@@ -208,7 +204,9 @@ def _with_unrelated_data(run: Run) -> Run:
     """
     validation, rng = run.validation, np.random.default_rng(0)
     if run.training is None:
-        logits = validation.require("noise")[-1]
+        if "noise" not in validation.views:
+            return run
+        logits = validation.views["noise"][-1]
     else:
         other = loading.load_runs("pacs" if run.benchmark == "aerial5" else "aerial5", "frozen")[0]
         if other.header["details"]["encoder"] == run.header["details"]["encoder"]:
@@ -220,16 +218,3 @@ def _with_unrelated_data(run: Run) -> Run:
     views = validation.views | {"unrelated": logits[None]}
     outputs = Outputs(validation.logits, validation.domains, validation.features, views, validation.distances)
     return replace(run, validation=outputs)
-
-
-def _table_runs(name: str, profile: str, data: StrPath) -> list[Run]:
-    """Runs on a seeded sample of a real table, with one row of each person and a column for each category."""
-    table = load_real_table(name, data)
-    order = np.random.default_rng(0).permutation(len(table.y))
-    rows = order[~pd.Series(table.groups[order]).duplicated().to_numpy()][:MAX_TABLE_ROWS]
-    features = pd.get_dummies(table.X).to_numpy(float)
-    details: dict[str, Any] = {"input": "features", "encoder": "", "classes": ["negative", "positive"]}
-    details["domains"] = np.unique(table.domains).tolist()
-    header = {"parameters": {"benchmark": name}, "fingerprint": table.fingerprint(), "details": details}
-    arrays = {"features": features[rows], "labels": table.y[rows], "domains": table.domains[rows]}
-    return heads.runs_of(Record(header, arrays), profile)

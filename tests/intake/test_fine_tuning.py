@@ -18,7 +18,7 @@ from ocdlib.evaluation import applicable
 from ocdlib.intake import fine_tuning
 from ocdlib.records import benchmarks
 from ocdlib.records.benchmarks import EXPERIMENT
-from ocdlib.records.loading import whole_seeds
+from ocdlib.records.catalogue import whole_seeds
 from ocdlib.vision import devices
 
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=2"

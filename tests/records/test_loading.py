@@ -8,7 +8,7 @@ from sklearn.base import clone
 from ocdlib import load_runs
 from ocdlib.core.files import shipped
 from ocdlib.records import embeddings
-from ocdlib.records.loading import fingerprint, recorded_benchmarks, recorded_profiles
+from ocdlib.records.catalogue import fingerprint, recorded_benchmarks, recorded_profiles
 
 
 def test_a_benchmark_without_fine_tuned_models_gives_its_heads():
@@ -18,7 +18,7 @@ def test_a_benchmark_without_fine_tuned_models_gives_its_heads():
 
 def test_every_shipped_frozen_record_has_its_heads(tmp_path):
     assert load_runs(profile="frozen")
-    assert load_runs("gas_drift", "frozen,head=trees")
+    assert load_runs(["gas_drift", "heart_disease", "oulad"], "frozen,head=trees")
     assert not (tmp_path / "results").exists()
 
 
@@ -54,6 +54,7 @@ def test_the_data_page_has_the_counts_of_the_records():
         ({"profile": "frozen,head=tree"}, "must be one of 'logistic', 'trees'"),
         ({"profile": "frozen,rows=100"}, "ocdlib train BENCHMARK --data PATH --profile frozen,rows=100"),
         ({"augmentations": "dsu"}, "no augmented or single-source models"),
+        ({"augmentations": ["plain", "dus"]}, "augmentation is 'dus'"),
         ({"seeds": -1}, "A seed is -1"),
     ],
 )

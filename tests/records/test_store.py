@@ -58,6 +58,17 @@ def test_shipped_records_are_read_never_overwritten_and_never_mixed_with_other_d
         EXPERIMENT.check_data("third", redo=True, data="toy")
 
 
+@pytest.mark.parametrize("task_of_the_other", TASKS[:2])
+def test_other_data_that_takes_the_name_during_the_work_keeps_it(task_of_the_other):
+    def overtaken(task):
+        EXPERIMENT.run(draws("other"), [task_of_the_other], workers=1)
+        return draws("mine")(task)
+
+    with pytest.raises(ValueError, match="another name"):
+        EXPERIMENT.run(overtaken, TASKS[:1], workers=1, check=lambda: EXPERIMENT.check_data("mine", False, data="toy"))
+    assert [record.header["fingerprint"] for record in EXPERIMENT.search("data")] == ["other"]
+
+
 def test_names_cannot_leave_the_folder_or_collide():
     tasks = [{"data": name} for name in ("../../x", "a/b", "a b")]
     assert [record.parameters for record in EXPERIMENT.run(draws(), tasks, workers=1)] == tasks

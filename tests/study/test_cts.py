@@ -11,7 +11,7 @@ import ocdlib
 from ocdlib.evaluation import METHODS, fit_method, predict
 from ocdlib.evaluation.verdicts import at_most
 from ocdlib.records.benchmarks import PROFILES
-from ocdlib.records.loading import fingerprint
+from ocdlib.records.catalogue import fingerprint
 from ocdlib.study import cts, papers
 from ocdlib.study.cts import claims, comparisons
 

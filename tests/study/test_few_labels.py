@@ -1,5 +1,7 @@
 """The simulations of few labels, on runs whose truth is known, and against the shipped records."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,15 @@ def test_the_code_still_gives_a_shipped_record(part):
     recorded = getattr(few_labels.simulations("office_caltech10", []), part).query("target == @run.target")
     computed = few_labels.simulate(part, run, 40)
     pd.testing.assert_frame_equal(recorded[computed.columns].reset_index(drop=True), computed, atol=1e-3)
+
+
+def test_each_of_your_models_is_simulated_and_so_is_a_target_that_you_add():
+    run = replace(run_with(2.5), benchmark="mine", seed=7)
+    ocdlib.record_runs([replace(run, profile="large"), replace(run, profile="small")])
+    assert set(few_labels.simulations("mine", [], n_draws=1).curves["data"]) == {"mine, large", "mine, small"}
+    ocdlib.record_runs(replace(run, profile="small", target="night"))
+    curves = few_labels.simulations("mine", [], "small", n_draws=1).curves
+    assert (set(curves["target"]), set(curves["role"])) == ({"test", "night"}, {"Yours"})
 
 
 def test_no_benchmark_is_refused():

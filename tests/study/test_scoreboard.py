@@ -1,11 +1,15 @@
 """The scoreboard's arithmetic on scores made by hand, and its records against the code."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import ocdlib
 from ocdlib import metrics
+from ocdlib.records.benchmarks import EXPERIMENT
+from ocdlib.records.store import Result
 from ocdlib.study import scoreboard
 
 
@@ -48,6 +52,28 @@ def test_a_refits_recorded_confidences_give_its_recorded_score():
     assert metrics.positive_class_ece(correct.astype(int), confidence) == pytest.approx(recorded["ece"], abs=1e-4)
 
 
-def test_a_table_without_recorded_runs_asks_for_its_files():
-    with pytest.raises(ValueError, match="needs its files"):
-        scoreboard.record_scores("oulad", "frozen")
+def test_the_runs_of_a_real_table_give_its_recorded_scores():
+    found = ocdlib.evaluate(ocdlib.load_runs("heart_disease"), "none").set_index("target")
+    recorded = scoreboard.load_scores("heart_disease").query("profile == 'frozen' and method == 'none'")
+    assert recorded.set_index("target")["ece"].to_dict() == pytest.approx(found["ece"].to_dict())
+
+
+def test_further_seeds_of_a_trained_benchmark_are_scored(monkeypatch):
+    monkeypatch.setattr(scoreboard, "SCORED", ["none"])
+    for seed in (0, 1):
+        (record,) = EXPERIMENT.search("benchmark", benchmark="aerial5", profile="cpu", seed=0, target="rsscn7")
+        result = Result(record.arrays, "the same images", record.header["details"] | {"domains": ["rsscn7"]})
+        EXPERIMENT.write(record.parameters | {"benchmark": "mine", "seed": seed}, result)
+        assert scoreboard.load_scores("mine")["seed"].tolist() == list(range(seed + 1))
+
+
+def test_own_runs_are_scored_if_they_have_what_our_method_reads(make_outputs, monkeypatch):
+    monkeypatch.setattr(scoreboard, "SCORED", ["ts", "shift_aware"])
+    (validation, validation_labels), (test, test_labels) = make_outputs(0), make_outputs(1)
+    run = ocdlib.Run(validation=validation, validation_labels=validation_labels, test=test, test_labels=test_labels)
+    ocdlib.record_runs([run, replace(run, benchmark="bare", validation=validation.logits, test=test.logits)])
+    scores = scoreboard.load_scores("yours")
+    assert scores["ece"].tolist() == pytest.approx(ocdlib.evaluate(run, ["ts", "shift_aware"])["ece"].tolist())
+    assert set(scores["role"]) == {"yours"}
+    with pytest.raises(ValueError, match=r"'bare' holds too little.*your_own_method"):
+        scoreboard.load_scores("bare")

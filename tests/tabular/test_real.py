@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ocdlib import load_runs
 from ocdlib.cli import main
 from ocdlib.study.thesis import maps_on_table, robust_calibration
 from ocdlib.tabular.real import HOSPITALS, load_real_table, read_domain_table
@@ -141,3 +142,18 @@ def test_heart_disease_files_are_read_as_their_makers_coded_them(tmp_path, capsy
     assert table.X[["chol", "fbs"]].isna().sum().tolist() == [4, 4]
     assert main(["train", "oulad", "--data", str(tmp_path)]) == 1
     assert "studentInfo.csv" in capsys.readouterr().err
+
+
+def test_your_copy_of_oulad_gives_runs_with_one_row_of_each_student(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    students = np.arange(200) // 2
+    table = {"code_module": rng.choice(["A", "B", "C"], 200), "id_student": students, "credits": students / 7}
+    pd.DataFrame(table | {"final_result": rng.choice(["Pass", "Distinction", "Fail"], 200)}).to_csv(
+        tmp_path / "student.csv", index=False
+    )
+    command = ["train", "oulad", "--data", str(tmp_path), "--profile", "frozen"]
+    assert main(command) == 1
+    assert "--redo" in capsys.readouterr().err
+    assert main([*command, "--redo"]) == 0
+    credits = np.concatenate([run.test.features[:, 0] for run in load_runs("oulad")])
+    np.testing.assert_allclose(np.sort(credits), np.arange(100) / 7)

@@ -12,7 +12,8 @@ from ocdlib.calibrators.registry import title
 from ocdlib.evaluation import Method, evaluate
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
 from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
-from ocdlib.records.loading import load_runs, recorded_benchmarks
+from ocdlib.records.catalogue import recorded_benchmarks
+from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.stats import Estimate, correlation_interval
 from ocdlib.study import papers

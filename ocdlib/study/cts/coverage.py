@@ -6,8 +6,8 @@ import pandas as pd
 
 from ocdlib.core.checks import as_list
 from ocdlib.records.benchmarks import BENCHMARKS, EXPERIMENT
+from ocdlib.records.catalogue import recorded_benchmarks, whole_seeds
 from ocdlib.records.images import runs_of
-from ocdlib.records.loading import recorded_benchmarks, whole_seeds
 from ocdlib.records.run import Run
 
 # The profiles with the paper's weights, image size and optimiser, the closest first.
