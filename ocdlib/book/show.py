@@ -17,7 +17,7 @@ from ocdlib.book.chapters import list_parameters
 from ocdlib.book.readable import for_reading, in_percent, title
 from ocdlib.core.markup import Spec, cell, figure_html, table_html
 from ocdlib.core.parameters import check_parameters, typed
-from ocdlib.records.loading import recorded_profiles
+from ocdlib.records.catalogue import recorded_profiles
 
 __all__ = ["begin", "cell", "figure", "html", "listed", "named", "plain", "points", "say", "table", "title"]
 

@@ -13,6 +13,7 @@ def declare(add: Add) -> None:
     parser.add_argument("file", type=Path, help=FILE)
     declare_columns(parser, needs_domain=True)
     parser.add_argument("--model", metavar="COLUMN", help="the model that made the prediction, if there are several")
+    parser.add_argument("--redo", action="store_true", help="use your file in place of a shipped one, such as mmlu")
 
 
 def record(options: argparse.Namespace) -> None:
@@ -33,11 +34,12 @@ def record(options: argparse.Namespace) -> None:
         options.prediction,
         model=options.model,
     )
-    record_predictions(options.name, predictions)
+    record_predictions(options.name, predictions, options.redo)
     print(f"{options.name} is recorded in {user_results()}, with {len(predictions):,} rows.")
     found = {"Models": predictions.model_names, "Domains": predictions.domain_names, "Classes": predictions.classes}
     for heading, names in found.items():
         if names:
             print(f"{heading} ({len(names)}): {', '.join(names[:8])}{', ...' * (len(names) > 8)}")
     print(f"In Python: runs = ocdlib.load_runs({options.name!r})")
-    print(f"In a chapter: ocdlib run your_own_method -p benchmark {shlex.quote(options.name)}")
+    one_model = ["-p", "profile", predictions.model_names[0]] if predictions.model_names else []
+    print(f"In a chapter: ocdlib run your_own_method {shlex.join(['-p', 'benchmark', options.name, *one_model])}")

@@ -49,6 +49,7 @@ def encode_benchmark(
     recipe = _with_defaults(recipe, kind)
     rows = sample(data.domains, recipe.rows)
     _check_sample(data.domains[rows], data.labels[rows], data.classes)
+    groups = {} if data.groups is None else {"groups": _checked_groups(data, data.groups, rows)}
     print(overview(name, "images" if kind == "images" else "rows", data.domains, data.labels, data.classes))
     if isinstance(data, Examples):
         print(f"{kind.capitalize()} from: {', '.join(data.columns[:12])}{', ...' * (len(data.columns) > 12)}")
@@ -56,7 +57,7 @@ def encode_benchmark(
         print(f"The record keeps a sample of {len(rows):,}. For all, pass --profile frozen,rows={len(data.labels)}")
 
     def compute(_: Parameters) -> Result:
-        arrays = _vectors(data, rows, recipe)
+        arrays = _vectors(data, rows, recipe) | groups
         arrays |= {"labels": data.labels[rows].astype(np.int16), "domains": data.domains[rows]}
         details = {
             "input": kind,
@@ -97,6 +98,19 @@ def _vectors(data: ImageDomains | Examples, rows: np.ndarray, recipe: FrozenReci
     if not np.isfinite(vectors).all():
         raise ValueError(f"The encoder {recipe.encoder!r} gave values that are not finite.")
     return embeddings.pack_embeddings(vectors)
+
+
+def _checked_groups(data: ImageDomains | Examples, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The sample's groups as numbers that say nothing about anybody. Every domain must have enough to split."""
+    numbers = pd.Series(pd.factorize(groups[rows])[0], dtype=np.int32)
+    in_largest_class = numbers.groupby([data.domains[rows], data.labels[rows]]).nunique().groupby(level=0).max()
+    if in_largest_class.min() < MIN_ROWS_OF_A_CLASS:
+        hint = " An image's group is the start of its file's name, up to __." * isinstance(data, ImageDomains)
+        raise ValueError(
+            f"The domain {in_largest_class.idxmin()!r} has too few groups to train on some and validate on others: "
+            f"it needs {MIN_ROWS_OF_A_CLASS} with rows of one class.{hint}"
+        )
+    return numbers.to_numpy()
 
 
 def _check_sample(domains: np.ndarray, labels: np.ndarray, classes: list[str]) -> None:

@@ -33,6 +33,7 @@ class Examples:
     domains: np.ndarray  # names
     classes: list[str]
     columns: list[str]  # those that `inputs` come from
+    groups: np.ndarray | None = None  # Rows of one patient, or of another group, have one number.
 
     @property
     def fingerprint(self) -> str:

@@ -75,7 +75,8 @@ def train_benchmark(
         raise ValueError("Training, calibrating and testing on different domains needs three or more.")
     for domain in data.domain_names:
         if not len(data.rows("val", [domain])) or len(data.rows("train", [domain])) < 2:
-            raise ValueError(f"The domain {domain} has too few images to train on some and validate on others.")
+            counted = "images" if data.groups is None else "groups (the start of a file's name, up to __)"
+            raise ValueError(f"The domain {domain} has too few {counted} to train on some and validate on others.")
     tasks = benchmarks.tasks(name, profile, augmentation, protocol, domains or data.domain_names, seeds)
     check = partial(check_training_data, benchmarks.EXPERIMENT, name, profile, data.fingerprint, redo)
     if workers is None and best_device().type != "cpu":

@@ -13,7 +13,7 @@ from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation.arguments import as_runs
 from ocdlib.reading.predictions import Predictions
 from ocdlib.records import catalogue
-from ocdlib.records.benchmarks import YOURS, benchmark
+from ocdlib.records.benchmarks import OUTPUTS, YOURS, benchmark
 from ocdlib.records.own_runs import EXPERIMENT, PARTS, Model, Packed, pack_run, pack_table
 from ocdlib.records.run import KEYS, Run
 from ocdlib.records.store import Parameters, Result, locked
@@ -54,9 +54,13 @@ def record_runs(runs: Run | Iterable[Run]) -> None:
         )
 
 
-def record_predictions(name: str, predictions: Predictions) -> None:
-    """Keep a table of predictions as a benchmark, in which each domain of each model is the target in turn."""
-    _check_name(name)
+def record_predictions(name: str, predictions: Predictions, redo: bool = False) -> None:
+    """Keep a table of predictions as a benchmark, in which each domain of each model is the target in turn.
+
+    With ``redo``, the name may be that of a shipped table of predictions, whose place the new record then takes.
+    """
+    if not redo or benchmark(name).data != OUTPUTS:
+        _check_name(name)
     packed = []
     for number, model in enumerate(predictions.model_names or [""]):
         rows = predictions if predictions.models is None else predictions[predictions.models == number]
@@ -75,7 +79,8 @@ def _check_name(name: Any) -> None:
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"A benchmark's name must be some text, but is {name!r}.")
     if benchmark(name).role != YOURS:
-        raise ValueError(f"{name!r} is one of the book's benchmarks. Give your predictions another name.")
+        redo = ", or replace its predictions with ocdlib record --redo" * (benchmark(name).data == OUTPUTS)
+        raise ValueError(f"{name!r} is one of the book's benchmarks. Give your predictions another name{redo}.")
 
 
 def _storable(run: Run) -> Packed:
@@ -95,7 +100,7 @@ def _storable(run: Run) -> Packed:
 
 def _new_part(name: str, fingerprint: str, classes: Sequence[str], packed: list[Packed]) -> tuple[Parameters, Result]:
     """The next record of a benchmark, with those of the models that are not recorded yet."""
-    recorded = catalogue.entries(benchmark=name)
+    recorded = [entry for entry in catalogue.entries(benchmark=name) if not EXPERIMENT.is_shipped(entry.path)]
     if any(entry.experiment != EXPERIMENT for entry in recorded):
         raise ValueError(f"{name!r} has records of ocdlib train. Give your predictions another name.")
     files = ", ".join(dict.fromkeys(str(entry.path) for entry in recorded))

@@ -17,6 +17,7 @@ AUGMENTATIONS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU"}
 # What a task's domain is: the target, with the others as sources, or the only one trained on.
 PROTOCOLS = ("leave_one_out", "single_source")
 ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
+DATA = IMAGES, TEXT, TABLE, OUTPUTS = "images", "text", "table", "outputs of others"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Benchmark:
     role
         ``"design"`` if we looked at its scores while we made our methods, ``"confirmation"`` if it was first scored
         once they were frozen, and ``"yours"`` if the book has no records of it.
+    data
+        One of `DATA`, or empty for a user's own benchmark.
+    ships_features
+        Whether its terms let us pass on its rows or vectors. If not, the shipped records lack them.
     digits
         Whether its images are small, and change class when they are mirrored.
     max_rows
@@ -36,36 +41,68 @@ class Benchmark:
         Whether the fine-tuned models of seed 0 also record what the CTS paper's ablations need.
     frozen_rows
         The most examples that the record of a frozen encoder holds.
+    encoder
+        Its frozen encoder, where the default cannot read it.
     left_out
         Domains of its table that are not used.
     """
 
     title: str
     role: str = YOURS
+    data: str = ""
+    ships_features: bool = True
     digits: bool = False
     cpu_epochs: int = 4
     max_rows: tuple[int | None, int | None] = (None, None)
     extras: bool = True
     frozen_rows: int = FrozenRecipe.rows
+    encoder: str = ""
     left_out: tuple[str, ...] = ()
 
 
 BENCHMARKS = {
-    "pacs": Benchmark("PACS", DESIGN),
-    "digits4": Benchmark("Digits-4", DESIGN, digits=True, max_rows=(1200, 2000), frozen_rows=4000),
-    "office_caltech10": Benchmark("Office-Caltech-10", DESIGN, cpu_epochs=6),
-    "vlcs": Benchmark("VLCS"),
-    "office_home": Benchmark("Office-Home"),
-    "digits_dg": Benchmark("Digits-DG", digits=True),
-    "aerial5": Benchmark("Aerial-5", DESIGN, extras=False),
-    "office31": Benchmark("Office-31", CONFIRMATION, extras=False),
-    "sentiment3": Benchmark("Sentiment-3", DESIGN),
+    "pacs": Benchmark("PACS", DESIGN, IMAGES),
+    "digits4": Benchmark("Digits-4", DESIGN, IMAGES, digits=True, max_rows=(1200, 2000), frozen_rows=4000),
+    "office_caltech10": Benchmark("Office-Caltech-10", DESIGN, IMAGES, cpu_epochs=6),
+    "vlcs": Benchmark("VLCS", YOURS, IMAGES),
+    "office_home": Benchmark("Office-Home", YOURS, IMAGES),
+    "digits_dg": Benchmark("Digits-DG", YOURS, IMAGES, digits=True),
+    "aerial5": Benchmark("Aerial-5", DESIGN, IMAGES, extras=False),
+    "office31": Benchmark("Office-31", CONFIRMATION, IMAGES, extras=False),
+    "sentiment3": Benchmark("Sentiment-3", DESIGN, TEXT),
     # MR holds the film reviews that Sentiment-3 has too.
-    "fdu_mtl": Benchmark("FDU-MTL", CONFIRMATION, frozen_rows=9000, left_out=("MR",)),
-    "gas_drift": Benchmark("Gas drift", DESIGN, frozen_rows=7000),
-    "heart_disease": Benchmark("Heart disease", DESIGN),
-    "oulad": Benchmark("OULAD", DESIGN),
+    "fdu_mtl": Benchmark("FDU-MTL", CONFIRMATION, TEXT, frozen_rows=9000, left_out=("MR",)),
+    "gas_drift": Benchmark("Gas drift", DESIGN, TABLE, frozen_rows=7000),
+    "heart_disease": Benchmark("Heart disease", DESIGN, TABLE),
+    "oulad": Benchmark("OULAD", DESIGN, TABLE),
 }
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# The leaderboard's further benchmarks. They are loaded only by name, so that none is scored by accident.
+FURTHER = {
+    # These three keep the flips: a mirrored fundus is the other eye's, and a lesion has no left or right.
+    "fundus_glaucoma": Benchmark("Glaucoma", DESIGN, IMAGES, ships_features=False, extras=False),
+    "skin_ham10000": Benchmark("Skin lesions", CONFIRMATION, IMAGES, extras=False),
+    "fundus_dr": Benchmark("Retinopathy", CONFIRMATION, IMAGES, ships_features=False, extras=False),
+    "physionet_icu": Benchmark("Intensive care", DESIGN, TABLE),
+    "diabetes_readmission": Benchmark("Readmission", DESIGN, TABLE),
+    "rain_australia": Benchmark("Rain in Australia", DESIGN, TABLE, ships_features=False),
+    "bank_marketing": Benchmark("Bank marketing", DESIGN, TABLE),
+    "emg_gestures": Benchmark("Hand gestures", DESIGN, TABLE),
+    "spoken_digits": Benchmark("Spoken digits", DESIGN, TABLE),
+    "beijing_air": Benchmark("Beijing air", CONFIRMATION, TABLE),
+    "well_lithology": Benchmark("Rock in wells", CONFIRMATION, TABLE),
+    "bike_demand": Benchmark("Bike demand", CONFIRMATION, TABLE),
+    "census_income": Benchmark("Census income", CONFIRMATION, TABLE),
+    "mnli_genre": Benchmark("MultiNLI genres", DESIGN, TEXT),
+    "masakhanews": Benchmark("MasakhaNEWS", DESIGN, TEXT, encoder=MULTILINGUAL),
+    "dialogue_acts": Benchmark("Dialogue acts", CONFIRMATION, TEXT),
+    "central_banks": Benchmark("Central banks", CONFIRMATION, TEXT),
+    "mmlu": Benchmark("MMLU", DESIGN, OUTPUTS),
+    "llm_confidence": Benchmark("LLM token confidence", DESIGN, OUTPUTS),
+    "llm_stated": Benchmark("LLM stated confidence", DESIGN, OUTPUTS),
+    "soccer": Benchmark("Soccer forecasts", CONFIRMATION, OUTPUTS),
+}
+BENCHMARKS |= FURTHER
 FROZEN = "frozen"  # The profile that trains no network. The others fine-tune one.
 PROFILES = {
     "cpu": Recipe("resnet18.a1_in1k", size=96, epochs=4, frozen=("conv1", "bn1", "layer1")),
@@ -112,7 +149,7 @@ def recipe(name: str, profile: str) -> Recipe:
 
 def frozen_recipe(name: str, profile: str) -> FrozenRecipe:
     """The recipe of the profile ``frozen`` on a benchmark."""
-    chosen = FrozenRecipe(rows=benchmark(name).frozen_rows)
+    chosen = FrozenRecipe(benchmark(name).encoder, rows=benchmark(name).frozen_rows)
     return replace(chosen, **_changes(profile, asdict(chosen)))
 
 

@@ -43,7 +43,10 @@ def entries(**fixed: str) -> list[Entry]:
         for path, header in experiment.headers("benchmark", *data, **fixed).items()
     ]
     parts = sorted(OWN_RUNS.headers("benchmark", **fixed).items(), key=lambda item: item[1]["parameters"]["part"])
+    trained = {entry.keys["benchmark"] for entry in found}
     for path, header in parts:
+        if header["parameters"]["benchmark"] in trained:  # A user gave their data this name before we shipped ours.
+            continue
         found += [Entry(OWN_RUNS, path, header, header["parameters"] | model) for model in header["details"]["models"]]
     return found
 
@@ -72,11 +75,18 @@ def select(
 
 
 def recorded_benchmarks(
-    profile: str = "cpu", augmentations: str | Sequence[str] | None = None, single_source: bool = False
+    profile: str = "cpu",
+    augmentations: str | Sequence[str] | None = None,
+    single_source: bool = False,
+    further: bool = False,
 ) -> list[str]:
-    """The benchmarks that have such records: the book's in its order, then yours."""
+    """The benchmarks that have such records: the book's in its order, then yours.
+
+    The leaderboard's further benchmarks, `benchmarks.FURTHER`, are among them only with ``further``.
+    """
     wanted = None if augmentations is None else as_list(augmentations)
     found = {entry.keys["benchmark"] for entry in entries() if entry.is_asked_for(profile, wanted, single_source)}
+    found -= set() if further else set(benchmarks.FURTHER)
     return [name for name in benchmarks.BENCHMARKS if name in found] + sorted(found - set(benchmarks.BENCHMARKS))
 
 
@@ -117,19 +127,17 @@ def fingerprint(name: str, profile: str | None = None) -> str:
 def check_training_data(experiment: Experiment, name: str, profile: str, data: str, redo: bool) -> None:
     """Refuse to train on the data with the fingerprint ``data``, if its name already stands for other data."""
     if OWN_RUNS.headers("benchmark", benchmark=name):
-        raise ValueError(f"{name!r} is the name of predictions that you recorded. Give this data another name.")
+        raise ValueError(f"{name!r} is the name of recorded predictions. Give this data another name.")
     experiment.check_data(data, redo, benchmark=name, profile=profile)
 
 
 def _explain_own(name: str, profile: str, augmentations: Sequence[str], single_source: bool) -> str:
     if profile and profile not in (profiles := recorded_profiles(name)):
         return (
-            f"{name!r} holds predictions that you recorded, and none of the profile {profile!r}."
+            f"{name!r} holds recorded predictions, and none of the profile {profile!r}."
             f"{suggestion(profile, profiles)} Its profiles are {profiles}."
         )
-    return (
-        f"None of the runs that you recorded as {name!r} has {'a single source' if single_source else augmentations}."
-    )
+    return f"None of the runs of {name!r} has {'a single source' if single_source else augmentations}."
 
 
 def _explain_trained(name: str, profile: str, augmentations: Sequence[str], single_source: bool) -> str:

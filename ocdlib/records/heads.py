@@ -21,10 +21,10 @@ from ocdlib.core.outputs import Outputs
 from ocdlib.records.benchmarks import frozen_recipe
 from ocdlib.records.embeddings import unpack
 from ocdlib.records.run import Run, Training
+from ocdlib.records.splits import VALIDATION_SHARE, hold_out
 from ocdlib.records.store import Experiment, Parameters, Record, Result
 
 EXPERIMENT = Experiment("heads", 1)
-VALIDATION_SHARE = 0.2
 HEADS = {
     "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
     # Few, small trees on coarse bins, so that a fit takes about a second.
@@ -45,10 +45,13 @@ class _Split:
     """The rows of a record as one run uses them. The last three fields are masks."""
 
     target: str
-    features: np.ndarray
+    features: np.ndarray | None  # A shipped record lacks them if its data's terms do not let us pass them on.
     training: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+
+    def outputs(self, logits: np.ndarray, domains: np.ndarray, rows: np.ndarray) -> Outputs:
+        return Outputs(logits, domains[rows], None if self.features is None else self.features[rows])
 
 
 def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[Run]:
@@ -61,18 +64,21 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
     runs = []
     for seed, heads in zip(seeds, EXPERIMENT.run(partial(_fit_heads, record), tasks, workers=1), strict=True):
         for number, split in enumerate(_splits(record, seed)):
-            features, training, validation, test = split.features, split.training, split.validation, split.test
+            training = None
+            if split.features is not None:
+                rows = split.training
+                training = Training(clone(HEADS[recipe.head]), split.features[rows], labels[rows], domains[rows])
             run = Run(
-                validation=Outputs(heads.arrays[f"{number}/validation"], domains[validation], features[validation]),
-                validation_labels=labels[validation],
-                test=Outputs(heads.arrays[f"{number}/test"], domains[test], features[test]),
-                test_labels=labels[test],
+                validation=split.outputs(heads.arrays[f"{number}/validation"], domains, split.validation),
+                validation_labels=labels[split.validation],
+                test=split.outputs(heads.arrays[f"{number}/test"], domains, split.test),
+                test_labels=labels[split.test],
                 benchmark=name,
                 target=split.target,
                 seed=seed,
                 classes=record.header["details"]["classes"],
                 profile=profile,
-                training=Training(clone(HEADS[recipe.head]), features[training], labels[training], domains[training]),
+                training=training,
                 header=record.header,
             )
             runs.append(run)
@@ -82,6 +88,12 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
 def _fit_heads(record: Record, task: Parameters) -> Result:
     arrays = {}
     for number, split in enumerate(_splits(record, task["seed"])):
+        if split.features is None:
+            raise ValueError(
+                f"The terms of {task['benchmark']} let us ship only logits, so no {task['head']} head can be fitted "
+                f"for seed {task['seed']}. Record your own copy: ocdlib train {task['benchmark']} --data PATH "
+                "--profile frozen --redo"
+            )
         head = clone(HEADS[task["head"]]).fit(split.features[split.training], record.arrays["labels"][split.training])
         for part, rows in {"validation": split.validation, "test": split.test}.items():
             arrays[f"{number}/{part}"] = _packed(head.decision_function(split.features[rows]))
@@ -96,12 +108,15 @@ def _packed(scores: np.ndarray) -> np.ndarray:
 
 def _splits(record: Record, seed: int) -> list[_Split]:
     """One for each target. A missing value becomes the median of the training rows."""
-    features, is_held_out, splits = unpack(record.arrays), _hold_out(record, seed), []
+    features = unpack(record.arrays) if "features" in record.arrays else None
+    is_held_out, splits = _hold_out(record, seed), []
     imputer = SimpleImputer(strategy="median", keep_empty_features=True)
     for target in record.header["details"]["domains"]:
         test = record.arrays["domains"] == target
         training, validation = ~test & ~is_held_out, ~test & is_held_out
-        filled = imputer.fit(features[training]).transform(features) if np.isnan(features).any() else features
+        filled = features
+        if features is not None and np.isnan(features).any():
+            filled = imputer.fit(features[training]).transform(features)
         splits.append(_Split(target, filled, training, validation, test))
     return splits
 
@@ -109,10 +124,14 @@ def _splits(record: Record, seed: int) -> list[_Split]:
 def _hold_out(record: Record, seed: int) -> np.ndarray:
     """Which rows are validation rows when their domain is a source: a fifth of each domain and class.
 
-    Copies of an image or a text stay on one side. Equal rows of a table may well be different examples.
+    A group stays on one side, and so do copies of an image or a text. Equal rows of a table may be different examples.
     """
-    features, labels, domains = (record.arrays[name] for name in ("features", "labels", "domains"))
-    identities = [row.tobytes() for row in features] if record.header["details"]["encoder"] else range(len(features))
+    arrays, labels, domains = record.arrays, record.arrays["labels"], record.arrays["domains"]
+    if "groups" in arrays:  # These have the copies in them.
+        ranks = np.random.default_rng(seed).permutation(arrays["groups"].max() + 1)
+        return hold_out(domains, labels, ranks[arrays["groups"]])
+    is_encoded = record.header["details"]["encoder"]
+    identities = [row.tobytes() for row in arrays["features"]] if is_encoded else range(len(labels))
     examples = pd.DataFrame({"domain": domains, "label": labels, "identity": identities})
     is_held_out = np.zeros(len(examples), bool)
     for (domain, _), cell in examples.groupby(["domain", "label"])["identity"]:

@@ -27,7 +27,8 @@ def load_runs(
     Parameters
     ----------
     names
-        One benchmark or several. By default, all that have records of ``profile``, or of ``"cpu"``.
+        One benchmark or several. By default, all that have records of ``profile``, or of ``"cpu"``, apart from the
+        leaderboard's further benchmarks, which you get by name.
     profile
         How the models were trained. ``"cpu"`` is the book's fine-tuned ResNet-18. ``"frozen"`` is logistic regression
         on the vectors of a frozen encoder or on a table's features, and ``"frozen,head=trees"`` is boosted trees on

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from ocdlib.core.files import StrPath, cache_folder, digest, whole_or_nothing
+from ocdlib.records.splits import hold_out, with_copies
 from ocdlib.vision.layouts import Listing, open_listing
 
-VALIDATION_SHARE = 0.2
 CACHE_VERSION = 2  # Raise it when a file would be decoded to other pixels.
 
 
@@ -28,6 +29,7 @@ class ImageDomains:
     splits: np.ndarray  # "train", "val" or "test"
     classes: list[str]
     fingerprint: str
+    groups: np.ndarray | None = None  # Images of one patient, or of another group, have one number.
 
     @property
     def domain_names(self) -> list[str]:
@@ -48,6 +50,7 @@ def load_images(path: StrPath, size: int) -> ImageDomains:
 
     ``path`` is a folder or a zip laid out as ``domain/class/image`` or ``domain/split/class/image``, or Parquet
     files with the columns image, domain and label. A domain without a validation split gives up a fifth of each class.
+    Images named ``GROUP__anything`` stay with their group in that, and so do copies of a file.
     """
     with open_listing(Path(path)) as listing:
         hashes = np.array([hashlib.sha256(content).hexdigest() for content in listing.contents()])
@@ -58,9 +61,13 @@ def load_images(path: StrPath, size: int) -> ImageDomains:
     classes, labels = np.unique([plain_name(entry.label) for entry in listing.entries], return_inverse=True)
     if len(set(domains)) < 2 or len(classes) < 2:
         raise ValueError(f"{path} has {len(set(domains))} domains and {len(classes)} classes; two of each are needed.")
-    splits = _hold_out(np.array([entry.split or "train" for entry in listing.entries], "U5"), domains, labels, hashes)
+    named = [entry.group for entry in listing.entries]
+    groups = with_copies(np.where([bool(name) for name in named], named, hashes), hashes)
+    given = np.array([entry.split or "train" for entry in listing.entries], "U5")
+    splits = _with_validation(given, domains, labels, pd.Series(hashes).groupby(groups).transform("min").to_numpy())
     fingerprint = digest(sorted(zip(hashes, domains, labels.tolist(), splits, strict=True)))[:16]
-    return ImageDomains(np.load(cached, mmap_mode="r"), labels, domains, splits, classes.tolist(), fingerprint)
+    images, has_groups = np.load(cached, mmap_mode="r"), any(named)
+    return ImageDomains(images, labels, domains, splits, classes.tolist(), fingerprint, groups if has_groups else None)
 
 
 def plain_name(name: str) -> str:
@@ -112,11 +119,9 @@ def _as_bytes(grey: np.ndarray, has_16_bits: bool) -> np.ndarray:
     return (grey * (255 / white)).round().astype(np.uint8)
 
 
-def _hold_out(splits: np.ndarray, domains: np.ndarray, labels: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """Give every domain a validation split. Drawing by content hash is seeded, and keeps copies on one side."""
-    unsplit = (splits == "train") & ~np.isin(domains, domains[splits == "val"])
-    held_out: list[str] = []
-    for domain, label in set(zip(domains[unsplit], labels[unsplit], strict=True)):
-        distinct = np.unique(hashes[unsplit & (domains == domain) & (labels == label)])
-        held_out.extend(distinct[: round(VALIDATION_SHARE * len(distinct))])
-    return np.where(unsplit & np.isin(hashes, held_out), "val", splits)
+def _with_validation(splits: np.ndarray, domains: np.ndarray, labels: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Give every domain a validation split. A group's images share a hash of content, which makes the draw seeded."""
+    unsplit = np.flatnonzero((splits == "train") & ~np.isin(domains, domains[splits == "val"]))
+    splits = splits.copy()
+    splits[unsplit[hold_out(domains[unsplit], labels[unsplit], hashes[unsplit])]] = "val"
+    return splits

@@ -20,17 +20,19 @@ NOTES_FILE = re.compile(r"\.(txt|md|csv|json|xml|ya?ml|ini|db)$", re.I)  # These
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(["val", "valid", "validation", "crossval", "dev"], "val")
 IGNORED_SPLIT = "full"  # In VLCS, this folder repeats the images of the other three.
+GROUP = re.compile(r"(?:^|/)([^/]+?)__[^/]*$")  # As in patient7__left.jpg.
 SPLIT_LIST = re.compile(r".+_(train|crossval)_kfold\.txt")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One image. ``split`` is train, val or test, or empty where the layout gives none."""
+    """One image. ``split`` is train, val or test. It and ``group`` are empty where the layout gives none."""
 
     name: str
     domain: str
     label: str
     split: str = ""
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ def _entries(images: list[str]) -> list[Entry]:
         if len(middles) > 1 and split not in {*SPLITS, IGNORED_SPLIT}:
             raise ValueError(f"In {name}, the folder between domain and class must be a split: train, val or test.")
         if split != IGNORED_SPLIT:
-            entries.append(Entry(name, domain, label, SPLITS.get(split, "")))
+            group = GROUP.search(normalize("NFC", name))
+            entries.append(Entry(name, domain, label, SPLITS.get(split, ""), group[1] if group else ""))
     return entries
 
 

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from ocdlib.core import parts
 from ocdlib.core.parallel import run_tasks
-from ocdlib.records import benchmarks, embeddings
+from ocdlib.records.catalogue import entries
 from ocdlib.tabular.real import REAL_TABLES
 
 ROOT = Path(__file__).parents[2]
@@ -99,7 +99,6 @@ def test_the_records_have_the_librarys_version_and_stay_under_150_mb():
 
 def test_the_records_state_the_terms_of_every_data_set():
     terms = (ROOT / "results/TERMS.md").read_text(encoding="utf-8")
-    headers = [each.headers("benchmark").values() for each in (benchmarks.EXPERIMENT, embeddings.EXPERIMENT)]
-    names = {header["parameters"]["benchmark"] for found in headers for header in found} | set(REAL_TABLES)
-    assert {"pacs", "gas_drift", "oulad"} <= names
+    names = {entry.keys["benchmark"] for entry in entries()} | set(REAL_TABLES)
+    assert {"pacs", "gas_drift", "oulad", "mmlu"} <= names
     assert [name for name in names if f"| `{name}` |" not in terms] == []

@@ -17,6 +17,8 @@ from ocdlib.cli import main
 from ocdlib.intake.encoding import sample
 from ocdlib.intake.text_vectors import embed_texts
 from ocdlib.records import embeddings, heads
+from ocdlib.records.benchmarks import BENCHMARKS, Benchmark
+from ocdlib.records.shipping import ship
 from ocdlib.vision import devices
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -186,6 +188,37 @@ def test_an_images_vector_is_the_encoders_class_token(make_tree, tmp_path, image
     run = ocdlib.load_runs("mine", profile)[0]
     found = run.test.features[run.test_labels == run.classes.index("dog")]
     assert abs(found[:, None] - expected).max(axis=2).min(axis=0).max() < abs(expected).max() / 127
+
+
+def test_a_groups_images_stay_on_one_side_of_the_heads_split(make_tree, tmp_path, image_encoder, capsys):
+    folder = make_tree(tmp_path / "images", "{domain}/{label}/{domain}{number}__{label}.png")
+    profile = f"frozen,encoder={image_encoder},size=16"
+    assert train(folder, "--profile", profile) == 0
+    record = embeddings.EXPERIMENT.read([embeddings.task("mine", profile)])[0]
+    assert np.bincount(record.arrays["groups"]).tolist() == [2] * 30
+    group_of = dict(zip(map(bytes, embeddings.unpack(record.arrays)), record.arrays["groups"], strict=True))
+    for run in ocdlib.load_runs("mine", profile, seeds=[0, 1]):
+        parts = run.training.features, run.validation.features.astype(np.float32)
+        training, validation = ({group_of[bytes(row)] for row in part} for part in parts)
+        assert (len(training), len(validation), training & validation) == (16, 4, set())
+
+    assert train(make_tree(tmp_path / "one", "{domain}/{label}/IMG__{number}.png"), "--profile", profile) == 1
+    assert "too few groups" in capsys.readouterr().err
+
+
+def test_a_record_shipped_without_its_rows_gives_the_same_logits(table, path, tmp_path, monkeypatch):
+    monkeypatch.setitem(BENCHMARKS, "mine", Benchmark("Mine", ships_features=False))
+    table.to_csv(path, index=False)
+    assert train(path) == 0
+    whole = ocdlib.load_runs("mine")
+    ship("mine", tmp_path / "shipped")
+    monkeypatch.setenv("OCDLIB_RESULTS", str(tmp_path / "shipped"))
+    for run, bare in zip(whole, ocdlib.load_runs("mine"), strict=True):
+        assert bare.training is bare.validation.features is bare.test.features is None
+        np.testing.assert_array_equal(bare.validation.logits, run.validation.logits)
+        np.testing.assert_array_equal(bare.validation_labels, run.validation_labels)
+    with pytest.raises(ValueError, match="let us ship only logits"):
+        ocdlib.load_runs("mine", seeds=1)
 
 
 def test_clip_gives_the_vectors_of_its_image_half(make_tree, tmp_path, capsys):

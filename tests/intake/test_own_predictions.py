@@ -215,6 +215,15 @@ def test_a_name_keeps_its_data(record, tmp_path, capsys):
     assert written() == before
 
 
+def test_a_shipped_table_is_replaced_only_on_request(record, capsys):
+    table = make_table()
+    assert record(table, name="mmlu") == record(table, *COLUMNS, "--redo", name="pacs") == 1
+    assert capsys.readouterr().err.count("ocdlib record --redo") == 1
+    assert not written()
+    assert record(table, *COLUMNS, "--redo", name="mmlu") == 0
+    assert [run.target for run in ocdlib.load_runs("mmlu")] == ["site 0", "site 1", "site 2"]
+
+
 def test_of_several_commands_at_once_one_gets_the_name():
     def attempt(draw):
         try:

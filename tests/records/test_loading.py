@@ -8,7 +8,8 @@ from sklearn.base import clone
 from ocdlib import load_runs
 from ocdlib.core.files import shipped
 from ocdlib.records import embeddings
-from ocdlib.records.catalogue import fingerprint, recorded_benchmarks, recorded_profiles
+from ocdlib.records.benchmarks import BENCHMARKS, FURTHER, OUTPUTS, TABLE
+from ocdlib.records.catalogue import entries, fingerprint, recorded_benchmarks, recorded_profiles
 
 
 def test_a_benchmark_without_fine_tuned_models_gives_its_heads():
@@ -17,9 +18,26 @@ def test_a_benchmark_without_fine_tuned_models_gives_its_heads():
 
 
 def test_every_shipped_frozen_record_has_its_heads(tmp_path):
-    assert load_runs(profile="frozen")
-    assert load_runs(["gas_drift", "heart_disease", "oulad"], "frozen,head=trees")
+    for name in recorded_benchmarks("frozen", further=True):
+        kind = load_runs(name, "frozen")[0].header["details"]["input"]
+        assert kind == BENCHMARKS[name].data.replace(TABLE, "features")
+        if kind == "features":
+            assert load_runs(name, "frozen,head=trees")
     assert not (tmp_path / "results").exists()
+
+
+def test_the_further_benchmarks_come_only_by_name():
+    assert "physionet_icu" in recorded_benchmarks("frozen", further=True)
+    for profile in ("cpu", "frozen", "LLaMa3-8B"):
+        assert not set(recorded_benchmarks(profile)) & set(FURTHER)
+    assert not {run.benchmark for run in load_runs(profile="frozen")} & set(FURTHER)
+
+
+def test_rows_and_vectors_ship_only_where_the_terms_allow_it():
+    for name, path in {(entry.keys["benchmark"], entry.path) for entry in entries()}:
+        with np.load(path) as archive:
+            has_features = any(array.endswith("features") for array in archive)
+        assert has_features == (BENCHMARKS[name].ships_features and BENCHMARKS[name].data != OUTPUTS), path
 
 
 @pytest.mark.parametrize(("name", "profile"), [("sentiment3", "frozen"), ("gas_drift", "frozen,head=trees")])
@@ -31,7 +49,7 @@ def test_a_refitted_head_gives_the_shipped_probabilities(name, profile):
 
 
 def test_both_profiles_of_a_benchmark_come_from_the_same_images():
-    for name in set(recorded_benchmarks("cpu")) & set(recorded_benchmarks("frozen")):
+    for name in set(recorded_benchmarks("cpu", further=True)) & set(recorded_benchmarks("frozen", further=True)):
         assert fingerprint(name, "cpu") == fingerprint(name, "frozen")
     assert fingerprint("gas_drift") == load_runs("gas_drift")[0].header["fingerprint"] != fingerprint("pacs")
 

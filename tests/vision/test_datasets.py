@@ -32,6 +32,17 @@ def test_a_folder_and_its_zip_are_one_benchmark_decoded_once(make_tree, tmp_path
     assert len(folder.target_rows("art")) == 20
 
 
+def test_a_group_stays_on_one_side_across_classes_and_domains_and_with_its_copies(make_tree, tmp_path):
+    root = make_tree(tmp_path / "set", "{domain}/{label}/patient{number}__{label}.png", count=20)
+    shutil.copy(root / "art" / "cat" / "patient0__cat.png", root / "art" / "cat" / "patient1__cat.png")
+    data, patients = load_images(root, 8), np.array([path.name.split("__")[0] for path in sorted(root.rglob("*.png"))])
+    held_out = set(patients[data.splits == "val"])
+    assert len(held_out) in (4, 5)
+    assert not held_out & set(patients[data.splits == "train"])
+    assert len(set(data.groups)) == 19
+    assert len(set(data.groups[np.isin(patients, ["patient0", "patient1"])])) == 1
+
+
 def test_clutter_and_other_encodings_give_the_clean_folders_result(make_tree, tmp_path):
     root = make_tree(tmp_path / "set")
     grey = Image.fromarray(np.kron([[40, 200], [120, 80]], np.ones((8, 8))).astype(np.uint8))

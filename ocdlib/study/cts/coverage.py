@@ -45,7 +45,7 @@ def with_records(
     ['pacs']
     """
     names = list(dict.fromkeys(as_list(names)))
-    recorded = recorded_benchmarks(profile, augmentations, single_source)
+    recorded = recorded_benchmarks(profile, augmentations, single_source, further=True)
     return [name for name in names if name in recorded or name not in BENCHMARKS] or names
 
 
