@@ -10,9 +10,10 @@ import pandas as pd
 
 from ocdlib.audit.calibrator import ScoreCalibrator
 from ocdlib.core.files import StrPath
+from ocdlib.reading.cells import plain, refuse
 from ocdlib.reading.copying import check_copy, copy_with_columns
 from ocdlib.reading.scores import as_names, one_kind, read_scores
-from ocdlib.reading.tables import Source, header, plain, read_table, refuse
+from ocdlib.reading.tables import Source, header, read_table
 
 Columns = str | Sequence[str] | None
 

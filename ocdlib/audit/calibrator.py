@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from ocdlib.audit import candidates
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.core.checks import as_column
+from ocdlib.reading.cells import plain
 from ocdlib.reading.predictions import Predictions
 from ocdlib.reading.scores import as_table, read_scores
-from ocdlib.reading.tables import plain, read_table
+from ocdlib.reading.tables import read_table
 
 
 class ScoreCalibrator(SavedEstimator):

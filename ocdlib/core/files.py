@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import uuid
 import zipfile
@@ -55,12 +56,29 @@ def check_writable(folder: Path, variable: str) -> None:
 
 @contextmanager
 def whole_or_nothing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of ``path`` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    """Yield a scratch path whose content becomes that of ``path`` only if the block finishes.
+
+    A link stays a link, a file keeps its permissions, and a device or a pipe is written to.
+    """
+    old = path.stat() if path.exists() else None
+    is_special = old is not None and not path.is_file()
+    folder = Path(tempfile.gettempdir()) if is_special else path.resolve().parent
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = folder / f".{uuid.uuid4().hex}.partial"
     try:
+        if old:
+            scratch.touch(0o600)  # The new content may be as private as the old.
         yield scratch
-        scratch.replace(path)
+        if old and (is_special or old.st_nlink > 1):
+            with scratch.open("rb") as content, path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            return
+        if old:
+            with suppress(PermissionError, AttributeError):  # Not everyone may give a file away, and Windows cannot.
+                os.chown(scratch, -1, old.st_gid)
+                os.chown(scratch, old.st_uid, -1)
+            scratch.chmod(old.st_mode & 0o777)
+        scratch.replace(path.resolve())
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -1,14 +1,16 @@
 """Read a user's table of texts or features, with a label and a domain in each row."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from ocdlib.core.files import StrPath, digest
-from ocdlib.reading.tables import MISSING, header, plain, read_table, refuse
+from ocdlib.reading.cells import plain, refuse
+from ocdlib.reading.labels import refuse_unlabelled
+from ocdlib.reading.tables import header, read_table
 from ocdlib.records.embeddings import pack_features
 
 MAX_VALUES = 100  # Of a feature that is not a number. Each value becomes a column.
@@ -22,6 +24,8 @@ class Columns:
     label: str = "label"
     domain: str = "domain"
     text: str = ""
+    keep: Sequence[str] = ()  # Features, whatever they look like.
+    drop: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,15 @@ def read_examples(path: StrPath, columns: Columns, left_out: Collection[str] = (
     """The texts of a table that has a column of them. In any other, all but the label and the domain are features."""
     names = [columns.label, columns.domain]
     text = columns.text or "text"
-    has_texts = bool(columns.text) or text in map(plain, header(path, names))
-    table = read_table(path, names, texts=[text]) if has_texts else read_table(path, names, others=True)
+    has_texts = bool(columns.text) or text in set(map(plain, header(path, names))) - set(map(plain, columns.drop))
+    if has_texts and columns.keep:
+        raise ValueError(f"The texts in {text!r} are the only input, so --keep can add no feature.")
+    texts = [text] if has_texts else []
+    table = read_table(path, names, others=not has_texts, texts=texts, keep=columns.keep, drop=columns.drop)
     table = table[~table[columns.domain].isin(left_out)]
 
-    label_names, domain_names = (table.pop(name).astype(str).str.normalize("NFC") for name in names)
-    refuse(label_names, label_names.map(plain).isin(MISSING), "is no label. Remove the rows without one")
+    label_names, domain_names = (table.pop(name).astype(str) for name in names)
+    refuse_unlabelled(label_names)
     classes, labels = np.unique(label_names.to_numpy(str), return_inverse=True)
     if table.columns.empty:
         raise ValueError(f"{path} has no column of texts, and no columns left to use as features.")
@@ -68,6 +75,6 @@ def _as_numbers(table: pd.DataFrame) -> np.ndarray:
         if column.nunique() > min(MAX_VALUES, len(column) / 2):
             raise ValueError(
                 f"The column {name!r} has {column.nunique()} different texts, too many for a category. "
-                "If it holds the texts to classify, name it with --text. Otherwise remove it."
+                "If it holds the texts to classify, name it with --text. Otherwise leave it out with --drop."
             )
     return pd.get_dummies(table).to_numpy(float)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import pyarrow.parquet as pq
 
 from ocdlib.core.files import folder_names, open_zip, zip_members
-from ocdlib.reading.tables import MAX_BYTES
+from ocdlib.reading.formats import MAX_BYTES
 from ocdlib.vision.layouts import IMAGE_FILE
 
 TABLE_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq)(\.gz)?$", re.I)

@@ -1,13 +1,17 @@
-"""What a table's cells mean: names, numbers and dates, as people write them."""
+"""What a table's cells mean: names and numbers, as people write them."""
 
 import re
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
 MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
+UNMISTAKABLE = {"0", "1", "false", "true", "no", "yes"}  # These mean the same however they are spelled.
+GROUPED = r"-?[1-9]\d{0,2}([ ,.']\d{3})+([.,]\d+)?"
+NOT_A_NUMBER = "is not a plain number, with one decimal mark throughout and no grouping"
 
 
 def plain(text: object) -> str:
@@ -19,40 +23,72 @@ def refuse(column: pd.Series, bad: pd.Series | np.ndarray, problem: str) -> None
     """Raise for the first row in which ``bad`` is true."""
     for row, value in column[bad].head(1).items():
         shown = "" if pd.isna(value) else f": {str(value)[:60]!r}"
-        raise ValueError(f"Row {row}, column {column.name!r}{shown} {problem}.")
+        raise ValueError(f"Row {row}, column {column.name!r}{shown} {problem}" + "." * (problem[-1] != "?"))
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Text, with NaN for an empty cell."""
+    text = cells.astype(str)
+    return text.where(cells.notna() & (text.str.strip() != ""))
+
+
+def as_names(text: pd.Series) -> pd.Series:
+    """Categories. A rare spelling that differs from a common one only in case or spacing is a slip, and joins it."""
+    codes, spellings = pd.factorize(text)
+    tidy = pd.Index([unicodedata.normalize("NFC", _tidy(spelling)) for spelling in spellings])
+    counts = pd.Series(np.bincount(codes[codes >= 0]), tidy).groupby(level=0).sum()
+    commonest: dict[str, str] = {}
+    for name, count in counts.sort_values(ascending=False, kind="stable").items():
+        usual = commonest.setdefault(plain(name), name)
+        if name != usual and _is_frequent(count, counts[usual]) and plain(name) not in UNMISTAKABLE:
+            raise ValueError(
+                f"The column {text.name!r} has {usual!r} in {counts[usual]:,} rows and {name!r} in {count:,}. "
+                "If they are the same, write them alike. If not, give them names that differ by more."
+            )
+    names = pd.Categorical([commonest[plain(name)] for name in tidy])
+    return pd.Series(names.take(codes, allow_fill=True), text.index, name=text.name)
+
+
+def as_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, str]:
+    """Floats, with NaN for a missing value, and their decimal mark."""
+    numbers, unread, mark = parse_numbers(cells, grouping)
+    refuse(cells, unread, NOT_A_NUMBER)
+    return numbers, mark
+
+
+def parse_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, np.ndarray, str]:
+    """Floats, which cells are neither a number nor missing, and the decimal mark.
+
+    ``grouping`` is the mark that would separate thousands in this kind of file.
+    """
+    if grouping != "." and not pd.api.types.is_numeric_dtype(cells):
+        with suppress(pa.ArrowInvalid):  # Most columns are as programs write them, and this is ten times as fast.
+            cells = pa.array(as_text(cells), from_pandas=True).cast(pa.float64()).to_pandas().set_axis(cells.index)
+    if pd.api.types.is_numeric_dtype(cells):
+        numbers = cells.astype(float)
+        return numbers, np.zeros(len(cells), bool), "." if (numbers.round() - numbers).abs().max() > 0 else ""
+    text = plain_cells(cells)
+    digits = text.str.replace(r"^([-+]?)[$€£¥₹] ?| ?[%$€£¥₹]$", r"\1", regex=True)
+    digits = digits.mask(digits == "true", "1").mask(digits == "false", "0")
+    mark = next((mark for mark in ".," if digits.str.contains(mark, regex=False, na=False).any()), "")
+    grouped = digits.str.fullmatch(GROUPED, na=False)
+    if mark and mark == grouping and grouped[digits.str.contains(mark, regex=False, na=False)].all():
+        digits = digits.mask(grouped, "?")  # 1,234 may be a thousand. One other value with that mark would settle it.
+    numbers = pd.to_numeric(digits.str.replace(mark or ".", "."), errors="coerce").astype(float)
+    unread = (numbers.isna() & text.notna()).to_numpy()
+    return numbers / np.where(text.str.endswith("%", na=False), 100, 1), unread, mark
+
+
+def plain_cells(cells: pd.Series) -> pd.Series:
+    """Text in one spelling, with NaN for a missing value."""
+    text = cells.astype(str).str.normalize("NFKC").str.strip().str.casefold().str.replace("−", "-")
+    return text.mask(cells.isna() | text.isin(MISSING - {"-"} if (text == "+").any() else MISSING))
 
 
 def _tidy(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f]+", " ", text).strip()
 
 
-def counts_rows(values: pd.Series) -> bool:
-    return values.dtype == float and values.count() > 2 and set(np.diff(values.dropna())) == {1}
-
-
-def as_names(text: pd.Series) -> pd.Series:
-    """Categories, in which spellings that differ only in case or spacing are one name, the commonest of them."""
-    spellings = text.value_counts().sort_index(ascending=False).sort_values(kind="stable").index
-    commonest = {plain(name): _tidy(name) for name in spellings}
-    return text.map({name: commonest[plain(name)] for name in spellings}).astype("category")
-
-
-def as_numbers(column: pd.Series, grouping: str, strict: bool) -> tuple[pd.Series, str]:
-    """Floats, and their decimal mark. Other values stay text, unless ``strict`` or plainly meant to be numbers.
-
-    ``grouping`` is the mark that would separate thousands in this kind of file.
-    """
-    if pd.api.types.is_numeric_dtype(column):
-        return column.astype(float), "." if column.dtype.kind == "f" and (column % 1 > 0).any() else ""
-    text = column.astype(str).str.normalize("NFKC").str.strip().str.casefold().str.replace("−", "-")
-    text = text.mask(column.isna() | text.isin(MISSING))
-    digits = text.str.strip("%$€£¥₹ ")
-    mark = next((mark for mark in ".," if digits.str.contains(mark, regex=False, na=False).any()), "")
-    grouped = digits.str.fullmatch(r"-?[1-9]\d{0,2}([ ,.']\d{3})+([.,]\d+)?", na=False)
-    if mark == grouping and grouped[digits.str.contains(mark, regex=False, na=False)].all():
-        digits = digits.mask(grouped, "?")  # 1,234 may be a thousand. One other value with that mark would settle it.
-    numbers = pd.to_numeric(digits.str.replace(mark or ".", "."), errors="coerce").astype(float)
-    unread, numeric = numbers.isna() & text.notna(), text[grouped | numbers.notna()]
-    if strict or len(numeric) >= text.count() * (0.5 if numeric.nunique() > MAX_CATEGORIES else 1):
-        refuse(column, unread, "is not a plain number, with one decimal mark throughout and no grouping")
-    return (text, "") if unread.any() else (numbers / np.where(text.str.endswith("%", na=False), 100, 1), mark)
+def _is_frequent(count: int, usual_count: int) -> bool:
+    """Whether a second spelling has too many rows to be a slip."""
+    return count >= min(max(2, usual_count / 10), 30)

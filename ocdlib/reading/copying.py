@@ -1,19 +1,18 @@
 """Copy a user's file with further columns. What was there is passed through, and never parsed and written again."""
 
-import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from io import TextIOWrapper
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import dataset, parquet
+from pyarrow import parquet
 
 from ocdlib.core.files import whole_or_nothing
-from ocdlib.reading.tables import MAX_BYTES, find_header, format_of
+from ocdlib.reading.formats import MAX_LINES, Header, csv_rows, find_header, format_of, parquet_parts, read_lines
 
 NUMBER = "%.8g"
 CHUNK = 10_000  # Rows that are Python floats at a time.
@@ -36,23 +35,21 @@ def check_copy(source: Path, output: Path) -> None:
 
 
 def copy_with_columns(source: Path, output: Path, added: pd.DataFrame, known: Sequence[str], decimal: str) -> None:
-    """``added`` has a row for each of the file's, and NaN for an empty cell. The ``known`` columns find the header."""
+    """``added`` has the row numbers of `read_table`, and NaN for an empty cell. ``known`` columns find the header."""
     with whole_or_nothing(output) as scratch:
         if format_of(source) == "parquet":
             return _copy_parquet(source, scratch, added)
-        compression = "gzip" if output.suffix.lower() == ".gz" else None
-        with (
-            TextIOWrapper(pa.input_stream(source), "utf-8", newline="") as lines,
-            TextIOWrapper(pa.output_stream(scratch, compression), "utf-8", newline="") as copy,
-        ):
-            if format_of(source) == "json":
-                copy.writelines(_json_lines(lines, added))
-            else:
-                copy.writelines(_csv_lines(lines, added, *find_header(source, known), decimal))
+        lines = read_lines(source)
+        if format_of(source) == "json":
+            _extend_json(lines, added)
+        else:
+            _extend_csv(lines, added, find_header(lines, known), decimal)
+        with pa.output_stream(scratch, "gzip" if output.suffix.lower() == ".gz" else None, buffer_size=2**20) as copy:
+            copy.writelines(lines)
 
 
 def _copy_parquet(source: Path, output: Path, added: pd.DataFrame) -> None:
-    parts = dataset.dataset(source, format="parquet", partitioning="hive")
+    parts = parquet_parts(source)
     schema = pa.schema([*parts.schema, *(pa.field(name, pa.float64()) for name in added)], parts.schema.metadata)
     with parquet.ParquetWriter(output, schema) as writer:
         done = 0
@@ -62,48 +59,29 @@ def _copy_parquet(source: Path, output: Path, added: pd.DataFrame) -> None:
             done += len(batch)
 
 
-def _json_lines(lines: Iterable[str], added: pd.DataFrame) -> Iterator[str]:
+def _extend_json(lines: list[bytes], added: pd.DataFrame) -> None:
     names = [json.dumps(name, ensure_ascii=False).replace("%", "%%") for name in added]
-    cells = _formatted(added, "".join(f", {name}: {NUMBER}" for name in names), "")
-    for line in lines:
-        start, brace, end = line.rpartition("}")
-        yield start + next(cells) + brace + end if brace else line
-    if next(cells, None) is not None:
-        raise ValueError("The file has several JSON objects on one line. Give each its own.")
+    members = _formatted(added, "".join(f", {name}: {NUMBER}" for name in names), "")
+    for number, new in zip(added.index, members, strict=True):
+        start, brace, end = lines[number - 1].rpartition(b"}")
+        lines[number - 1] = start + new.encode() + brace + end
 
 
-def _csv_lines(
-    lines: Iterable[str], added: pd.DataFrame, header_row: int, separator: str, header: list[str], decimal: str
-) -> Iterator[str]:
+def _extend_csv(lines: list[bytes], added: pd.DataFrame, header: Header, decimal: str) -> None:
+    rows, separator = csv_rows(lines, header, MAX_LINES), header.separator
     number = f'"{NUMBER}"' if decimal == separator else NUMBER
-    cells = _formatted(added, (separator + number) * added.shape[1], separator * added.shape[1])
-    for row, (text, n_fields) in enumerate(_records(lines, separator), 1):
-        body = text.rstrip("\r\n")
-        ending = text[len(body) :]
-        if row < header_row:
-            yield text
-        elif row == header_row:
-            yield body + "".join(separator + _quoted(name, separator) for name in added) + ending
-        else:
-            new = next(cells).replace(".", decimal)
-            # A row may stop short of the header's width, or end in one spare separator.
-            body, _, _ = body.rpartition(separator) if n_fields > len(header) else (body, "", "")
-            yield body + separator * (len(header) - n_fields) + new + ending if n_fields else text
-
-
-def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[str, int]]:
-    """The text of each row, which may span lines within quotes, and its number of fields."""
-    taken: list[str] = []
-
-    def watched() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line.removeprefix("\ufeff")
-
-    csv.field_size_limit(MAX_BYTES)  # A cell may hold a whole document.
-    for fields in csv.reader(watched(), delimiter=separator, skipinitialspace=True):
-        yield "".join(taken), len(fields)
-        taken.clear()
+    numbers = _formatted(
+        added.reindex(rows.numbers[1:]), (separator + number) * added.shape[1], separator * added.shape[1]
+    )
+    names = "".join(separator + _quoted(name) for name in added)
+    additions = chain([names], (new.replace(".", decimal) for new in numbers))
+    # A row may stop short of the header's width, or end in one spare separator, which makes its shortfall -1.
+    shortfalls = np.sum([column.is_null().to_numpy() for column in rows.cells.columns], axis=0) - 1
+    for line, shortfall, new in zip(rows.last_lines.tolist(), shortfalls.tolist(), additions, strict=True):
+        body = lines[line].rstrip(b"\r\n")
+        ending = lines[line][len(body) :]
+        body = body.rpartition(separator.encode())[0] if shortfall < 0 else body
+        lines[line] = body + (separator * shortfall + new).encode() + ending
 
 
 def _formatted(added: pd.DataFrame, template: str, empty: str) -> Iterator[str]:
@@ -111,5 +89,6 @@ def _formatted(added: pd.DataFrame, template: str, empty: str) -> Iterator[str]:
         yield from (empty if row[0] != row[0] else template % tuple(row) for row in chunk.tolist())
 
 
-def _quoted(name: str, separator: str) -> str:
-    return '"' + name.replace('"', '""') + '"' if re.search(f'["{separator}]', name) else name
+def _quoted(name: str) -> str:
+    """Quoted so that no spreadsheet splits it, at any separator. What followed could be a formula, such as =1+1."""
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|\t\r\n=]', name) else name

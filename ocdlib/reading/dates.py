@@ -8,11 +8,15 @@ import pandas as pd
 from ocdlib.reading.cells import refuse
 
 DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y")
-MONTHS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%b %y")
+MONTHS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%Y m %m")
 # Only the order of quarters, halves and weeks matters, so their number is read as if it were a day of the year.
-NUMBERED = tuple(form for unit in ("q", "h", "w", "week") for form in (f"%Y {unit} %j", f"{unit} %j %Y"))
+NUMBERED = tuple(
+    form for unit in ("q", "h", "w", "week") for form in (f"%Y {unit} %j", f"{unit} %j %Y", f"%j {unit} %Y")
+)
 YEARS = ("%Y", "fy %Y")
-MONTH_NAME = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
+SHORT = ("%d %m %y", "%m %d %y", "%d %b %y", "%b %y", "q %j %y", "%j q %y", "h %j %y", "fy %y")  # Two-digit years
+SPAN = r"^(\d{4}-\d\d-\d\d)/.*|^(\d{4})[-/–](?:\d\d|\d{4})$"  # A week as pandas writes it, or a season
+MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)(?![a-z])"
 
 
 def as_days(text: pd.Series) -> pd.Series:
@@ -36,10 +40,12 @@ def in_time_order(names: Sequence[str]) -> list[str] | None:
     """
     text = pd.Series(sorted(names))
     spaced = text.str.replace(r"^(\d{4})(\d\d)(\d\d)?$", r"\1 \2 \3", regex=True)  # 202103 and 20210324
-    readings = _readings(spaced, [*DAYS, *MONTHS, *NUMBERED, *YEARS])
-    # A site that is numbered 1001 is no year.
-    fitting = [dates for _, dates in readings.items() if dates.dt.year.between(1900, 2100).all()]
-    orders = {tuple(text[np.argsort(dates.to_numpy(), kind="stable")]) for dates in fitting}
+    for periods in (spaced, text.str.replace(SPAN, r"\1\2", regex=True)):  # A span counts from its start.
+        readings = _readings(periods, [*DAYS, *MONTHS, *NUMBERED, *YEARS, *SHORT])
+        # A site that is numbered 1001 is no year.
+        fitting = [dates for _, dates in readings.items() if dates.dt.year.between(1900, 2100).all()]
+        if orders := {tuple(text[np.argsort(dates.to_numpy(), kind="stable")]) for dates in fitting}:
+            break
     return list(orders.pop()) if len(orders) == 1 else None
 
 
@@ -47,6 +53,7 @@ def _readings(text: pd.Series, spellings: Sequence[str]) -> pd.DataFrame:
     """A column of dates for each spelling, with NaT where a cell is not spelled so. Times of day are ignored."""
     codes, cells = pd.factorize(text)
     cells = pd.Series(cells, dtype=object).str.casefold().str.replace(r"[ t]\d\d?:\d\d.*", "", regex=True)
-    words = cells.str.replace(MONTH_NAME, r"\1", regex=True).str.findall(r"\d+|[^-_./,\s\d]+").str.join(" ")
+    cells = cells.str.replace(MONTH_NAME, r"\1", regex=True).str.replace(r"(?<=\d)(st|nd|rd|th)\b", "", regex=True)
+    words = cells.str.findall(r"\d+|[^-_./,'\s\d]+").str.join(" ")
     dates = pd.DataFrame({spelling: pd.to_datetime(words, format=spelling, errors="coerce") for spelling in spellings})
     return dates.reindex(codes).set_axis(text.index)

@@ -5,11 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm, rankdata
 
-from ocdlib.reading.tables import plain, refuse
+from ocdlib.reading.cells import MISSING, plain, plain_cells, refuse
 
-BINARY_WORDS = (["0", "1"], ["false", "true"], ["no", "yes"])
 ADVICE = "Give the classes in the order of the scores with --classes A,B,... (for one score: NEGATIVE,POSITIVE)"
+BINARY_WORDS = [
+    pair.split() for pair in ("0 1", "false true", "no yes", "n y", "- +", "-1 1", "negative positive", "neg pos")
+]
+NO_LABEL = "is no label. Remove the rows without one"
+PLACEHOLDERS = MISSING | {"none", "<na>", "unknown", "unlabeled", "unlabelled", "missing", "."}
+PLACEHOLDER_NUMBERS = [-1, -9, -99, -100, -999, -9999, 99, 255, 999, 9999]
+SCORE_WORD = r"(p|pr|prob|proba|probability|logit|score|pred|predicted|class)"
+MAX_RANKED = 500_000  # Scores that are enough to tell whether a model beats chance.
 
 
 def match_classes(column: pd.Series, scores: Sequence[str], classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -17,21 +25,38 @@ def match_classes(column: pd.Series, scores: Sequence[str], classes: Sequence[st
     n_classes = max(len(scores), 2)
     if classes and not len(classes) == len(set(map(plain, classes))) == n_classes:
         raise ValueError(f"--classes must name {n_classes} different classes, in the order of the scores.")
+    values, counts = list(map(plain, column.cat.categories)), column.value_counts(sort=False).to_numpy()
 
     def match(reading: Sequence[str]) -> np.ndarray:
         positions = {plain(name): position for position, name in enumerate(reading)}
-        known = positions if len(positions) == n_classes else {}
-        return np.array([known.get(plain(name), -1) for name in column.cat.categories])[column.cat.codes]
+        return np.array([positions.get(value, -1) if len(positions) == n_classes else -1 for value in values])
 
     if classes:
-        readings = [classes]
+        readings = [list(classes)]
     elif len(scores) == 1:
-        readings = [*_named_by(scores[0], list(column.cat.categories)), *BINARY_WORDS]
+        readings = _named_by(scores[0], list(column.cat.categories))
     else:
-        readings = [scores, list(map(_ending, scores)), *_stems(scores), list(map(str, range(n_classes)))]
-    best = max(readings, key=lambda reading: (match(reading) >= 0).sum())
-    refuse(column, match(best) < 0, f"is none of {list(classes)}" if classes else f"matches no score column. {ADVICE}")
-    return match(best), list(best)
+        named = [list(scores), list(map(_ending, scores)), *_stems(scores)]
+        readings = [*named, *(same for names in named for same in _synonyms(names)), list(map(str, range(n_classes)))]
+    best = max(readings, key=lambda reading: counts[match(reading) >= 0].sum())
+    labels = match(best)[column.cat.codes]
+    refuse(column, labels < 0, f"is none of {list(classes)}" if classes else f"matches no score column. {ADVICE}")
+    return labels, list(best)
+
+
+def refuse_worse_than_chance(labels: np.ndarray, proba: np.ndarray, scores: Sequence[str], classes: list[str]) -> None:
+    """Refuse a reading in which a class gets lower scores in its own rows than in the others, by more than luck."""
+    rows = np.random.default_rng(0).permutation(len(labels))[: MAX_RANKED // len(classes)]
+    for number, score in enumerate(scores, len(classes) - len(scores)):
+        own, ranks = labels[rows] == number, rankdata(proba[rows, number])
+        if own.any() and not own.all() and np.ptp(ranks):
+            evidence = np.corrcoef(own, ranks)[0, 1] * np.sqrt(len(rows) - 1)
+            auroc = 0.5 + (ranks[own].mean() - ranks[~own].mean()) / len(rows)
+            if evidence < norm.ppf(0.01 / len(scores)) and auroc < 0.48:
+                raise ValueError(
+                    f"If {score!r} is the score of the class {classes[number]!r}, the model is worse than chance "
+                    f"(AUROC {auroc:.2f}). {ADVICE}. If it really is that bad, say --classes {','.join(classes)}."
+                )
 
 
 def match_predictions(truth: pd.Series, prediction: pd.Series) -> np.ndarray:
@@ -42,7 +67,16 @@ def match_predictions(truth: pd.Series, prediction: pd.Series) -> np.ndarray:
             f"{truth.name!r} holds {list(true[:5])} and {prediction.name!r} holds {list(predicted[:5])}, so no "
             "prediction could be right. Write the classes in the same way in both."
         )
+    # NA or -100 is a class only if the model predicts it, or numbers on both sides of it.
+    numbers, answers = (pd.Series(pd.to_numeric(names, errors="coerce")) for names in (true, predicted))
+    is_far_out = numbers.isin(PLACEHOLDER_NUMBERS) & ~numbers.between(answers.min(), answers.max() + 1)
+    is_placeholder = (true.isin(PLACEHOLDERS) | is_far_out.to_numpy()) & ~true.isin(predicted)
+    refuse(truth, is_placeholder[truth.cat.codes], NO_LABEL)
     return (true.get_indexer(predicted)[prediction.cat.codes] == truth.cat.codes.to_numpy()).astype(int)
+
+
+def refuse_unlabelled(labels: pd.Series) -> None:
+    refuse(labels, plain_cells(labels).isna(), NO_LABEL)
 
 
 def _ending(name: str) -> str:
@@ -61,16 +95,27 @@ def _stems(names: Sequence[str]) -> list[list[str]]:
     return [without_start, list(map("".join, words))]
 
 
+def _synonyms(names: Sequence[str]) -> list[list[str]]:
+    """For yes and no, also 1 and 0, true and false, and so on."""
+    words = list(map(plain, names))
+    return next((pairs for pairs in (BINARY_WORDS, [pair[::-1] for pair in BINARY_WORDS]) if words in pairs), [])
+
+
 def _named_by(score: str, values: list[str]) -> list[list[str]]:
-    """The reading of a lone column that is named after one of two classes, as p_benign is, if it is."""
+    """The readings of a lone column: for the class that it is named after, as p_benign is, or else for 1 or yes."""
     if _ending(score) == "0" and set(map(plain, values)) <= {"0", "1"}:
         raise ValueError(
             f"The lone column {score!r} may be the score of class 0, or a model's first output, for class 1. "
             "Say which: --classes 1,0 for class 0, or --classes 0,1 for class 1."
         )
-    start = r"(p|pr|prob|proba|probability|logit|score)([\W_]+|(?=\d))"
-    named = [value for value in values if re.fullmatch(rf"({start})?{re.escape(plain(value))}\)?", plain(score))]
-    if len(values) != 2 or not named:
-        return []
-    positive = max(named, key=len)  # p_-1 is the score of -1, though it also ends in 1.
-    return [[*(value for value in values if value != positive), positive]]
+
+    def is_named(value: str) -> bool:
+        before, after = rf"(\W?({SCORE_WORD}([\W_]+|(?=[\d+-])))+)?", rf"([\W_]+{SCORE_WORD}|\))?"
+        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", score)  # probNo
+        return any(re.fullmatch(before + re.escape(plain(value)) + after, plain(name)) for name in (score, words))
+
+    if len(values) == 2 and (named := list(filter(is_named, values))):
+        positive = max(named, key=len)  # p_-1 is the score of -1, though it also ends in 1.
+        return [[*(value for value in values if value != positive), positive]]
+    is_negative = any(map(is_named, ["no", "false", "neg", "negative"]))
+    return _synonyms(["1", "0"] if is_negative else ["0", "1"])

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ocdlib.reading.cells import refuse
 from ocdlib.reading.dates import in_time_order
-from ocdlib.reading.labels import match_classes, match_predictions
-from ocdlib.reading.scores import read_scores
-from ocdlib.reading.tables import Source, read_table, refuse
+from ocdlib.reading.labels import match_classes, match_predictions, refuse_worse_than_chance
+from ocdlib.reading.scores import read_scores, rounded_zero
+from ocdlib.reading.tables import Source, read_table
 
 MAX_DOMAINS = 500
 NO_DOMAIN = "All rows"
@@ -68,9 +69,8 @@ def read_predictions(
         raise ValueError("--prediction and --confidence go together: the predicted class, and its probability.")
     if kind == "confidence" and (len(columns) != 1 or classes):
         raise ValueError("--confidence is one column, and needs no --classes.")
-    table = read_table(
-        source, [name for name in (label, domain, prediction, group, model) if name is not None], columns
-    )
+    named = [name for name in (label, domain, prediction, model) if name is not None]
+    table = read_table(source, named, columns, texts=[] if group is None else [group])
     domains = pd.Series(NO_DOMAIN, table.index, "category") if domain is None else table[domain]
     names = list(domains.cat.categories)
     if len(names) > MAX_DOMAINS:
@@ -78,11 +78,17 @@ def read_predictions(
     if times := in_time_order(names):
         domains = domains.cat.reorder_categories(times)
     if prediction is None:
-        labels, classes = match_classes(table[label], columns, classes)
+        labels, matched = match_classes(table[label], columns, classes)
     else:
-        labels, classes = match_predictions(table[label], table[prediction]), ["wrong", "right"]
+        labels, matched = match_predictions(table[label], table[prediction]), ["wrong", "right"]
     logits, proba, zero = read_scores(table[list(columns)], kind)
-    refuse(table[label], np.isneginf(logits[np.arange(len(labels)), labels]), "is a class whose logit is -inf")
+    is_ruled_out = np.isneginf(logits[np.arange(len(labels)), labels])
+    if kind == "logits":
+        refuse(table[label], is_ruled_out, "is a class whose logit is -inf")
+    elif is_ruled_out.any():  # A class of probability 0 came true, so zeros are rounded, and not absent options.
+        logits, proba, zero = read_scores(table[list(columns)], kind, rounded_zero(proba))
+    if prediction is None and not classes:
+        refuse_worse_than_chance(labels, proba, columns, matched)
     return Predictions(
         logits=logits,
         proba=proba,
@@ -90,12 +96,12 @@ def read_predictions(
         domains=_codes(domains),
         domain_names=times or names,
         domains_are_times=bool(times),
-        classes=classes,
+        classes=matched,
         kind=kind,
         columns=list(columns),
         domain_column=domain,
         zero=zero,
-        groups=None if group is None else _codes(table[group]),
+        groups=None if group is None else _codes(table[group].str.strip().str.casefold().astype("category")),
         models=None if model is None else _codes(table[model]),
         model_names=[] if model is None else list(table[model].cat.categories),
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
-from ocdlib.reading.tables import refuse
+from ocdlib.reading.cells import refuse
 
 ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
 MAX_SHORTFALL = 0.1  # A row that is further from 1 must show by its few decimals that rounding is the cause.
@@ -47,15 +47,19 @@ def as_table(scores: Any, names: Sequence[str] = ()) -> pd.DataFrame:
     return table.set_axis(list(names) or (["score"] if width == 1 else as_names(range(width))), axis=1)
 
 
-def read_scores(table: pd.DataFrame, kind: str, zero: float | None = None) -> Scores:
-    """``kind`` is logits, probabilities or confidence."""
+def read_scores(table: pd.DataFrame, kind: str, zero: float = 0.0) -> Scores:
+    """``kind`` is logits, probabilities or confidence. ``zero`` is what a probability of 0 counts as."""
     if kind == "logits":
         logits = _logits(table)
-        return Scores(logits, softmax(logits), ROUNDING / 2)
+        return Scores(logits, softmax(logits), zero)
     proba = _probabilities(table, kind)
-    # A probability of 0 has been rounded down, and no temperature could raise it. It counts as half the smallest other.
-    zero = zero or float(proba.min(initial=ROUNDING, where=proba > 0)) / 2
-    return Scores(np.log(np.where(proba > 0, proba, zero)), proba, zero)
+    with np.errstate(divide="ignore"):
+        return Scores(np.log(np.where(proba > 0, proba, zero)), proba, zero)
+
+
+def rounded_zero(proba: np.ndarray) -> float:
+    """What a probability that was rounded down to 0 counts as, since no temperature could raise 0 itself."""
+    return float(proba.min(initial=ROUNDING, where=proba > 0)) / 2
 
 
 def _are_probabilities(scores: np.ndarray) -> bool:
@@ -95,7 +99,11 @@ def _probabilities(table: pd.DataFrame, kind: str) -> np.ndarray:
         zeros, tolerance = proba == 0, max(tolerance, proba.shape[1] * step / 2)
         share = (1 - sums.to_numpy()) / np.maximum(zeros.sum(axis=1), 1)
         proba += zeros * share.clip(0, step / 2)[:, None]
-    refuse(sums, abs(sums - 1) > tolerance + 1e-9, "is not 1. Is a class's column missing?")
+    is_off = abs(sums - 1) > tolerance + 1e-9
+    rows = ", ".join(map(str, sums.index[is_off][:10])) + ", ..." * int(is_off.sum() > 10)
+    few = f"Mend or remove the rows that do not sum to 1, {is_off.sum():,} of {len(sums):,}: {rows}"
+    cause = "Is a class's column missing?" if sums.median() < 1 else "Can a row have several classes?"
+    refuse(sums, is_off, f"is not 1. {cause if is_off.mean() > 0.5 else few}")
     return proba / proba.sum(axis=1, keepdims=True)
 
 

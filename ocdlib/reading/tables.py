@@ -1,65 +1,67 @@
-"""Read a user's table, as people and spreadsheets save them."""
+"""Read the columns that a user names, from a file or a DataFrame."""
 
-import csv
 import re
-import warnings
 from collections import Counter
-from collections.abc import Sequence
-from io import TextIOWrapper
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
+import duckdb
+import numpy as np
 import pandas as pd
-from pandas.errors import ParserError, ParserWarning
-from pyarrow import ArrowException, dataset, input_stream
+from pyarrow import ArrowException
 
 from ocdlib.core.files import StrPath
-from ocdlib.reading.cells import MAX_CATEGORIES, MISSING, as_names, as_numbers, counts_rows, plain, refuse
-from ocdlib.reading.dates import as_days
+from ocdlib.reading import formats
+from ocdlib.reading.cells import as_names, as_numbers, as_text, plain, refuse
+from ocdlib.reading.features import as_feature, is_saved_index
 
-__all__ = ["MAX_CATEGORIES", "MISSING", "header", "plain", "read_table", "refuse"]
-
-MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
 MAX_SCORES = 20_000_000
 MAX_VALUES = 100_000_000
-MAX_DOMAINS = 50
-HEADER_LINES = 50  # The header may stand below this many lines of titles.
-FORMATS = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
+MAX_DOMAINS = 50  # Of a table to train on.
 EXPECTED = {"csv": "a regular table below its header", "json": "JSON lines, one object a line", "parquet": "Parquet"}
-INDEX = r"Unnamed: [\d.]+|index|level_0|__index_level_\d+__"  # The names that pandas gives to an index.
 Source: TypeAlias = StrPath | pd.DataFrame
 Names = Sequence[str]
 
 
 def read_table(
-    source: Source, names: Names, numbers: Names = (), others: bool = False, texts: Names = (), gaps: bool = False
+    source: Source,
+    names: Names,
+    numbers: Names = (),
+    others: bool = False,
+    texts: Names = (),
+    gaps: bool = False,
+    keep: Names = (),
+    drop: Names = (),
 ) -> pd.DataFrame:
     """The columns ``names`` as categories, ``numbers`` as floats and ``texts`` as written, with no empty cell.
 
-    The index holds the row numbers that a spreadsheet would show. ``others`` adds the other columns as features:
-    numbers where they hold numbers or dates, and text otherwise. ``gaps`` keeps empty cells and rows, as NaN.
+    The index holds the row numbers that a spreadsheet would show. ``gaps`` keeps empty cells, as NaN. ``others`` adds
+    the other columns as features, but for those to ``drop``. Those to ``keep`` are features whatever they look like.
     """
     wanted, columns, marks = [*names, *numbers, *texts], {}, {}
-    table = _read(source, wanted, numbers, others)
+    if isinstance(source, pd.DataFrame):
+        kept = _match(list(map(str, source.columns)), [*wanted, *keep, *drop], others)
+        table = source.iloc[:, list(kept)].set_axis(list(kept.values()), axis=1).reset_index(drop=True)
+    else:
+        table = _read_file(Path(source), [*wanted, *keep, *drop], len(numbers), others)
     grouping = "." if table.attrs.get("separator") == ";" else ","
-    for name, cells in table.items():
+    for name, cells in table.drop(columns=list(drop)).items():
         if cells.dtype == object and any(map(pd.api.types.is_list_like, cells.dropna().head(1))):
             raise ValueError(f"The column {name!r} holds lists. Give each of their values a column of its own.")
         if name in names or name in texts:
-            text = cells.astype(str).where(cells.notna() & (cells.astype(str).str.strip() != ""))
-            columns[name] = as_names(text) if name in names else text
-            continue
-        values, mark = as_numbers(cells, grouping, strict=name in numbers)
-        named_as_index = re.fullmatch(INDEX, name) or name in table.attrs.get("index", [])
-        if name not in numbers and (named_as_index or counts_rows(values)):
-            warnings.warn(f"The column {name!r} is an index of the rows, so it is not a feature.", stacklevel=2)
-        else:
-            columns[name], marks[mark] = values if values.dtype == float else as_days(values), name
+            columns[name] = as_names(as_text(cells)) if name in names else as_text(cells)
+        elif name in numbers:
+            columns[name], mark = as_numbers(cells, grouping="," if grouping == "," else "")
+            marks[mark] = name
+        elif name in keep or not is_saved_index(cells):
+            columns[name], mark = as_feature(cells, grouping, is_kept=name in keep)
+            marks[mark] = name
     if {".", ","} <= set(marks):
         raise ValueError(f"{marks[',']!r} has decimal commas, but {marks['.']!r} has points. Use one decimal mark.")
-    table = pd.DataFrame(columns) if gaps else pd.DataFrame(columns).dropna(how="all")
+    table = pd.DataFrame(columns) if gaps else pd.DataFrame(columns).dropna(how="all")  # A footnote, or an empty row.
     if table.empty:
         raise ValueError("The table has no rows below its header.")
     for name in [] if gaps else wanted:
@@ -70,65 +72,86 @@ def read_table(
 
 def header(source: Source, wanted: Names) -> list[str]:
     """The names of the columns, with the ``wanted`` ones spelled as they are there."""
-    return list(_read(source, wanted, [], others=True, only_header=True))
-
-
-def format_of(path: Path) -> str:
-    return "parquet" if path.is_dir() else FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix, "csv")
-
-
-def find_header(path: Path, wanted: Names) -> tuple[int, str, list[str]]:
-    """The reading of a CSV file that gives the most of the wanted columns: its row, its separator and its fields."""
-    with TextIOWrapper(input_stream(path), "utf-8-sig") as file:
-        keys, lines = set(map(plain, wanted)), list(islice(file, HEADER_LINES)) or [""]
-    rows = {separator: csv.reader(lines, delimiter=separator, skipinitialspace=True) for separator in ",;\t|"}
-    readings = [(row, separator, fields) for separator in rows for row, fields in enumerate(rows[separator], 1)]
-    return max(readings, key=lambda reading: (len(keys & set(map(plain, reading[2]))), len(reading[2])))
-
-
-def _read(source: Source, wanted: Names, numbers: Names, others: bool, only_header: bool = False) -> pd.DataFrame:
-    """The cells as the library reads them. ``attrs`` has a CSV file's separator, or the index that Parquet saved."""
     if isinstance(source, pd.DataFrame):
-        kept = _match(list(map(str, source.columns)), wanted, others)
-        return pd.DataFrame({name: source.iloc[:, position].array for position, name in kept.items()})
-    path, format = Path(source), format_of(Path(source))
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB. Use fewer rows at a time.")
+        fields = list(map(str, source.columns))
+    else:
+        with _reading(path := Path(source)) as format:
+            if format == "csv":
+                fields = formats.find_header(formats.read_lines(path), wanted).names
+            elif format == "json":
+                _, fields = formats.json_objects(formats.read_lines(path))
+            else:
+                fields = formats.parquet_parts(path).schema.names
+    return list(_match(fields, wanted, others=True).values())
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """Yield the file's format, and say in one message what the libraries find wrong with it."""
+    if path.stat().st_size > formats.MAX_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {formats.MAX_BYTES // 10**6} MB. Use fewer rows.")
     try:
-        if format == "csv":
-            return _read_csv(path, wanted, numbers, others, only_header)
-        parts = dataset.dataset(path, format=format, partitioning="hive")
-        kept = _match(parts.schema.names, wanted, others)
-        n_rows = 0 if only_header else parts.count_rows()
-        _row_limit(len(kept), len(numbers), n_rows)
-        table = parts.head(n_rows, [parts.schema.names[position] for position in kept]).to_pandas(ignore_metadata=True)
+        yield formats.format_of(path)
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.") from error
-    except (ParserError, ParserWarning, csv.Error, ArrowException, OSError) as error:
-        raise ValueError(f"{path} cannot be read, or is not {EXPECTED[format]}: {str(error).strip()}") from error
-    table.columns, table.index = list(kept.values()), table.index + 1
-    table.attrs["index"] = (parts.schema.pandas_metadata or {}).get("index_columns", [])
+    except (duckdb.Error, ArrowException, OSError) as error:
+        lines = str(error).partition("Possible ")[0].removeprefix("Invalid Input Error: ").strip().splitlines()
+        cause = " | ".join(line[:120] for line in [*lines[:2], *lines[2:][-1:]])  # Between them stand a cell's lines.
+        raise ValueError(f"{path} cannot be read, or is not {EXPECTED[formats.format_of(path)]}: {cause}") from error
+
+
+def _read_file(path: Path, wanted: Names, n_scores: int, others: bool) -> pd.DataFrame:
+    """The cells by row number: as text, or in the types of a Parquet file."""
+    with _reading(path) as format:
+        if format == "csv":
+            return _read_csv(formats.read_lines(path), wanted, n_scores, others)
+        if format == "json":
+            objects, fields = formats.json_objects(formats.read_lines(path))
+            kept = _match(fields, wanted, others)
+            _row_limit(len(kept), n_scores, len(objects))
+            table = formats.json_cells(objects, [fields[position] for position in kept])
+        else:
+            parts = formats.parquet_parts(path)
+            kept = _match(parts.schema.names, wanted, others)
+            _row_limit(len(kept), n_scores, parts.count_rows())
+            table = parts.to_table([parts.schema.names[position] for position in kept]).to_pandas(ignore_metadata=True)
+            table.index += 1
+    return table.set_axis(list(kept.values()), axis=1)
+
+
+def _read_csv(lines: list[bytes], wanted: Names, n_scores: int, others: bool) -> pd.DataFrame:
+    found = formats.find_header(lines, wanted)
+    kept, width, separator = _match(found.names, wanted, others), len(found.names), found.separator
+    rows = formats.csv_rows(lines, found, max_rows=_row_limit(width, n_scores) + 2)
+    _row_limit(width, n_scores, len(rows.cells) - 1)
+    table = rows.cells.select([*kept, width]).to_pandas().set_axis([*kept.values(), "after the last"], axis=1)
+    table = table.set_axis(rows.numbers)
+    spare = as_text(table.pop("after the last")[1:])
+    cause = (
+        "Does the header lack a name, as where R's write.table adds row names? Or is" if spare.notna().all() else "Is"
+    )
+    refuse(spare, spare.notna(), f"has no header. {cause} there a {separator!r} in an unquoted value?")
+    _refuse_merged(lines, rows, found, table[wanted[0]], list(kept)[list(table).index(wanted[0])])
+    table = table[1:]
+    table.attrs["separator"] = separator
     return table
 
 
-def _read_csv(path: Path, wanted: Names, numbers: Names, others: bool, only_header: bool) -> pd.DataFrame:
-    row, separator, fields = find_header(path, wanted)
-    kept = _match(fields, wanted, others)
-    # Beside semicolons, features are text at first too: 76.705 may be a thousand there, and 76.7 is not.
-    as_text = [at for at, name in kept.items() if name not in numbers and (name in wanted or separator == ";")]
-    options = {"index_col": False, "keep_default_na": False, "na_values": [""], "skip_blank_lines": False}
-    options |= {"sep": separator, "skipinitialspace": True, "dtype": dict.fromkeys(as_text, str), "low_memory": False}
-    options["nrows"] = 0 if only_header else _row_limit(len(fields), len(numbers)) + 1
-    with TextIOWrapper(input_stream(path), "utf-8-sig") as file:
-        list(islice(csv.reader(file, delimiter=separator, skipinitialspace=True), row))
-        with warnings.catch_warnings(action="error", category=ParserWarning):
-            table = pd.read_csv(file, names=range(len(fields) + 1), **options)
-    _row_limit(len(fields), len(numbers), len(table))
-    table.index += row + 1
-    spare = table[len(fields)].dropna().rename("after the last")  # It takes a trailing separator, or a longer row.
-    refuse(spare, spare.astype(str).str.strip() != "", f"has no header. Is there a {separator!r} in an unquoted value?")
-    table.attrs["separator"] = separator
-    return table[list(kept)].rename(columns=kept)
+def _refuse_merged(lines: list[bytes], rows: formats.Rows, found: formats.Header, column: pd.Series, at: int) -> None:
+    """Two stray quotes make one cell of the rows between them. It shows in that each of its lines would be a row."""
+    spanning = np.flatnonzero(rows.first_lines < rows.last_lines)
+    known = set(column.dropna().str.strip()) if spanning.size else set()
+
+    def is_row(line: bytes) -> bool:
+        cells = [cell.strip() for cell in line.decode().split(found.separator)]
+        return len(cells) == len(found.names) and (cells[at] in known or bool(re.fullmatch(r"[-\d.,e%]+", cells[at])))
+
+    for row in spanning:
+        if all(is_row(line) for line in lines[rows.first_lines[row] : rows.last_lines[row] + 1] if line.strip()):
+            raise ValueError(
+                f'Row {rows.numbers[row]} opens a quote (") that swallows the rows below it. Remove that quote, or put '
+                "the whole cell in quotes and double those within it."
+            )
 
 
 def _row_limit(n_columns: int, n_scores: int, n_rows: int = 0) -> int:
@@ -146,5 +169,7 @@ def _match(fields: list[str], wanted: Names, others: bool) -> dict[int, str]:
     for name in [*wanted, *(names if others else [])]:
         if counts[name] != 1:
             problem, shown = "two columns" if counts[name] else "no column", [field[:40] for field in fields[:40]]
-            raise ValueError(f"The table has {problem} named {name!r}. Its columns are {shown}.")
+            advice = " Spaces, as from R's write.table, separate no columns: use commas or tabs, as write.csv does."
+            is_spaced = len(fields) == 1 and plain(name) in plain(fields[0]).replace('"', "").split()
+            raise ValueError(f"The table has {problem} named {name!r}. Its columns are {shown}.{advice * is_spaced}")
     return {position: name for position, name in enumerate(names) if others or name in wanted}

@@ -1,6 +1,7 @@
 """Real tables with domains: the two of the book, and a user's own."""
 
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,8 +9,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from ocdlib.core.checks import as_list
 from ocdlib.core.files import StrPath, digest, open_zip
-from ocdlib.reading.tables import MAX_DOMAINS, MISSING, plain, read_table, refuse
+from ocdlib.reading.cells import plain
+from ocdlib.reading.labels import refuse_unlabelled
+from ocdlib.reading.tables import MAX_DOMAINS, read_table
 
 HEART_COLUMNS = [
     "age",
@@ -46,17 +50,27 @@ class DomainTable:
 
 
 def read_domain_table(
-    path: StrPath, label: str, domain: str, positive: list[str] | None = None, group: str = ""
+    path: StrPath,
+    label: str,
+    domain: str,
+    positive: list[str] | None = None,
+    group: str = "",
+    *,
+    keep: Sequence[str] = (),
+    drop: Sequence[str] = (),
 ) -> DomainTable:
     """A user's table. Every column but ``label``, ``domain`` and ``group`` is a feature.
 
     ``positive`` lists the labels of class 1. Without it the label needs two values, and the later one is positive.
+    A column that looks like an identifier is refused, unless it is among those to ``keep`` or to ``drop``.
     """
-    table = read_table(path, [label, domain, *([group] if group else [])], others=True)
-    refuse(table[label], table[label].astype(str).map(plain).isin(MISSING), "is no label. Remove the rows without one")
+    table = read_table(
+        path, [label, domain, *([group] if group else [])], others=True, keep=as_list(keep), drop=as_list(drop)
+    )
+    refuse_unlabelled(table[label])
     labels, domains = table.pop(label).astype(str).map(plain), table.pop(domain).to_numpy(str)
     groups = table.pop(group).to_numpy(str) if group else np.arange(len(table))
-    values = sorted(labels.unique())
+    values = sorted(labels.unique(), key=lambda value: (value == "+", value))  # "+" would sort before "-".
     if not positive and len(values) != 2:
         raise ValueError(f"{label!r} has the values {values[:10]}. List those of the positive class in `positive`.")
     chosen = {plain(value) for value in positive or values[1:]}

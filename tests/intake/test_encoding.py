@@ -119,7 +119,6 @@ def _zipped(table, folder):
     return folder / "t.zip"
 
 
-@pytest.mark.filterwarnings("ignore:The column .* is an index")
 @pytest.mark.parametrize(
     "save",
     [

@@ -97,10 +97,10 @@ def test_what_is_wrong_or_ambiguous_is_named(read, content, options, message):
 
 
 @pytest.mark.parametrize(
-    ("limit", "message"), [("MAX_BYTES", "larger than the limit"), ("MAX_ROWS", "limit of 50 rows")]
+    ("limit", "message"), [("formats.MAX_BYTES", "larger than the limit"), ("tables.MAX_ROWS", "limit of 50 rows")]
 )
 def test_input_past_a_limit_is_refused(table, read, monkeypatch, limit, message):
-    monkeypatch.setattr(tables, limit, 50)
+    monkeypatch.setattr(f"ocdlib.reading.{limit}", 50)
     with pytest.raises(ValueError, match=message):
         read(table.to_csv())
 
@@ -196,3 +196,9 @@ def test_predictions_may_have_500_domains():
     assert len(read_predictions(table[:500], "y", "site", ["z"], "logits").domain_names) == 500
     with pytest.raises(ValueError, match="the limit is 500 domains"):
         read_predictions(table, "y", "site", ["z"], "logits")
+
+
+def test_a_few_rows_that_do_not_sum_to_1_are_named(read):
+    rows = ["0,a,0.5,0.2\n" if row in (5, 50, 51, 200) else "0,a,0.5,0.5\n" for row in range(2, 232)]
+    with pytest.raises(ValueError, match=r"do not sum to 1, 4 of 230: 5, 50, 51, 200\.$"):
+        read("truth,site,p,q\n" + "".join(rows), ["p", "q"], are_logits=False)

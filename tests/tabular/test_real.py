@@ -70,22 +70,28 @@ def test_parquet_dates_count_days_and_codes_stay_text(patients, read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "save"),
+    ("name", "save", "drop"),
     [
-        ("p.csv", lambda t, path: t.to_csv(path)),
-        ("p.csv", lambda t, path: t.reset_index().to_csv(path, index=False)),
-        ("p.csv", lambda t, path: t.reset_index(names="Unnamed: 0").to_csv(path, index=False)),
-        ("p.csv", lambda t, path: t.reset_index(drop=True).rename_axis("id").to_csv(path)),
-        ("p.parquet", lambda t, path: t.to_parquet(path)),
-        ("p.parquet", lambda t, path: t.rename_axis("id").to_parquet(path)),
+        ("p.csv", lambda t, path: t.to_csv(path), []),
+        ("p.csv", lambda t, path: t.reset_index().to_csv(path, index=False), ["index"]),
+        ("p.csv", lambda t, path: t.reset_index(names="Unnamed: 0").to_csv(path, index=False), []),
+        ("p.csv", lambda t, path: t.reset_index(drop=True).rename_axis("id").to_csv(path), ["id"]),
+        ("p.parquet", lambda t, path: t.to_parquet(path), []),
+        ("p.parquet", lambda t, path: t.rename_axis("id").to_parquet(path), ["id"]),
     ],
 )
-def test_a_saved_index_is_no_feature_and_the_reader_says_so(patients, read, tmp_path, name, save):
+def test_a_saved_index_is_left_out_if_it_is_nameless_and_refused_if_not(patients, read, tmp_path, name, save, drop):
     by_label = patients.sort_values("ill", ignore_index=True).sample(frac=1, random_state=0)  # The index gives y away.
     save(by_label, tmp_path / name)
-    with pytest.warns(UserWarning, match="is an index of the rows"):
-        table = read_domain_table(tmp_path / name, "ill", "ward", group="person")
+    for column in drop:
+        with pytest.raises(ValueError, match=f"{column!r} looks like an identifier"):
+            read_domain_table(tmp_path / name, "ill", "ward", group="person")
+    table = read_domain_table(tmp_path / name, "ill", "ward", group="person", drop=drop)
     assert table.fingerprint() == read(by_label).fingerprint()
+
+
+def test_the_label_plus_is_the_positive_one(patients, read):
+    assert read(patients.replace({"ill": {"yes": "+", "no": "-"}})).fingerprint() == read(patients).fingerprint()
 
 
 @pytest.mark.parametrize("spelling", ["${}.00", "{} €"])

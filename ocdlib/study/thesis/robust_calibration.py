@@ -18,7 +18,7 @@ from ocdlib.calibrators.maps import TITLES as MAPS
 from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_probability
 from ocdlib.core.checks import check_count
 from ocdlib.metrics import ece_floor
-from ocdlib.reading.tables import MAX_CATEGORIES
+from ocdlib.reading.features import MAX_CATEGORIES
 from ocdlib.records.store import Experiment, Parameters, Record, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tabular.real import DomainTable

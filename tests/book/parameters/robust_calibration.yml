@@ -18,3 +18,5 @@ second:
   domain: no_such_thing
   positive: ill
   group: no_such_thing
+  drop: age
+  keep: no_such_thing
