@@ -7,15 +7,16 @@ import pandas as pd
 
 from ocdlib.reading.cells import refuse
 
-DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y")
+DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
 MONTHS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%Y m %m")
 # Only the order of quarters, halves and weeks matters, so their number is read as if it were a day of the year.
 NUMBERED = tuple(
-    form for unit in ("q", "h", "w", "week") for form in (f"%Y {unit} %j", f"{unit} %j %Y", f"%j {unit} %Y")
+    form for unit in ("q", "h", "s", "w", "week") for form in (f"%Y {unit} %j", f"{unit} %j %Y", f"%j {unit} %Y")
 )
-YEARS = ("%Y", "fy %Y")
+YEARS = ("%Y", "%Y 0", "%Y s", "fy %Y")  # Also 2020.0 and 1990s
 SHORT = ("%d %m %y", "%m %d %y", "%d %b %y", "%b %y", "q %j %y", "%j q %y", "h %j %y", "fy %y")  # Two-digit years
 SPAN = r"^(\d{4}-\d\d-\d\d)/.*|^(\d{4})[-/–](?:\d\d|\d{4})$"  # A week as pandas writes it, or a season
+WEEKDAY_OR_TIME = r"^(mon|tue|wed|thu|fri|sat|sun)([a-z]*day)?\b|[ t]\d\d?:\d\d.*"
 MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)(?![a-z])"
 
 
@@ -52,7 +53,7 @@ def in_time_order(names: Sequence[str]) -> list[str] | None:
 def _readings(text: pd.Series, spellings: Sequence[str]) -> pd.DataFrame:
     """A column of dates for each spelling, with NaT where a cell is not spelled so. Times of day are ignored."""
     codes, cells = pd.factorize(text)
-    cells = pd.Series(cells, dtype=object).str.casefold().str.replace(r"[ t]\d\d?:\d\d.*", "", regex=True)
+    cells = pd.Series(cells, dtype=object).str.casefold().str.replace(WEEKDAY_OR_TIME, "", regex=True)
     cells = cells.str.replace(MONTH_NAME, r"\1", regex=True).str.replace(r"(?<=\d)(st|nd|rd|th)\b", "", regex=True)
     words = cells.str.findall(r"\d+|[^-_./,'\s\d]+").str.join(" ")
     dates = pd.DataFrame({spelling: pd.to_datetime(words, format=spelling, errors="coerce") for spelling in spellings})
