@@ -15,6 +15,7 @@ from ocdlib.calibrators.saving import load, save
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
+from ocdlib.calibrators.vector import VectorScaling
 from ocdlib.core.outputs import Outputs
 from ocdlib.core.parts import is_installed
 from ocdlib.evaluation import compare, evaluate, predictions, summarise
@@ -39,6 +40,7 @@ __all__ = [
     "Run",
     "ShiftAwareTemperatureScaling",
     "TemperatureScaling",
+    "VectorScaling",
     "compare",
     "evaluate",
     "evaluation",

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import ocdlib
-from ocdlib.calibrators.registry import temperature_methods
+from ocdlib.evaluation import METHODS
 from ocdlib.records.recipes import Recipe
 from ocdlib.vision import training
 from ocdlib.vision.digits import make_digit_domains
@@ -16,6 +16,8 @@ from ocdlib.vision.rows import Rows
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 RECIPE = Recipe("small_cnn", 24, epochs=8, learning_rate=1e-2, batch_size=32, flip=False)
+TEMPERATURES = [name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)]
+TEMPERATURES = [name for name in TEMPERATURES if name not in ("oracle", "ts_unrelated")]
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +51,7 @@ def assert_same(ours, theirs):
     torch.testing.assert_close(ours.softmax(dim=1), theirs.softmax(dim=1), rtol=0, atol=2e-3, check_device=False)
 
 
-@pytest.mark.parametrize("method", temperature_methods())
+@pytest.mark.parametrize("method", TEMPERATURES)
 def test_a_method_fits_as_on_the_processor(model, validation, target, method):
     options = {"method": method, "train_data": validation[:1], "unlabelled": [target] if method == "atc" else None}
     expected = ocdlib.calibrate(deepcopy(model).cpu(), validation, flip=False, **options)(target)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import pandas as pd
 
-from ocdlib.audit import candidates, trials, wording
+from ocdlib.audit import trials, wording
+from ocdlib.calibrators.registry import METHODS
 from ocdlib.core.markup import cell, figure_html, table_html
 from ocdlib.stats import Estimate
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from ocdlib.audit.report import Audit
 
 WIDTH = 100
-TITLES = candidates.TITLES | {"atc": "ATC (unlabelled target)"}
+TITLES = {name: method.title for name, method in METHODS.items()} | {"atc": "ATC (unlabelled target)"}
 PERCENT = {
     "ece": "ECE",
     "floor": "Floor",

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ocdlib import metrics
 from ocdlib.audit import candidates
-from ocdlib.calibrators.transductive import ATCTemperatureScaling
+from ocdlib.calibrators.registry import METHODS
 from ocdlib.reading.predictions import Predictions
 from ocdlib.stats import Z_95, Estimate
 
@@ -77,7 +77,7 @@ def _trial(rows: Predictions, folds: np.ndarray, methods: list[str], n_bins: int
         gain, helps = _compare(results[choice], result)
         clear = gain.low > 0 and gain.mean > SMALLEST_GAIN * results[choice].losses.mean()
         widespread = helps > len(rows.domain_names) / 2 or not most_domains
-        if clear and widespread and not result.complaints and method in candidates.TITLES:
+        if clear and widespread and not result.complaints and method in candidates.CANDIDATES:
             choice = method
     summary = {
         method: {
@@ -102,15 +102,16 @@ def _held_out(method: str, rows: Predictions, folds: np.ndarray, n_bins: int) ->
         for domain, name in enumerate(rows.domain_names)
     }
     losses = (proba**2).sum(axis=1) - 2 * proba[np.arange(len(rows)), rows.labels] + 1
-    title = candidates.TITLES.get(method)
+    title = METHODS[method].title if method in candidates.CANDIDATES else None
     complaints = [f"{title} was ruled out. {warning.message}" for warning in caught[:1] if title]
     return HeldOut(losses, pd.DataFrame.from_dict(scores, orient="index"), complaints)
 
 
 def _fit_and_predict(method: str, seen: Predictions, unseen: Predictions) -> np.ndarray:
-    if method == "atc":
-        return ATCTemperatureScaling().fit(seen.logits, seen.labels).predict_proba(unseen.logits)
-    return candidates.predict(method, candidates.fit(method, seen), unseen.logits, unseen.proba, unseen.domains)
+    fitted = candidates.fit(method, seen)
+    if METHODS[method].settles:
+        fitted.settle(unseen.logits)
+    return candidates.predict(method, fitted, unseen.logits, unseen.proba, unseen.domains)
 
 
 def _scores(rows: Predictions, proba: np.ndarray, n_bins: int) -> dict[str, float]:

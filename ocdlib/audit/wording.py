@@ -5,30 +5,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from ocdlib.audit import trials
-from ocdlib.audit.candidates import OWN, TITLES
+from ocdlib.audit.candidates import CANDIDATES, is_per_domain
+from ocdlib.calibrators.registry import title
 
 if TYPE_CHECKING:
     from ocdlib.audit.report import Audit
 
 MAX_NAMED = 5
-# For each method: what a headline calls it, and what it does.
-MEANINGS = {
-    "ts": ("temperature scaling", "One number, the temperature, makes all predictions less sure, or all surer."),
-    "platt": ("Platt scaling", "An S-shaped curve turns each score into a probability."),
-    "own_temperature": (
-        "a temperature",
-        "A temperature makes predictions less sure, or surer. Each domain gets its own, from its own labels.",
-    ),
-    "own_offsets": (
-        "a temperature and class offsets",
-        "A temperature makes predictions less sure, or surer. An offset makes one class likelier, or less likely. "
-        "Each domain gets its own, from its own labels.",
-    ),
-    "naive": ("isotonic regression", "A rising curve of any shape turns each score into a probability."),
-    "robust": ("robust isotonic regression", "It is the rising curve that does best in its worst domain."),
-    "bbq": ("Bayesian binning", "It puts scores into bins in several ways, and averages what came true in them."),
-    "atc": ("", "A temperature from the new domain's unlabelled scores. It is shown for comparison, and never saved."),
-}
+ATC = "A temperature from the new domain's unlabelled scores. It is shown for comparison, and never saved."
 
 
 class Finding(NamedTuple):
@@ -67,7 +51,7 @@ def notes(audit: "Audit") -> list[str]:
 
 
 def meaning(audit: "Audit", method: str) -> str:
-    text = MEANINGS[method][1]
+    text = CANDIDATES[method].meaning if method in CANDIDATES else ATC
     if audit.predictions.kind == "confidence":
         text = text.replace("makes one class likelier, or less likely", "raises or lowers every confidence")
     return text if len(audit.by_domain) > 1 else text.partition(" Each domain")[0]
@@ -143,11 +127,11 @@ def _in_known_domains(audit: "Audit") -> Finding:
         if (audit.by_domain["verdict"] == "off").any():
             details.append("More labelled rows may change that.")
         return Finding(f"For {where}, use no calibrator.", details)
-    each = " for each" * (trial.choice in OWN and len(audit.by_domain) > 1)
+    each = " for each" * (is_per_domain(trial.choice) and len(audit.by_domain) > 1)
     details = [_introduced(audit, trial.choice), f"On rows that it was not fitted on, {_gain(trial)}"]
     if not (audit.by_domain["verdict"] == "off").any():
         details.append("The choice rests on the Brier score, which can show an error where the ECE cannot.")
-    return Finding(f"For {where}, use {MEANINGS[trial.choice][0]}{each}.", details)
+    return Finding(f"For {where}, use {CANDIDATES[trial.choice].phrase}{each}.", details)
 
 
 def _in_new_domains(audit: "Audit") -> Finding:
@@ -165,7 +149,7 @@ def _in_new_domains(audit: "Audit") -> Finding:
             ],
         )
     return Finding(
-        f"For a new domain, use {MEANINGS[trial.choice][0]}.",
+        f"For a new domain, use {CANDIDATES[trial.choice].phrase}.",
         [
             *([_introduced(audit, trial.choice)] if trial.choice != audit.known_domains.choice else []),
             f"With each domain left out of the fit in turn, {_gain(trial)}",
@@ -176,7 +160,7 @@ def _in_new_domains(audit: "Audit") -> Finding:
 
 
 def _introduced(audit: "Audit", method: str) -> str:
-    return f'{meaning(audit, method)} The tables call this "{TITLES[method]}".'
+    return f'{meaning(audit, method)} The tables call this "{title(method)}".'
 
 
 def _gain(trial: trials.Trial) -> str:

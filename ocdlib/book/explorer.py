@@ -36,6 +36,9 @@ MODELS = {
     "paper-short,epochs=20": "ResNet-18, 224 px, 20 epochs",
     "frozen": "Linear, on fixed features",
 }
+# Those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.
+SHOWN = {name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)}
+SHOWN -= {"ts_published"}
 
 
 def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> list[Run]:
@@ -79,7 +82,7 @@ def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
 
 def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[str, Any]:
     at_best = evaluation.predict(run, "oracle")
-    methods = [name for name in evaluation.applicable(run) if METHODS[name].fitted_on != "training"]
+    methods = [name for name in evaluation.applicable(run) if name in SHOWN]
     refits = {name: {"T": None, "cells": _histogram(*said, edges)} for name, said in recorded_refits(run).items()}
     return {
         "benchmark": [run.benchmark, title(run.benchmark)],

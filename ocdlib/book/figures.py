@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter
 
 from ocdlib.book.readable import HEADINGS, NO_FRACTIONS, title
 from ocdlib.calibrators import registry
+from ocdlib.evaluation.cases import case_keys
 
 __all__ = ["by_method", "colour", "image_grid", "intervals", "legend_above", "palette", "panels", "percent_axis"]
 
@@ -51,13 +52,13 @@ def percent_axis(ax: Axes, which: str = "y") -> None:
 
 
 def by_method(scores: pd.DataFrame, metric: str = "ece") -> Figure:
-    """A panel for each benchmark: each method's mean score as a bar, and its score on each target as a dot.
+    """A panel for each benchmark and kind of model: each method's mean as a bar, and each target's score as a dot.
 
     ``scores`` comes from `ocdlib.evaluate`. For ECE, a dashed line marks the mean floor.
     """
-    methods, benchmarks = list(scores["method"].unique()), scores.groupby("benchmark", sort=False)
-    figure, axes = panels(len(benchmarks), 1 + 0.24 * len(methods), 3, sharex=True, sharey=True)
-    for ax, (name, rows) in zip(axes, benchmarks, strict=True):
+    methods, cases = list(scores["method"].unique()), scores.groupby(case_keys(scores), sort=False)
+    figure, axes = panels(len(cases), 1 + 0.24 * len(methods), 3, sharex=True, sharey=True)
+    for ax, (case, rows) in zip(axes, cases, strict=True):
         targets = rows.groupby(["method", "target"], sort=False)[metric].mean().reset_index()
         shared = {"data": targets, "x": metric, "y": "method", "order": methods, "ax": ax}
         sns.barplot(hue="method", palette=palette(methods), saturation=1, alpha=0.7, errorbar=None, **shared)
@@ -65,7 +66,7 @@ def by_method(scores: pd.DataFrame, metric: str = "ece") -> Figure:
         if metric == "ece" and "floor" in rows:
             ax.axvline(rows.groupby("target")["floor"].mean().mean(), color="0.15", linestyle="--", linewidth=0.8)
         ax.set_yticks(range(len(methods)), map(title, methods))
-        ax.set(title=title(name), xlabel=HEADINGS.get(metric, metric), ylabel=None)
+        ax.set(title=", ".join(map(title, case)), xlabel=HEADINGS.get(metric, metric), ylabel=None)
         if metric not in NO_FRACTIONS:
             percent_axis(ax, "x")
             ax.set_xlabel(f"{ax.get_xlabel()} (%)")

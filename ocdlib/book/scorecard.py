@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ocdlib.book import figures
 from ocdlib.book.show import listed, minus_signs
-from ocdlib.calibrators.registry import BLUE, GREY, RED, SKY
+from ocdlib.calibrators.method import BLUE, GREY, RED, SKY
 from ocdlib.core.markup import Link
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, NOT_RERUN, UNDECIDED, Claim
 from ocdlib.study.papers import ADDITIONS

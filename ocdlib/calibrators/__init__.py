@@ -1,5 +1,6 @@
-"""The calibrators, one family a file."""
+"""The calibrators, one family a file. `base` has their contract, and `registry` finds them all."""
 
+from ocdlib.calibrators import registry
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling
 from ocdlib.calibrators.density import DensityAwareTemperatureScaling
@@ -7,6 +8,7 @@ from ocdlib.calibrators.groups import ClusterTemperatureScaling, MultiDomainTemp
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
+from ocdlib.calibrators.vector import VectorScaling
 
 __all__ = [
     "ATCTemperatureScaling",
@@ -19,4 +21,6 @@ __all__ = [
     "PerturbedTemperatureScaling",
     "ShiftAwareTemperatureScaling",
     "TemperatureScaling",
+    "VectorScaling",
+    "registry",
 ]

@@ -7,7 +7,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import BOUNDS, Weights, centre, is_constant, label_target, softmax, solve, warn_at_bound
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import INFORMED, ORANGE, RED, YELLOW, Method
+from ocdlib.calibrators.solver import BOUNDS, Weights, centre, is_constant, label_target, softmax, solve
 from ocdlib.core.checks import check_choice, check_number
 from ocdlib.core.outputs import Outputs
 
@@ -41,9 +43,9 @@ class ConsistencyTemperatureScaling(Calibrator):
     Examples
     --------
     >>> from ocdlib import Outputs
-    >>> unsure = [[[0.5, 0]] * 4]
-    >>> outputs = Outputs([[2, 0]] * 4, views={"style": unsure, "content": unsure})
-    >>> round(ConsistencyTemperatureScaling().fit(outputs, [0, 0, 0, 1]).temperature_, 2)
+    >>> unsure = [[[0.5, 0]] * 100]
+    >>> outputs = Outputs([[2, 0]] * 100, views={"style": unsure, "content": unsure})
+    >>> round(ConsistencyTemperatureScaling().fit(outputs, [0, 0, 0, 1] * 25).temperature_, 2)
     2.33
     """
 
@@ -70,16 +72,20 @@ class ConsistencyTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_choice(self.divergence, "divergence", DIVERGENCES)
+        seen = weigh(outputs, labels, weights)
+        outputs, labels, weights = seen.outputs, seen.labels, seen.weights
         logits = centre(outputs.logits.astype(float))
         views = [(weight, centre(outputs.require(view).astype(float))) for view, weight in self._view_weights().items()]
         target = label_target(logits, labels, weights)
-        if self.divergence == "reversed" or is_constant(logits):
+        if is_constant(logits):
+            temperature = seen.temperature
+        elif self.divergence == "reversed":
             # This reading is temperature scaling on soft labels, so the targets average.
             target += sum(weight * view_target(logits, view, weights) for weight, view in views)
             temperature = solve(logits, target / (1 + sum(weight for weight, _ in views)), weights=weights)
         else:
             temperature = _search(_loss(logits, labels, views, weights, tempered=self.divergence == "tempered"))
-        self.temperature_ = warn_at_bound(temperature)
+        self.temperature_ = seen.guarded(temperature)
 
 
 def view_target(centred: np.ndarray, view: np.ndarray, weights: Weights = None) -> float:
@@ -121,3 +127,10 @@ def _search(loss: Callable[[float], float]) -> float:
     if best in (0, len(GRID) - 1):
         return BOUNDS[best > 0]
     return float(minimize_scalar(loss, bounds=GRID[[best - 1, best + 1]], options={"xatol": GRID[best] * 1e-8}).x)
+
+
+METHODS = {
+    "cts_printed": Method(ConsistencyTemperatureScaling(divergence="printed"), "CTS printed", RED, INFORMED),
+    "cts_tempered": Method(ConsistencyTemperatureScaling(divergence="tempered"), "CTS tempered", YELLOW, INFORMED),
+    "cts": Method(ConsistencyTemperatureScaling(), "CTS reversed", ORANGE, INFORMED),
+}

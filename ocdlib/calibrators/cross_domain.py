@@ -14,6 +14,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from ocdlib.calibrators.method import GREEN, INFORMED, Method
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.softening import SIGNALS, Home, Scored, fit_softening, pooled, ratio
 from ocdlib.calibrators.solver import softmax
@@ -235,3 +236,6 @@ def _widened(scored: Scored, columns: np.ndarray, n_classes: int) -> Scored:
     logits = np.repeat(scored.logits.min(axis=1, keepdims=True), n_classes, axis=1)
     logits[:, columns] = scored.logits
     return scored._replace(logits=logits, labels=columns[scored.labels])
+
+
+METHODS = {"cross_domain": Method(CrossDomainCalibrator(None), "Cross-domain", GREEN, INFORMED, "training")}

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import Weights, centre, fit_temperature, softmax, warn_at_bound
+from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import PINK, SOURCE, Method
+from ocdlib.calibrators.solver import Weights, centre, softmax
 from ocdlib.core.outputs import Outputs
 
 
@@ -12,7 +14,7 @@ class DensityAwareTemperatureScaling(Calibrator):
     """DAC (Tomani et al. 2023): T is a constant plus a non-negative weight on each layer's distance to training data.
 
     It reads the distances ``"train"``, and minimises the validation Brier score. The constant stays above a
-    hundredth of plain temperature scaling's T.
+    hundredth of plain temperature scaling's T. With few rows or few errors, it stays near that T.
 
     Attributes
     ----------
@@ -24,11 +26,11 @@ class DensityAwareTemperatureScaling(Calibrator):
         return {"train"}
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        logits = centre(outputs.logits.astype(float))
-        design = np.column_stack([np.ones(len(labels)), outputs.require("train")])
+        seen = weigh(outputs, labels, weights)
+        logits, labels, shares = centre(seen.outputs.floats("logits")), seen.labels, seen.counts / seen.counts.sum()
+        design = np.column_stack([np.ones(len(labels)), seen.outputs.require("train")])
         # Each column is scaled to a mean of TS's T, so the search starts there and all steps are alike in size.
-        shares = np.full(len(labels), 1 / len(labels)) if weights is None else weights / weights.sum()
-        scale = warn_at_bound(fit_temperature(logits, labels, weights=weights)) / np.maximum(shares @ design, 1e-12)
+        scale = seen.temperature / np.maximum(shares @ design, 1e-12)
         design *= scale
         onehot = np.eye(logits.shape[1])[labels]
 
@@ -42,8 +44,13 @@ class DensityAwareTemperatureScaling(Calibrator):
 
         start = np.eye(len(scale))[0]
         bounds = [(0.01, None)] + [(0.0, None)] * (len(scale) - 1)
-        fitted = minimize(brier_and_gradient, start, jac=True, bounds=bounds, tol=1e-13).x * scale
+        best = minimize(brier_and_gradient, start, jac=True, bounds=bounds, tol=1e-13).x
+        fitted = (start + seen.trust(len(start)) * (best - start)) * scale
         self.intercept_, self.coef_ = float(fitted[0]), fitted[1:]
 
+    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
-        return self.intercept_ + outputs.require("train", columns=len(self.coef_)) @ self.coef_
+        return self.intercept_ + (outputs.floats("train", columns=len(self.coef_)) * self.coef_).sum(axis=1)
+
+
+METHODS = {"dac": Method(DensityAwareTemperatureScaling(), "DAC", PINK, SOURCE)}

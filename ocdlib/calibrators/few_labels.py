@@ -13,7 +13,7 @@ from ocdlib.calibrators.base import check_columns
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.solver import centre, check_possible, softmax
 from ocdlib.calibrators.transductive import FEWEST_ROWS, atc_threshold, matching_temperature
-from ocdlib.core.checks import as_array, as_labels, as_logits, check_choice, warn_if_probabilities
+from ocdlib.core.checks import as_array, as_labels, as_logits, check_choice, refuse_probabilities
 from ocdlib.stats import Estimate
 
 N_FOLDS = 10
@@ -173,7 +173,7 @@ def _centred(logits: Any, name: str) -> np.ndarray:
         n_columns = np.shape(logits)[1] if np.ndim(logits) == 2 else 1
         return np.empty((0, max(n_columns, 2)))
     logits = as_logits(logits, name)
-    warn_if_probabilities(logits)
+    refuse_probabilities(logits)
     return centre(logits.astype(float))
 
 

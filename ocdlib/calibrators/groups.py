@@ -3,15 +3,16 @@
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import pairwise_distances_argmin
 
-from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import Weights, fit_temperature, warn_at_bound
+from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.caution import Evidence, weigh
+from ocdlib.calibrators.method import SKY, SOURCE, Method
+from ocdlib.calibrators.solver import Weights, fit_temperature
 from ocdlib.core.checks import check_choice, check_count
 from ocdlib.core.outputs import Outputs
 
 # A group without an error would drive its T to 0, and a regression can go negative. So every T stays within this
-# factor of the T of the pooled validation set.
+# factor of the T of the pooled validation set. With few rows or few errors, each stays nearer still.
 MAX_RATIO = 4
 
 
@@ -19,24 +20,21 @@ class _GroupTemperatureScaling(Calibrator):
     def needs(self, fitting: bool) -> set[str]:
         return {"features"}
 
-    def _fit_groups(self, logits: np.ndarray, labels: np.ndarray, groups: np.ndarray, weights: Weights) -> None:
+    def _fit_groups(self, seen: Evidence, groups: np.ndarray) -> None:
         def fit_group(rows: np.ndarray) -> float:
-            return fit_temperature(
-                logits[rows], labels[rows], self._bounds(), None if weights is None else weights[rows]
-            )
+            return fit_temperature(seen.outputs.logits[rows], seen.labels[rows], self._bounds(), seen.counts[rows])
 
-        self.pooled_temperature_ = warn_at_bound(fit_temperature(logits, labels, weights=weights))
-        self.temperatures_ = np.array([fit_group(groups == group) for group in np.unique(groups)])
+        self.pooled_temperature_ = seen.temperature
+        ratios = np.array([fit_group(groups == group) for group in np.unique(groups)]) / seen.temperature
+        self.temperatures_ = seen.temperature * ratios ** seen.trust(len(ratios))
 
     def _fit_regression(self, features: np.ndarray, temperatures: np.ndarray, weights: Weights = None) -> None:
         regression = LinearRegression().fit(features.astype(float), temperatures, weights)
         self.coef_, self.intercept_ = regression.coef_, float(regression.intercept_)
 
-    def _features(self, outputs: Outputs) -> np.ndarray:
-        return outputs.require("features", columns=len(self.coef_)).astype(float)
-
-    def _regressed(self, features: np.ndarray) -> np.ndarray:
-        return np.clip(features @ self.coef_ + self.intercept_, *self._bounds())
+    def _regressed(self, outputs: Outputs) -> np.ndarray:
+        features = outputs.floats("features", columns=len(self.coef_))
+        return outputs.xp.clip((features * self.coef_).sum(axis=1) + self.intercept_, *self._bounds())
 
     def _bounds(self) -> tuple[float, float]:
         return self.pooled_temperature_ / MAX_RATIO, self.pooled_temperature_ * MAX_RATIO
@@ -57,13 +55,15 @@ class MultiDomainTemperatureScaling(_GroupTemperatureScaling):
         return {"features", "domains"} if fitting else {"features"}
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        features = outputs.require("features")
-        self.domains_, groups = np.unique(outputs.require("domains"), return_inverse=True)
-        self._fit_groups(outputs.logits, labels, groups, weights)
-        self._fit_regression(features, self.temperatures_[groups], weights)
+        seen = weigh(outputs, labels, weights)
+        features = seen.outputs.require("features")
+        self.domains_, groups = np.unique(seen.outputs.require("domains"), return_inverse=True)
+        self._fit_groups(seen, groups)
+        self._fit_regression(features, self.temperatures_[groups], seen.weights)
 
+    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
-        return self._regressed(self._features(outputs))
+        return self._regressed(outputs)
 
 
 class ClusterTemperatureScaling(_GroupTemperatureScaling):
@@ -96,16 +96,27 @@ class ClusterTemperatureScaling(_GroupTemperatureScaling):
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_choice(self.rule, "rule", ["nearest", "regression", "ensemble"])
         check_count(self.n_clusters, "n_clusters")
-        features = outputs.require("features").astype(float)
+        seen = weigh(outputs, labels, weights)
+        features, weights = seen.outputs.floats("features"), seen.weights
         n_clusters = min(self.n_clusters, len(np.unique(features, axis=0)))
         clusters = KMeans(n_clusters, n_init=1, random_state=self.random_state).fit(features, sample_weight=weights)
         self.centroids_ = clusters.cluster_centers_[np.unique(clusters.labels_)]
-        self._fit_groups(outputs.logits, labels, clusters.labels_, weights)
+        self._fit_groups(seen, clusters.labels_)
         self._fit_regression(self.centroids_, self.temperatures_)
 
+    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
-        features = self._features(outputs)
-        nearest = self.temperatures_[pairwise_distances_argmin(features, self.centroids_)]
-        regressed = self._regressed(features)
+        regressed = self._regressed(outputs)
+        # Squared distances, less the row's own squared length, which is the same for every centroid.
+        distances = (self.centroids_**2).sum(axis=1) - 2 * outputs.floats("features") @ self.centroids_.T
+        nearest = self.temperatures_[distances.argmin(axis=1)]
         harmonic_mean = 3 / (1 / self.pooled_temperature_ + 1 / nearest + 1 / regressed)
         return {"nearest": nearest, "regression": regressed, "ensemble": harmonic_mean}[self.rule]
+
+
+METHODS = {
+    "mdts": Method(MultiDomainTemperatureScaling(), "MDTS", SKY, SOURCE),
+    "ccdg_nn": Method(ClusterTemperatureScaling("nearest"), "CCDG-NN", SKY, SOURCE),
+    "ccdg_reg": Method(ClusterTemperatureScaling("regression"), "CCDG-Reg", SKY, SOURCE),
+    "ccdg_ens": Method(ClusterTemperatureScaling("ensemble"), "CCDG-Ens", SKY, SOURCE),
+}

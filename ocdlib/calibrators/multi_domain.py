@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ocdlib.calibrators.maps import EPSILON, METHODS, Map, apply_map, fit_map, unsaturated
+from ocdlib.calibrators.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.core.checks import as_column, as_domains, as_labels, as_probabilities, as_weights, check_choice
 
@@ -100,18 +100,17 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         A row with a ``sample_weight`` of 3 counts as three rows. ``"bbq"`` and ``"platt"`` trust more rows more, so
         the weights should sum to about the number of rows that they stand for.
         """
-        check_choice(self.method, "method", METHODS)
+        check_choice(self.method, "method", FITS)
         if domains is None and self.method == "robust":
             raise ValueError("Robust calibration needs the domain of each row: call fit(X, y, domains=...).")
         scores = _scores(self.estimator, X)
-        n_rows, n_classes = scores.shape
+        n_rows = len(scores)
         y = as_column(column_or_1d(y, warn=True), "y", n_rows)
         check_classification_targets(y)
         labels = as_labels(y, scores.shape, self.estimator.classes_)
         groups = np.zeros(n_rows) if domains is None else as_domains(domains, n_rows)
         weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
-        mapped = [1] if n_classes == 2 else range(n_classes)
-        self.maps_ = [fit_map(self.method, scores[:, k], labels == k, groups, weights) for k in mapped]
+        self.maps_ = fit_maps(self.method, scores, labels, groups, weights)
         self.reads_decisions_ = True
         self.method_, self.classes_ = self.method, np.asarray(self.estimator.classes_)
         for name in ("n_features_in_", "feature_names_in_"):
@@ -123,13 +122,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         """Calibrated probabilities, (n, K), in the order of ``classes_``."""
         check_is_fitted(self)
         scores = (_scores if self.reads_decisions_ else class_probabilities)(self.estimator, X).astype(float)
-        if len(self.classes_) == 2:
-            positive = apply_map(self.method_, self.map_, scores[:, 1])
-            return np.column_stack([1 - positive, positive])
-        mapped = np.column_stack([apply_map(self.method_, *pair) for pair in zip(self.maps_, scores.T, strict=True)])
-        # Where every map says 0, they say nothing about the classes, and the classifier's own answer stands.
-        mapped = np.where(mapped.any(axis=1, keepdims=True), mapped, scores.clip(0, 1))
-        return mapped / mapped.sum(axis=1, keepdims=True)
+        return apply_maps(self.method_, self.maps_, scores)
 
     @property
     def map_(self) -> Map:
@@ -163,7 +156,4 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
                 f"This file calibrates a fitted classifier of the classes {classes.tolist()}. "
                 "Pass it: ocdlib.load(path, model=classifier)."
             )
-        learned = dict(state["learned"])
-        if "map_" in learned:  # Release 0.1 fitted one map, on probabilities alone.
-            learned |= {"maps_": [learned.pop("map_")], "reads_decisions_": False}
-        return super()._restore({"parameters": {"estimator": model, **state["parameters"]}, "learned": learned}, model)
+        return super()._restore(state | {"parameters": {"estimator": model, **state["parameters"]}}, model)

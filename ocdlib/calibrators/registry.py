@@ -1,114 +1,32 @@
-"""Every method that the book scores, by id. A calibrator that is added here is known to all of ocdlib."""
+"""Every method by its id, for `evaluate`, `calibrate` and `audit` alike.
 
-from dataclasses import dataclass, replace
+Each file of this package lists its own methods in ``METHODS``, so a new method is one new file.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
-from sklearn.base import clone
-
-from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling
-from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
-from ocdlib.calibrators.density import DensityAwareTemperatureScaling
-from ocdlib.calibrators.groups import ClusterTemperatureScaling, MultiDomainTemperatureScaling
-from ocdlib.calibrators.rivals import FoldCalibrator, UnrelatedTemperatureScaling
-from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
-from ocdlib.calibrators.temperature import (
-    FixedTemperature,
-    PerturbedTemperatureScaling,
-    SoftenedTemperatureScaling,
-    TemperatureScaling,
-)
-from ocdlib.calibrators.transductive import ATCTemperatureScaling
-from ocdlib.core.checks import check_choice
-
-# What a method may see of the target. A target-informed one sees nothing, but its designers saw the targets' scores.
-ACCESS = ("source only", "target-informed", "uses unlabelled target data", "oracle", "yours")
-SOURCE, INFORMED, UNLABELLED, ORACLE, YOURS = ACCESS
-
-# seaborn's palette "colorblind". A family of methods shares a colour.
-BLUE, ORANGE, GREEN, RED, PURPLE = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
-BROWN, PINK, GREY, YELLOW, SKY = "#ca9161", "#fbafe4", "#949494", "#ece133", "#56b4e9"
-BLACK, NAVY, SLATE = "#000000", "#1b3a6b", "#5d5d81"
+from ocdlib.calibrators.method import ACCESS, SLATE, Method
+from ocdlib.core.checks import as_list, suggestion
 
 
-@dataclass(frozen=True)
-class Method:
-    """A calibrator with its place in the book's tables.
-
-    Parameters
-    ----------
-    calibrator
-        Any object with ``fit`` and ``predict_proba``. Only copies of it are fitted.
-    title, colour
-        How it is shown.
-    access
-        What it may see of the target: one of `ACCESS`.
-    fitted_on
-        ``"validation"``: it gets a run's validation outputs and labels. ``"target"``: it gets the test outputs and
-        their labels, which makes it an oracle. ``"training"``: it refits the model, so it gets `Run.training`: the
-        classifier as its parameter ``estimator``, and then ``fit(features, labels, domains=domains)``.
-    """
-
-    calibrator: Any
-    title: str = ""
-    colour: str = SLATE
-    access: str = YOURS
-    fitted_on: str = "validation"
-
-    def __post_init__(self) -> None:
-        check_choice(self.access, "access", ACCESS)
-        check_choice(self.fitted_on, "fitted_on", ["validation", "target", "training"])
-        given = self.calibrator
-        if isinstance(given, type) or not (hasattr(given, "fit") and hasattr(given, "predict_proba")):
-            raise TypeError(f"calibrator must be an object with fit and predict_proba, but is {given!r}.")
-        if self.fitted_on == "target":
-            object.__setattr__(self, "access", ORACLE)
-
-    def with_parameters(self, **parameters: Any) -> "Method":
-        """The same method with other parameters of its calibrator.
-
-        Examples
-        --------
-        >>> METHODS["cts"].with_parameters(style_weight=1).calibrator
-        ConsistencyTemperatureScaling(style_weight=1)
-        """
-        return replace(self, calibrator=clone(self.calibrator).set_params(**parameters))
+def _collect() -> dict[str, Method]:
+    """In the order of `ACCESS`. Within each, the plain temperatures come first."""
+    files = [module.name for module in iter_modules([str(Path(__file__).parent)]) if module.name != "registry"]
+    found: dict[str, Method] = {}
+    for file in sorted(files, key=lambda name: name != "temperature"):
+        listed = getattr(import_module(f"{__package__}.{file}"), "METHODS", {})
+        if taken := sorted(listed.keys() & found.keys()):
+            raise ValueError(f"{file}.py lists the id {taken[0]!r}, which another method has.")
+        found |= listed
+    return dict(sorted(found.items(), key=lambda item: ACCESS.index(item[1].access)))
 
 
-METHODS = {
-    "none": Method(FixedTemperature(), "Uncalibrated", GREY, SOURCE),
-    "ts": Method(TemperatureScaling(), "TS", BLUE, SOURCE),
-    "perturb_ts": Method(PerturbedTemperatureScaling(), "PerturbTS", BROWN, SOURCE),
-    "mdts": Method(MultiDomainTemperatureScaling(), "MDTS", SKY, SOURCE),
-    "ccdg_nn": Method(ClusterTemperatureScaling("nearest"), "CCDG-NN", SKY, SOURCE),
-    "ccdg_reg": Method(ClusterTemperatureScaling("regression"), "CCDG-Reg", SKY, SOURCE),
-    "ccdg_ens": Method(ClusterTemperatureScaling("ensemble"), "CCDG-Ens", SKY, SOURCE),
-    "dac": Method(DensityAwareTemperatureScaling(), "DAC", PINK, SOURCE),
-    "cts_printed": Method(ConsistencyTemperatureScaling(divergence="printed"), "CTS printed", RED, INFORMED),
-    "cts_tempered": Method(ConsistencyTemperatureScaling(divergence="tempered"), "CTS tempered", YELLOW, INFORMED),
-    "cts": Method(ConsistencyTemperatureScaling(), "CTS reversed", ORANGE, INFORMED),
-    "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, INFORMED),
-    "ts_unrelated": Method(UnrelatedTemperatureScaling(), "TS + unrelated data", BROWN, SOURCE),
-    "sklearn_random": Method(FoldCalibrator(), "scikit-learn, random folds", SKY, SOURCE, "training"),
-    "sklearn_grouped": Method(
-        FoldCalibrator(method="temperature", grouped=True), "scikit-learn, grouped folds", PINK, SOURCE, "training"
-    ),
-    "shift_aware_released": Method(
-        ShiftAwareTemperatureScaling(check_views=False), "Shift-aware, unchecked", RED, INFORMED
-    ),
-    "shift_aware_train": Method(ShiftAwareTemperatureScaling("domains", "train"), "Shift-aware", GREEN, INFORMED),
-    "shift_aware": Method(ShiftAwareTemperatureScaling(), "Shift-aware, validation only", GREEN, INFORMED),
-    "cross_domain": Method(CrossDomainCalibrator(None), "Cross-domain", GREEN, INFORMED, "training"),
-    "atc": Method(ATCTemperatureScaling(), "ATC", PURPLE, UNLABELLED),
-    "oracle": Method(TemperatureScaling(), "TS on the target (oracle)", BLACK, ORACLE, fitted_on="target"),
-}
-
-
-def temperature_methods() -> dict[str, Calibrator]:
-    """By id, the temperature methods that are fitted on validation data alone. Clone one before fitting it."""
-    fitted_on_validation = {name: each.calibrator for name, each in METHODS.items() if each.fitted_on == "validation"}
-    del fitted_on_validation["ts_unrelated"]
-    return {name: each for name, each in fitted_on_validation.items() if isinstance(each, Calibrator)}
+METHODS = _collect()
 
 
 def title(method: str) -> str:
@@ -119,3 +37,35 @@ def title(method: str) -> str:
 def colour(method: str) -> str:
     """A method's one colour in the book. All other names share one."""
     return METHODS[method].colour if method in METHODS else SLATE
+
+
+def as_method(method: Any) -> Method:
+    """From an id, an object with ``fit`` and ``predict_proba``, or a `Method`."""
+    if not isinstance(method, str):
+        return method if isinstance(method, Method) else Method(method)
+    if method not in METHODS:
+        with_that_title = [name for name, known in METHODS.items() if known.title.lower() == method.lower()]
+        hint = f" Did you mean {with_that_title[0]!r}?" if with_that_title else suggestion(method, METHODS)
+        raise ValueError(f"No method has the id {method!r}.{hint} The ids are: {', '.join(METHODS)}.")
+    return METHODS[method]
+
+
+def name_of(method: Any) -> str:
+    """An id as it is, a `Method` by its title, and any other object by its class."""
+    if isinstance(method, str):
+        return method
+    method = as_method(method)
+    return method.title or type(method.calibrator).__name__
+
+
+def as_methods(methods: Any) -> dict[str, Method]:
+    """By name, from one method, a list of them, or a dict."""
+    if isinstance(methods, Mapping):
+        named = list(methods.items())
+    else:
+        named = [(name_of(method), method) for method in ([methods] if hasattr(methods, "fit") else as_list(methods))]
+    if not named:
+        raise ValueError("There are no methods.")
+    if repeated := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
+        raise ValueError(f"Several methods are called {repeated[0]!r}. Name them in a dict: {{'first': ..., ...}}.")
+    return {name: as_method(method) for name, method in named}

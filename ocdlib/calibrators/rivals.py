@@ -8,7 +8,9 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GroupKFold
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import Weights, centre, label_target, solve, warn_at_bound
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import BROWN, PINK, SKY, SOURCE, Method
+from ocdlib.calibrators.solver import Weights, centre, label_target, solve
 from ocdlib.core.checks import check_number
 from ocdlib.core.outputs import Outputs
 
@@ -58,9 +60,19 @@ class UnrelatedTemperatureScaling(Calibrator):
                 "This calibrator needs 'unrelated': the model's logits on inputs of none of its classes, as many as "
                 "there are rows. Pass ocdlib.Outputs(logits, views={'unrelated': [other_logits]})."
             )
-        weights = np.ones(len(labels)) if weights is None else weights
+        seen = weigh(outputs, labels, weights)
+        outputs, labels, weights = seen.outputs, seen.labels, seen.counts
         own, draws = centre(outputs.logits.astype(float)), centre(outputs.views["unrelated"].astype(float))
         uniform_target = np.average(draws.mean(axis=(0, 2)), weights=weights)
         target = (label_target(own, labels, weights) + self.share * uniform_target) / (1 + self.share)
         all_weights = np.concatenate([weights, np.tile(self.share * weights / len(draws), len(draws))])
-        self.temperature_ = warn_at_bound(solve(np.concatenate([own, *draws]), target, weights=all_weights))
+        self.temperature_ = seen.guarded(solve(np.concatenate([own, *draws]), target, weights=all_weights))
+
+
+METHODS = {
+    "ts_unrelated": Method(UnrelatedTemperatureScaling(), "TS + unrelated data", BROWN, SOURCE),
+    "sklearn_random": Method(FoldCalibrator(), "scikit-learn, random folds", SKY, SOURCE, "training"),
+    "sklearn_grouped": Method(
+        FoldCalibrator(method="temperature", grouped=True), "scikit-learn, grouped folds", PINK, SOURCE, "training"
+    ),
+}

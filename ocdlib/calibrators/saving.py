@@ -1,22 +1,30 @@
 """Save and load fitted calibrators, without pickle."""
 
+from functools import partial
 from importlib import import_module
-from pathlib import Path
-from pkgutil import iter_modules
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ocdlib.core.files import StrPath, read_archive, write_archive
+from ocdlib.calibrators.upgrades import Build, from_version_1
+from ocdlib.core.files import FORMAT_VERSIONS, StrPath, read_archive, write_archive
 
 KIND = "calibrator"
-PACKAGES = ("calibrators", "audit")  # Where the classes that can be saved are defined.
+# The classes that a file may name, and no other is ever built from one. A file names the class alone, so moving it to
+# another module orphans no file. Those of ocdlib.calibrators enter themselves, and two others load on first use.
+CLASSES: dict[str, type["SavedEstimator"]] = {}
+ELSEWHERE = {"ScoreCalibrator": "ocdlib.audit", "CalibratedModel": "ocdlib.probing"}
 
 
 class SavedEstimator(BaseEstimator):
     """An estimator whose state is its parameters and its learned values, all of them plain values or arrays."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("ocdlib.calibrators."):
+            CLASSES[cls.__name__] = cls
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
@@ -49,28 +57,25 @@ def load(path: StrPath, model: Any = None) -> Any:
     Examples
     --------
     >>> import ocdlib, tempfile
-    >>> fitted = ocdlib.TemperatureScaling().fit([[2, 0]] * 4, [0, 0, 0, 1])
+    >>> fitted = ocdlib.TemperatureScaling().fit([[2, 0]] * 100, [0, 0, 0, 1] * 25)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     ocdlib.save(fitted, f"{folder}/ts.npz")
     ...     round(ocdlib.load(f"{folder}/ts.npz").temperature_, 4)
     1.8205
     """
     header, arrays = read_archive(path, KIND)
-    return _decode(header["calibrator"], arrays, model)
+    return _decode(header["calibrator"], arrays, partial(restored, version=header["format_version"], model=model))
+
+
+def restored(name: str, state: dict[str, Any], version: int = FORMAT_VERSIONS[KIND], model: Any = None) -> Any:
+    """The object of ocdlib's class ``name``, from its state in a format ``version``."""
+    if (saved_class := _own_class(name)) is None:
+        raise ValueError(f"The file holds a {name}, which this ocdlib does not know. Upgrade ocdlib.")
+    return saved_class._restore(from_version_1(name, state, restored) if version == 1 else state, model)
 
 
 def _own_class(name: str) -> Any:
-    """ocdlib's class of this name that can be restored, or None. No other class is ever built from a file.
-
-    A file names the class alone, so moving a class to another module orphans no file.
-    """
-    folders = [Path(__file__).parents[1] / package for package in PACKAGES]
-    families = [f"ocdlib.{folder.name}.{module.name}" for folder in folders for module in iter_modules([str(folder)])]
-    for module in [*families, "ocdlib.probing"]:  # The last loads torch, and is reached only for a torch model.
-        found = getattr(import_module(module), name, None)
-        if isinstance(found, type) and hasattr(found, "_restore") and found.__module__.startswith("ocdlib."):
-            return found
-    return None
+    return getattr(import_module(ELSEWHERE[name]), name) if name in ELSEWHERE else CLASSES.get(name)
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -92,16 +97,14 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(value: Any, arrays: dict[str, np.ndarray], model: Any) -> Any:
+def _decode(value: Any, arrays: dict[str, np.ndarray], build: Build) -> Any:
     match value:
         case {"object": [name, state]}:
-            if (saved_class := _own_class(name)) is None:
-                raise ValueError(f"The file holds a {name}, which this ocdlib does not know. Upgrade ocdlib.")
-            return saved_class._restore(_decode(state, arrays, model), model)
+            return build(name, _decode(state, arrays, build))
         case {"dict": items}:
-            return {key: _decode(item, arrays, model) for key, item in items.items()}
+            return {key: _decode(item, arrays, build) for key, item in items.items()}
         case [*items]:
-            return [_decode(item, arrays, model) for item in items]
+            return [_decode(item, arrays, build) for item in items]
         case {"objects": items}:
             return np.array(items, dtype=object)
         case {"array": key}:

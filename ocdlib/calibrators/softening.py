@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from ocdlib.calibrators.shift_aware import cautious_temperature
+from ocdlib.calibrators.caution import expecting_errors
 from ocdlib.calibrators.solver import BOUNDS, fit_temperature
 
 SIGNALS = ("constant", "remoteness", "ambiguity", "margin")
@@ -65,10 +65,10 @@ def home_temperature(rows: Scored) -> float:
     constant, shares = np.ones((len(rows.labels), 1)), rows.weights / rows.weights.sum()
     start = np.log(fit_temperature(rows.logits, rows.labels, weights=rows.weights))
     if start <= np.log(BOUNDS[0]):  # No error was seen.
-        return cautious_temperature(BOUNDS[0], rows.logits, rows.weights)
+        return expecting_errors(BOUNDS[0], rows.logits, rows.weights)
     arguments = rows.logits / np.exp(start), rows.labels, constant, shares, LABEL_NOISE
     change = minimize(_loss, [0], arguments, "L-BFGS-B", jac=True, bounds=[(-MAX_LOG_RATIO, MAX_LOG_RATIO)]).x[0]
-    return cautious_temperature(float(np.exp(start + change)), rows.logits, rows.weights)
+    return expecting_errors(float(np.exp(start + change)), rows.logits, rows.weights)
 
 
 def fit_softening(trials: Sequence[tuple[Scored, Scored]]) -> np.ndarray:

@@ -47,8 +47,8 @@ def check_possible(true_logits: np.ndarray, labels: np.ndarray) -> None:
     try:
         refuse_rows(true_logits <= MASKED, "y", "is a class that its logits mask with -inf", labels)
     except ValueError as error:
-        advice = "If these are logarithms of probabilities with zeros, as a forest gives, set a floor under them"
-        raise ValueError(f"{error} {advice}: ocdlib.Outputs.from_probabilities(proba, floor=0.001).") from None
+        advice = "If these are logarithms of probabilities with zeros, as a forest gives, pass the probabilities"
+        raise ValueError(f"{error} {advice}: ocdlib.Outputs.from_probabilities(proba).") from None
 
 
 def is_constant(centred: np.ndarray) -> bool:

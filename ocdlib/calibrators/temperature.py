@@ -3,6 +3,21 @@
 import numpy as np
 
 from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import (
+    BLACK,
+    BLUE,
+    BROWN,
+    GREY,
+    INFORMED,
+    MANY_CLASSES,
+    NAVY,
+    SOURCE,
+    TASKS,
+    TWO_CLASSES,
+    Candidate,
+    Method,
+)
 from ocdlib.calibrators.solver import BOUNDS, Weights, fit_temperature, warn_at_bound
 from ocdlib.core.checks import check_number
 from ocdlib.core.outputs import Outputs
@@ -24,23 +39,39 @@ class FixedTemperature(Calibrator):
 class TemperatureScaling(Calibrator):
     """Temperature scaling (Guo et al. 2017): the T that makes the validation labels likeliest.
 
-    It suits data like the validation set. Under a domain shift it leaves the model over-confident. With few labels
-    it overfits: see `ocdlib.FewLabelCalibrator`.
+    It suits data like the validation set. Under a domain shift it leaves the model over-confident.
+
+    Three guards act where the labels cannot show that T. A few wild rows, wrong by a huge margin, are left out. With
+    hardly any errors, T goes no lower than where the model expects three. With under 100 rows, T leaves 1 only as far
+    as they clearly call for. ocdlib's other temperature methods start from this same fit.
+
+    Parameters
+    ----------
+    published
+        ``True`` drops the guards, to reproduce a paper. Its id is ``"ts_published"``.
 
     Attributes
     ----------
     temperature_ : float
-        Between 1e-4 and 1e6. A fit that ends at either bound warns.
+        At most 1e6, which a model no better than chance gets, with a warning.
 
     Examples
     --------
-    >>> ts = TemperatureScaling().fit([[2, 0]] * 4, [0, 0, 0, 1])
+    >>> ts = TemperatureScaling().fit([[2, 0]] * 100, [0, 0, 0, 1] * 25)
     >>> round(ts.temperature_, 4), ts.predict_proba([[2, 0]]).round(2)
     (1.8205, array([[0.75, 0.25]]))
+    >>> TemperatureScaling().fit([[2, 0]] * 4, [0, 0, 0, 1]).temperature_
+    1.0
     """
 
+    def __init__(self, published: bool = False) -> None:
+        self.published = published
+
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        self.temperature_ = warn_at_bound(fit_temperature(outputs.logits, labels, weights=weights))
+        if self.published:
+            self.temperature_ = warn_at_bound(fit_temperature(outputs.logits, labels, weights=weights))
+        else:
+            self.temperature_ = weigh(outputs, labels, weights).temperature
 
 
 class SoftenedTemperatureScaling(Calibrator):
@@ -55,7 +86,7 @@ class SoftenedTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_number(self.factor, "factor", 0.01, 100)
-        self.temperature_ = self.factor * warn_at_bound(fit_temperature(outputs.logits, labels, weights=weights))
+        self.temperature_ = self.factor * weigh(outputs, labels, weights).temperature
 
 
 class PerturbedTemperatureScaling(Calibrator):
@@ -69,7 +100,28 @@ class PerturbedTemperatureScaling(Calibrator):
         return {"noise"} if fitting else set()
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        copies = [outputs.logits, *outputs.require("noise")]
-        weights = None if weights is None else np.tile(weights, len(copies))
-        temperature = fit_temperature(np.concatenate(copies), np.tile(labels, len(copies)), PERTURBED_BOUNDS, weights)
-        self.temperature_ = warn_at_bound(temperature, PERTURBED_BOUNDS)
+        seen = weigh(outputs, labels, weights)
+        copies = [seen.outputs.logits, *seen.outputs.require("noise")]
+        labels, counts = np.tile(seen.labels, len(copies)), np.tile(seen.counts, len(copies))
+        temperature = fit_temperature(np.concatenate(copies), labels, PERTURBED_BOUNDS, counts)
+        self.temperature_ = seen.guarded(temperature, PERTURBED_BOUNDS)
+
+
+MEANING = "One number, the temperature, makes all predictions less sure, or all surer."
+METHODS = {
+    "none": Method(
+        FixedTemperature(), "Uncalibrated", GREY, SOURCE, candidate=Candidate(0, TASKS, "no calibrator", "")
+    ),
+    # A temperature pulls towards one half, which means nothing for the confidence in one of many classes.
+    "ts": Method(
+        TemperatureScaling(),
+        "TS",
+        BLUE,
+        SOURCE,
+        candidate=Candidate(1, (MANY_CLASSES, TWO_CLASSES), "temperature scaling", MEANING),
+    ),
+    "ts_published": Method(TemperatureScaling(published=True), "TS, unguarded", BLUE, SOURCE),
+    "perturb_ts": Method(PerturbedTemperatureScaling(), "PerturbTS", BROWN, SOURCE),
+    "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, INFORMED),
+    "oracle": Method(TemperatureScaling(published=True), "TS on the target (oracle)", BLACK, fitted_on="target"),
+}

@@ -1,14 +1,16 @@
 """A temperature, and an estimate of accuracy, from unlabelled target data."""
 
-import warnings
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
+from sklearn.exceptions import NotFittedError
 
-from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.solver import BOUNDS, Weights, fit_temperature, softmax, warn_at_bound
+from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.caution import ENOUGH_ROWS, weigh
+from ocdlib.calibrators.method import PURPLE, UNLABELLED, Method
+from ocdlib.calibrators.solver import BOUNDS, Weights, softmax
 from ocdlib.core.outputs import Outputs
 
 MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
@@ -21,9 +23,9 @@ class ATCTemperatureScaling(Calibrator):
     ``fit`` finds the confidence, after temperature scaling, below which lie as many validation examples as there are
     errors. The share of target examples above it estimates their accuracy. Solving for T is our addition.
 
-    **It uses unlabelled target data**: the rows given to ``predict_proba`` are that data, and share one T, within a
-    factor of 100 of plain temperature scaling's. Pass a whole domain at once, a few hundred rows or more; fewer than
-    20 warn. To predict in small batches or row by row, call `settle` first.
+    **It uses unlabelled target data**: give `settle` a few hundred rows of the new domain before you predict. It sets
+    one T, within a factor of 100 of plain temperature scaling's. From under 100 rows on either side the estimate is
+    rough, and T moves only part of the way.
 
     Attributes
     ----------
@@ -33,12 +35,12 @@ class ATCTemperatureScaling(Calibrator):
 
     Examples
     --------
-    >>> atc = ATCTemperatureScaling().fit([[1, 0], [2, 0], [3, 0], [4, 0]], [0, 1, 0, 0])
-    >>> target = [[1, 0]] * 40 + [[3, 0]] * 60
+    >>> atc = ATCTemperatureScaling().fit([[2, 0], [3, 0], [4, 0], [5, 0]] * 25, [0, 1, 0, 0] * 25)
+    >>> target = [[2, 0]] * 40 + [[4, 0]] * 60
     >>> atc.estimate_accuracy(target)
     0.6
-    >>> atc.settle(target).predict_proba([[3, 0]]).round(2)
-    array([[0.64, 0.36]])
+    >>> float(atc.settle(target).predict_proba(target).max(axis=1).mean().round(2))
+    0.6
     """
 
     def estimate_accuracy(self, outputs: Outputs | ArrayLike) -> float:
@@ -47,28 +49,27 @@ class ATCTemperatureScaling(Calibrator):
         return float(np.mean(confidence >= self.threshold_))
 
     def settle(self, outputs: Outputs | ArrayLike) -> Self:
-        """Fix T from these unlabelled target rows, so that a later prediction does not depend on its batch."""
-        self.temperature_ = self._temperature_of_domain(self._checked(outputs))
+        """Set T from unlabelled rows of the new domain."""
+        outputs = self._checked(outputs)
+        confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1).mean()
+        trust = min(self.trust_, len(outputs) / ENOUGH_ROWS)
+        accuracy = trust * self.estimate_accuracy(outputs) + (1 - trust) * confidence
+        self.temperature_ = matching_temperature(outputs.logits, accuracy, self.source_temperature_)
         return self
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         if hasattr(self, "temperature_"):  # What was settled belongs to the earlier fit.
             del self.temperature_
-        self.source_temperature_ = warn_at_bound(fit_temperature(outputs.logits, labels, weights=weights))
+        seen = weigh(outputs, labels, weights)
+        self.source_temperature_, self.trust_ = seen.temperature, seen.trust(n_values=1)
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1)
         self.threshold_ = atc_threshold(confidence, outputs.logits.argmax(axis=1) == labels, weights)
 
+    @portable
     def _temperature(self, outputs: Outputs) -> float:
-        return self.temperature_ if hasattr(self, "temperature_") else self._temperature_of_domain(outputs)
-
-    def _temperature_of_domain(self, outputs: Outputs) -> float:
-        if len(outputs) < FEWEST_ROWS:
-            warnings.warn(
-                f"ATC takes the rows that it is given for a whole domain, and a batch of {len(outputs)} is too few. "
-                "Call settle(logits) once, with a few hundred unlabelled rows. Then predict for any number of rows.",
-                stacklevel=4,
-            )
-        return matching_temperature(outputs.logits, self.estimate_accuracy(outputs), self.source_temperature_)
+        if not hasattr(self, "temperature_"):
+            raise NotFittedError("ATC has not seen the new domain yet. Call settle(logits) with its unlabelled rows.")
+        return self.temperature_
 
 
 def atc_threshold(confidence: np.ndarray, correct: np.ndarray, weights: Weights = None) -> float:
@@ -90,3 +91,6 @@ def matching_temperature(logits: np.ndarray, accuracy: float, start: float = 1.0
     reachable = np.clip(accuracy, confidence(limit), confidence(-limit))
     log_ratio = brentq(lambda log_ratio: confidence(log_ratio) - reachable, -limit, limit, xtol=1e-7)
     return float(np.clip(start * np.exp(log_ratio), *BOUNDS))
+
+
+METHODS = {"atc": Method(ATCTemperatureScaling(), "ATC", PURPLE, UNLABELLED)}

@@ -1,7 +1,6 @@
 """Turn what users pass into plain arrays, or say what is wrong with it and in which row."""
 
 import difflib
-import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 SUM_TOLERANCE = 0.011  # Admits probabilities that were rounded for printing, or held in 16 bits.
-FEWEST_TELLING_ROWS = 20  # Fewer sigmoid logits may all lie between 0 and 1 by chance.
+FEWEST_TELLING_ROWS = 20  # Fewer rows of logits may look like probabilities by chance.
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -85,19 +84,20 @@ def as_logits(values: Any, name: str = "logits") -> np.ndarray:
     return logits
 
 
-def warn_if_probabilities(logits: np.ndarray) -> None:
-    """Probabilities are valid logits, so they are never converted. But they fit badly, and are seldom meant."""
-    if not (logits[0].min() >= 0 and logits.min() >= 0 and logits.max() <= 1):  # The first row mostly settles it.
+def refuse_probabilities(logits: np.ndarray, fewest_rows: int = FEWEST_TELLING_ROWS) -> None:
+    """Refuse logits that are plainly probabilities. Rows may sum to 1 by chance if there are under ``fewest_rows``."""
+    if not (logits[0].min() >= 0 and logits.min() >= 0 and 0 < logits.max() <= 1):  # The first row mostly settles it.
         return
     if logits.shape[1] == 2 and not logits[:, 0].any():
-        sign = "all lie between 0 and 1" if len(logits) >= FEWEST_TELLING_ROWS else ""
+        sign, is_telling = "all lie between 0 and 1", len(logits) >= FEWEST_TELLING_ROWS
     else:
-        sign = "sum to 1 in every row" if (abs(logits.sum(axis=1) - 1) <= SUM_TOLERANCE).all() else ""
-    if sign:
-        warnings.warn(
+        sums_to_1 = (abs(logits.sum(axis=1) - 1) <= SUM_TOLERANCE * np.sqrt(logits.shape[1])).all()
+        sign, is_telling = "sum to 1 in every row", sums_to_1 and len(logits) >= fewest_rows
+    if is_telling:
+        raise ValueError(
             f"These logits {sign}, so they look like probabilities. Pass the scores from before the softmax or "
-            "sigmoid, or ocdlib.Outputs.from_probabilities(proba).",
-            stacklevel=3,
+            "sigmoid, or ocdlib.Outputs.from_probabilities(proba). If they are logits, give a column for each class "
+            "and add 1 to all, which changes no probability."
         )
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"record": 1, "calibrator": 2}
 UTF8_FLAG = 0x800  # Of a member of a zip archive.
 StrPath = str | os.PathLike[str]
 
@@ -127,7 +127,7 @@ def _is_hidden(name: str) -> bool:
 
 def write_archive(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Write arrays and a JSON header as one ``.npz`` file that holds no pickle."""
-    text = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header})
+    text = json.dumps({"kind": kind, "format_version": FORMAT_VERSIONS[kind], **header})
     with whole_or_nothing(Path(path)) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, header=np.bytes_(text), **arrays)
 
@@ -142,10 +142,8 @@ def read_archive(path: StrPath, kind: str, only_header: bool = False) -> tuple[d
             arrays = {} if only_header else {name: archive[name] for name in archive if name != "header"}
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, OSError) as error:
             raise ValueError(f"{path} is damaged, or is not an ocdlib {kind} ({error}).") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this ocdlib reads up to {FORMAT_VERSION}. Upgrade ocdlib."
-        )
     if found != kind:
         raise ValueError(f"{path} holds a {found}, not a {kind}.")
+    if version > (newest := FORMAT_VERSIONS[kind]):
+        raise ValueError(f"{path} has format version {version}, and this ocdlib reads up to {newest}. Upgrade ocdlib.")
     return header, arrays

@@ -1,6 +1,8 @@
 """What a frozen model said about some examples."""
 
+import math
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from ocdlib.core.checks import (
     check_choice,
     check_length,
     check_number,
-    warn_if_probabilities,
+    refuse_probabilities,
 )
 
 # Each name that a calibrator can ask for: the argument of `Outputs` that holds it, and what it is.
@@ -61,6 +63,9 @@ class Outputs:
     Outputs(2 rows, 2 classes, domains)
     """
 
+    xp = np  # The library of its arrays, for the `portable` steps of a calibrator.
+    floor = 0.0  # What `floored` puts in place of a probability of 0.
+
     def __init__(
         self,
         logits: ArrayLike,
@@ -70,7 +75,7 @@ class Outputs:
         distances: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self.logits = as_logits(logits)
-        warn_if_probabilities(self.logits)
+        refuse_probabilities(self.logits)
         self.domains = None if domains is None else as_domains(domains, len(self))
         self.features = None if features is None else self._rows(features, "features")
         self.views = {name: self._draws(view, f"views[{name!r}]") for name, view in (views or {}).items()}
@@ -80,24 +85,34 @@ class Outputs:
     def from_probabilities(cls, proba: ArrayLike, floor: float = 1e-3, **fields: Any) -> "Outputs":
         """Outputs whose logits are the logarithms of ``proba``: of shape (n, K), or (n,) for the positive class.
 
-        A forest or a rounded file gives some classes a probability of exactly 0, which no temperature can raise. Such
-        a zero counts as ``floor``, or as half of its row's smallest other probability if that is less, so that no
-        class overtakes another. ``fields`` are the other arguments of `Outputs`.
+        A probability of exactly 0 marks an absent option, and stays 0. But a forest or a rounded file also gives 0 to
+        classes that do occur. A calibrator that meets such a label in ``fit`` counts every 0 as ``floor``, or as half
+        of its row's smallest other probability if that is less, so that no class overtakes another. ``fields`` are the
+        other arguments of `Outputs`.
 
         Examples
         --------
         >>> Outputs.from_probabilities([[0.5, 0.5], [1.0, 0.0]]).logits.round(2)
         array([[-0.69, -0.69],
-               [ 0.  , -6.91]])
+               [ 0.  ,  -inf]])
         """
         check_number(floor, "floor", 0, 0.5)
         if as_floats(proba, "proba", ndim=(1, 2)).shape[1:] in ((), (1,)):
             positive = as_probabilities(proba, ndim=1)
             proba = np.column_stack([1 - positive, positive])
-        proba = as_probabilities(proba)
-        smallest = proba.min(axis=1, keepdims=True, where=proba > 0, initial=1)
         with np.errstate(divide="ignore"):
-            return cls(np.log(np.where(proba > 0, proba, np.minimum(floor, smallest / 2))), **fields)
+            outputs = cls(np.log(as_probabilities(proba)), **fields)
+        outputs.floor = floor
+        return outputs
+
+    def floored(self) -> "Outputs":
+        """With a small value for each 0 that `from_probabilities` was given."""
+        if not self.floor:
+            return self
+        is_zero, floored = np.isneginf(self.logits), copy(self)
+        smallest = self.logits.min(axis=1, keepdims=True, where=~is_zero, initial=0)
+        floored.logits = np.where(is_zero, np.minimum(math.log(self.floor), smallest - math.log(2)), self.logits)
+        return floored
 
     def __len__(self) -> int:
         return len(self.logits)
@@ -112,13 +127,13 @@ class Outputs:
             rows = rows[0]
         if isinstance(rows, tuple | int):
             raise TypeError("Outputs picks whole rows, by a slice, a mask or a list. For anything else, index .logits.")
-        return Outputs(
-            self.logits[rows],
-            None if self.domains is None else self.domains[rows],
-            None if self.features is None else self.features[rows],
-            {name: view[:, rows] for name, view in self.views.items()},
-            {name: distance[rows] for name, distance in self.distances.items()},
-        )
+        picked = copy(self)
+        picked.logits = as_floats(self.logits[rows], "logits")
+        picked.domains = None if self.domains is None else self.domains[rows]
+        picked.features = None if self.features is None else self.features[rows]
+        picked.views = {name: view[:, rows] for name, view in self.views.items()}
+        picked.distances = {name: distance[rows] for name, distance in self.distances.items()}
+        return picked
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """To NumPy and scikit-learn, outputs are their logits."""
@@ -145,6 +160,10 @@ class Outputs:
         if columns is not None and value.shape[-1] != columns:
             raise ValueError(f"{name} has {value.shape[-1]} columns, but had {columns} in fit.")
         return value
+
+    def floats(self, name: str, columns: int | None = None) -> Any:
+        """The ``"logits"``, or a field that `require` finds, in float64."""
+        return (self.logits if name == "logits" else self.require(name, columns)).astype(float, copy=False)
 
     def _rows(self, values: ArrayLike, name: str) -> np.ndarray:
         rows = as_finite(values, name)

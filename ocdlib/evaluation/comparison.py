@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
+from ocdlib.calibrators.registry import name_of
 from ocdlib.core.checks import check_choice, check_count
-from ocdlib.evaluation.arguments import Runs, as_runs, name_of
+from ocdlib.evaluation.cases import Runs, as_runs, case_keys
 from ocdlib.evaluation.fitting import predict
 from ocdlib.metrics.forecasts import Forecasts, Predictions
 from ocdlib.records.run import Run
@@ -21,6 +22,8 @@ MAX_DRAWN_ROWS = 2_000_000  # At a time, which bounds the memory of resampling.
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """The first method's score minus the second's, in a mean over target domains in which each counts once.
+
+    Models of different profiles or augmentations are different cases, and each case's targets count on their own.
 
     Attributes
     ----------
@@ -91,9 +94,10 @@ def compare(
     check_choice(metric, "metric", METRICS)
     check_count(n_resamples, "n_resamples", low=2)
     runs, rng = as_runs(runs), np.random.default_rng(0)
-    rows = {}
-    for target in dict.fromkeys((run.benchmark, run.target) for run in runs):
-        models = [run for run in runs if (run.benchmark, run.target) == target]
+    keys, rows = pd.DataFrame(run.keys() for run in runs), {}
+    levels = [*case_keys(keys), "target"]
+    for target, of_target in keys.groupby(levels, sort=False):
+        models = [runs[number] for number in of_target.index]
         terms = [
             [_terms(run, predict(run, method), metric, n_bins, binning) for run in models] for method in (first, second)
         ]
@@ -106,7 +110,7 @@ def compare(
             "variance_of_models": np.var(first_scores - second_scores) / max(len(models) - 1, 1),
         }
 
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["benchmark", "target"])
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(levels)
     table["difference"] = table["first"] - table["second"]
     half_widths = [_half_width(table.loc[[target]]) for target in table.index]
     table["low"], table["high"] = table["difference"] - half_widths, table["difference"] + half_widths

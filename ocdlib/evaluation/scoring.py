@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ocdlib import metrics
-from ocdlib.calibrators.registry import Method
+from ocdlib.calibrators.method import Method
+from ocdlib.calibrators.registry import as_methods
 from ocdlib.calibrators.solver import MASKED, centre, fit_temperature, softmax
-from ocdlib.evaluation.arguments import Runs, as_methods, as_runs
+from ocdlib.evaluation.cases import Runs, as_runs
 from ocdlib.evaluation.fitting import predict
 from ocdlib.records.run import Run
 
@@ -18,9 +19,10 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     """Fit each method on each run's validation data, and score it on the run's test domain.
 
     For each run, a fresh copy of a method gets ``fit(validation, labels)`` and then ``predict_proba(test)``. Both are
-    `Outputs`, which `numpy.asarray` and scikit-learn read as logits. Only an oracle sees the test labels. But you do
-    see the scores: a method that you tune on them is target-informed. A method that needs a field which a run lacks is
-    an error that names all three. `ocdlib.evaluation.applicable` lists the methods that suit some runs.
+    `Outputs`, which `numpy.asarray` and scikit-learn read as logits. A method that has ``settle`` gets ``settle(test)``
+    in between. Only an oracle sees the test labels. But you do see the scores: a method that you tune on them is
+    target-informed. A method that needs a field which a run lacks is an error that names all three.
+    `ocdlib.evaluation.applicable` lists the methods that suit some runs.
 
     Parameters
     ----------
@@ -43,7 +45,7 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     Examples
     --------
     >>> import ocdlib
-    >>> run = ocdlib.Run(validation=[[2, 0]] * 4, validation_labels=[0, 0, 0, 1],
+    >>> run = ocdlib.Run(validation=[[2, 0]] * 100, validation_labels=[0, 0, 0, 1] * 25,
     ...                  test=[[2, 0]] * 10, test_labels=[0] * 6 + [1] * 4)
     >>> evaluate(run, ["none", "ts", ocdlib.FixedTemperature(5)])[["method", "confidence", "ece", "floor"]].round(2)
                  method  confidence   ece  floor
@@ -53,14 +55,19 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     """
     named, rows = _titled(methods), []
     for run in as_runs(runs):
-        floor = _floor(run, n_bins, binning)
+        floor = floor_of(run, n_bins, binning)
         for name, method in named.items():
-            proba = predict(run, method)
-            row = run.keys() | {"method": name, "access": method.access, "n": len(proba)}
-            row |= metrics.scores(run.test_labels, proba, n_bins, binning)
-            row["classwise_ece"] = metrics.classwise_ece(run.test_labels, proba, n_bins, binning=binning)
-            rows.append(row | {"floor": floor})
+            rows.append(score(run, name, method, predict(run, method), n_bins, binning) | {"floor": floor})
     return pd.DataFrame(rows)
+
+
+def score(
+    run: Run, name: str, method: Method, proba: np.ndarray, n_bins: int = 10, binning: str = "width"
+) -> dict[str, Any]:
+    """One row of `evaluate`, but for the floor."""
+    row = run.keys() | {"method": name, "access": method.access, "n": len(proba)}
+    row |= metrics.scores(run.test_labels, proba, n_bins, binning)
+    return row | {"classwise_ece": metrics.classwise_ece(run.test_labels, proba, n_bins, binning=binning)}
 
 
 def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
@@ -76,8 +83,8 @@ def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
     Examples
     --------
     >>> import ocdlib
-    >>> run = ocdlib.Run(validation=[[2, 0]] * 4, validation_labels=[0, 0, 0, 1], test=[[2, 0], [0, 4]],
-    ...                  test_labels=["dog", "dog"], classes=["cat", "dog"])
+    >>> run = ocdlib.Run(validation=[[2, 0]] * 100, validation_labels=[0, 0, 0, 1] * 25,
+    ...                  test=[[2, 0], [0, 4]], test_labels=["dog", "dog"], classes=["cat", "dog"])
     >>> predictions(run, "ts").loc[:, "label":].round(2)
       label prediction  correct  confidence  proba_cat  proba_dog
     0   dog        cat    False        0.75       0.75       0.25
@@ -106,7 +113,7 @@ def _titled(methods: Any) -> dict[str, Method]:
     return {name: replace(method, title=name) for name, method in as_methods(methods).items()}
 
 
-def _floor(run: Run, n_bins: int, binning: str) -> float:
+def floor_of(run: Run, n_bins: int = 10, binning: str = "width") -> float:
     logits, labels = run.test.logits, run.test_labels
     is_possible = centre(logits)[np.arange(len(labels)), labels] > MASKED  # No temperature helps the other rows.
     temperature = fit_temperature(logits[is_possible], labels[is_possible]) if is_possible.any() else 1.0

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.registry import ACCESS, title
+from ocdlib.calibrators.method import ACCESS
+from ocdlib.calibrators.registry import title
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
 from ocdlib.records.run import KEYS
@@ -27,6 +29,20 @@ LATEX = {
     "×": r"$\times$",
     "–": "--",
 }
+
+
+class TextTable(pd.DataFrame):
+    """A frame whose CSV a spreadsheet opens as text: a name such as ``=1+1`` gets an apostrophe in front."""
+
+    @property
+    def _constructor(self) -> type["TextTable"]:
+        return TextTable
+
+    def to_csv(self, *args: Any, **options: Any) -> str | None:
+        def as_text(name: Any) -> Any:
+            return f"'{name}" if isinstance(name, str) and re.match(r"\s*[=+@-]", name) else name
+
+        return pd.DataFrame(self).rename(index=as_text, columns=as_text).to_csv(*args, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +78,7 @@ class Summary:
         columns = self.mean
         for level, key in enumerate(self.mean.columns.names):
             columns = columns.rename(columns=lambda value, key=key: _heading(key, value), level=level)
-        return pd.DataFrame(
+        return TextTable(
             np.vectorize(cell, otypes=[object])(self.mean, self.se),
             pd.MultiIndex.from_tuples(rows, names=["Access", "Method"]),
             columns.columns.set_names([None] * columns.columns.nlevels),
@@ -117,21 +133,27 @@ def summarise(scores: pd.DataFrame, metric: str = "ece", columns: str | Sequence
         varying = [key for key in KINDS_OF_MODEL if key in scores and scores[key].nunique() > 1]
         columns = [key for key in KEYS if key in varying + columns] if set(varying) - set(columns) else columns
     access = scores.groupby("method", sort=False)["access"].first().sort_values(key=_rank_of_access, kind="stable")
-    rows = access.index.tolist()
+    rows, floor = access.index.tolist(), _unused(FLOOR, access.index)
     if metric == "ece" and FLOOR in scores:
         one_a_run = scores.drop_duplicates([key for key in dict.fromkeys(KEYS + columns) if key in scores])
-        scores, rows = pd.concat([scores, one_a_run.assign(method=FLOOR, ece=one_a_run[FLOOR])]), [*rows, FLOOR]
+        scores, rows = pd.concat([scores, one_a_run.assign(method=floor, ece=one_a_run[FLOOR])]), [*rows, floor]
 
     target_keys = [key for key in KEYS if key in scores and key not in ("seed", *columns)]
     targets = scores.groupby(["method", *columns, *target_keys], sort=False)[metric].agg(["mean", "sem"])
     cells = targets.groupby(["method", *columns], sort=False).agg({"mean": "mean", "sem": _error_of_mean})
     order = scores.groupby(columns, sort=False).size().index
     mean, se = (cells[name].unstack(columns).reindex(index=rows, columns=order) for name in ("mean", "sem"))
-    last = MEAN if len(columns) == 1 else (MEAN, *[""] * (len(columns) - 1))
+    heading = _unused(MEAN, order.get_level_values(0))
+    last = heading if len(columns) == 1 else (heading, *[""] * (len(columns) - 1))
     mean[last], se[last] = mean.mean(axis=1, skipna=False), se.apply(_error_of_mean, axis=1)
-    if FLOOR in rows:
-        se.loc[FLOOR] = np.nan
+    if floor in rows:
+        se.loc[floor] = np.nan
     return Summary(metric, mean, se, access)
+
+
+def _unused(name: str, taken: pd.Index) -> str:
+    """``name``, or in brackets if a user's target or method is called so."""
+    return _unused(f"({name})", taken) if name in taken else name
 
 
 def _error_of_mean(errors: pd.Series) -> float:

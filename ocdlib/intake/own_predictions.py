@@ -10,7 +10,7 @@ import numpy as np
 
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
-from ocdlib.evaluation.arguments import as_runs
+from ocdlib.evaluation.cases import as_runs
 from ocdlib.reading.predictions import Predictions
 from ocdlib.records import catalogue
 from ocdlib.records.benchmarks import OUTPUTS, YOURS, benchmark

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import roc_auc_score
 
 from ocdlib.metrics.forecasts import Predictions
 
@@ -35,16 +36,6 @@ def auroc(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight:
     present = np.flatnonzero(np.bincount(predictions.labels, predictions.weights))
     if len(present) < 2:
         return np.nan
-    weights = np.ones(len(predictions.labels)) if predictions.weights is None else predictions.weights
     scored = present if predictions.proba.shape[1] > 2 else [1]
-    return float(np.mean([_area(predictions.labels == k, predictions.proba[:, k], weights) for k in scored]))
-
-
-def _area(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    """The share of pairs of a positive and a negative row in which the positive scores higher. A tie counts half."""
-    negatives, positives = scores[~is_positive], scores[is_positive]
-    order = np.argsort(negatives)
-    negatives, weight_so_far = negatives[order], np.append(0, np.cumsum(weights[~is_positive][order]))
-    below, up_to = np.searchsorted(negatives, positives, "left"), np.searchsorted(negatives, positives, "right")
-    beaten = (weight_so_far[below] + weight_so_far[up_to]) / 2
-    return float(np.average(beaten, weights=weights[is_positive]) / weight_so_far[-1])
+    labels, proba, weights = predictions.labels, predictions.proba, predictions.weights
+    return float(np.mean([roc_auc_score(labels == k, proba[:, k], sample_weight=weights) for k in scored]))

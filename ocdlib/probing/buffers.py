@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.registry import temperature_methods
+from ocdlib.calibrators.saving import CLASSES, KIND, restored
+from ocdlib.calibrators.temperature import FixedTemperature
+from ocdlib.core.files import FORMAT_VERSIONS
+from ocdlib.probing.applying import is_portable
 from ocdlib.probing.frozen import FrozenModel, layer_name
 from ocdlib.probing.probes import Probe
-from ocdlib.probing.temperatures import has_one_temperature, step_of
-
-CLASSES = {type(calibrator).__name__: type(calibrator) for calibrator in temperature_methods().values()}
 
 
 class Calibration(nn.Module):
@@ -33,6 +33,7 @@ class Calibration(nn.Module):
         for name, bank in probe.banks.items():
             tensors |= dict(zip(self.bank_names[name], bank, strict=True))
         settings = {
+            "format_version": FORMAT_VERSIONS[KIND],
             "method": method,
             "calibrator": described,
             "probe": probe_settings(probe),
@@ -68,13 +69,13 @@ def from_buffers(buffers: Mapping[str, Tensor], module: nn.Module) -> tuple[Prob
     settings = json.loads(bytes(buffers["settings"].byte().tolist()))
     kind, parameters, others = settings["calibrator"]
     if kind not in CLASSES:
-        raise ValueError(f"A state_dict does not hold the fit of a {kind}, which runs in NumPy. Calibrate again.")
+        raise ValueError(f"A state_dict does not hold the fit of a {kind}. Use ocdlib.save, or calibrate again.")
     learned_names, style_names, bank_names = settings["names"]
     learned = {name: np.array(value) if isinstance(value, list) else value for name, value in others.items()}
     learned |= {name: buffers[name].cpu().double().numpy()[()] for name in learned_names}
     styles = {name: buffers[name] for name in style_names}
     banks = {name: [buffers[stage] for stage in stages] for name, stages in bank_names.items()}
-    calibrator = CLASSES[kind]._restore({"parameters": parameters, "learned": learned}, None)
+    calibrator = restored(kind, {"parameters": parameters, "learned": learned}, settings.get("format_version", 1))
     return restored_probe(module, styles=styles, banks=banks, **settings["probe"]), calibrator, settings["method"]
 
 
@@ -91,13 +92,13 @@ def restored_probe(
     stages: list[str],
     styles: Mapping[str, Any],
     banks: Mapping[str, list[Any]],
-    forks: bool = False,
-    output: int | str | None = None,
-    single: bool = False,
-    casts: bool = True,
-    channels_last: tuple[str, ...] = (),
+    forks: bool,
+    output: int | str | None,
+    single: bool,
+    casts: bool,
+    channels_last: list[str],
 ) -> Probe:
-    """The probe of these settings on ``module``. The defaults are for the files of release 0.1, which lack them."""
+    """The probe of these settings on ``module``."""
     names = {name: layer_name(module, name) for name in [*stages, *channels_last, layer] if name}
     if missing := sorted(set(names.values()) - set(dict(module.named_modules()))):
         raise ValueError(f"This calibration reads the layers {missing}. Pass the model wrapped as it was in fitting.")
@@ -114,15 +115,18 @@ def restored_probe(
 
 def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
     """A calibrator's learned numbers, and for JSON its class, its parameters and its other learned values."""
-    kind, classes = type(calibrator), {"classes_": calibrator.classes_.tolist()}
-    if has_one_temperature(calibrator) and kind not in CLASSES.values():
-        temperature = float(calibrator.temperature_)
-        return {"temperature_": temperature}, ["FixedTemperature", {"temperature": temperature}, classes]
-    if not has_one_temperature(calibrator) and step_of(calibrator) is None:
-        return {}, [f"{kind.__module__}.{kind.__name__}", {}, {}]
-    kind = next(ancestor for ancestor in kind.__mro__ if ancestor in CLASSES.values())
+    kind = type(calibrator)
+    unreadable = [f"{kind.__module__}.{kind.__name__}", {}, {}]
+    if not is_portable(calibrator):
+        return {}, unreadable
     learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
+    if not calibrator._own_steps() and kind not in CLASSES.values():  # A user's class, with one temperature.
+        learned = {"classes_": learned["classes_"], "temperature_": np.asarray(calibrator.temperature_, float)}
+        calibrator = FixedTemperature(float(calibrator.temperature_))
     numbers = {name: value for name, value in learned.items() if value.dtype.kind == "f"}
-    parameters = {name: np.asarray(getattr(calibrator, name)).tolist() for name in kind().get_params()}
+    ours = next(ancestor for ancestor in type(calibrator).__mro__ if ancestor in CLASSES.values())
+    if any(step is not getattr(ours, name) for name, step in calibrator._own_steps().items()):
+        return numbers, unreadable
+    parameters = {name: np.asarray(getattr(calibrator, name)).tolist() for name in ours().get_params()}
     others = {name: value.tolist() for name, value in learned.items() if name not in numbers}
-    return numbers, [kind.__name__, parameters, others]
+    return numbers, [ours.__name__, parameters, others]

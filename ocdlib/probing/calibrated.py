@@ -11,15 +11,14 @@ from torch import Tensor, nn
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.files import digest
-from ocdlib.core.outputs import FIELDS, Outputs
+from ocdlib.probing.applying import in_numpy, in_torch, is_portable
 from ocdlib.probing.batches import forward_parameters
 from ocdlib.probing.buffers import Calibration, from_buffers, probe_settings, restored_probe
 from ocdlib.probing.calls import Call
-from ocdlib.probing.distances import neighbour_distances, precise
+from ocdlib.probing.distances import neighbour_distances
 from ocdlib.probing.frozen import unwrapped
 from ocdlib.probing.perturbations import to_numpy
 from ocdlib.probing.probes import Probe, Reading
-from ocdlib.probing.temperatures import Learned, has_one_temperature, step_of
 
 
 class CalibratedModel(nn.Module):
@@ -29,8 +28,8 @@ class CalibratedModel(nn.Module):
     of (n, K) logits or, for a sigmoid logit, of the shape that the model gave. It has at least 32 bits.
 
     The calibration is held in buffers. So it follows ``.to()``, ``state_dict``, ``torch.compile``, ``torch.export``
-    and ``torch.onnx.export``, and an exported file runs without ocdlib. The one exception is a calibrator class of
-    your own with a temperature for each input: it runs in NumPy, and exporting it raises an error.
+    and ``torch.onnx.export``, and an exported file runs without ocdlib. The exceptions are the maps, and a calibrator
+    of your own that has more than one temperature: these run in NumPy, and exporting them raises an error.
     `ocdlib.save` writes the calibration alone, and ``ocdlib.load(path, model)`` puts it on the model again.
 
     Attributes
@@ -67,15 +66,18 @@ class CalibratedModel(nn.Module):
 
     def _forward(self, *args: Any, **kwargs: Any) -> Tensor:
         call, probe = Call(args, kwargs), self._live_probe()
-        if self._has_one_temperature:
-            scores = probe.model.scores(call)
-            logits, temperature = probe.model.columns(scores), self.calibration.learned()["temperature_"]
-        else:
+        if self._fields:
             reading = probe.read(call, self._fields)
-            scores, logits, temperature = reading.scores, reading.logits, self._temperatures(probe, reading)[:, None]
-        dtype = torch.promote_types(logits.dtype, torch.float32)
-        scaled = logits.to(dtype) / temperature.to(logits.device, dtype)
-        scaled = scaled[:, 1].reshape(scores.shape) if probe.model.single else scaled
+            scores, fields = reading.scores, _fields_of(probe, reading)
+        else:  # No layer is read, so the model runs at its own speed.
+            scores = probe.model.scores(call)
+            fields = {"logits": probe.model.columns(scores)}
+        if self._is_portable:
+            scaled = in_torch(self.calibrator, self.calibration.learned(), fields)
+        else:
+            scaled = torch.compiler.disable(in_numpy)(self.calibrator, fields)
+        scaled = (scaled[:, 1] - scaled[:, 0]).reshape(scores.shape) if probe.model.single else scaled
+        scaled = scaled.to(torch.promote_types(scores.dtype, torch.float32)).to(scores.device)
         return scaled.to(call.tensors[0].device) if call.tensors else scaled
 
     def _live_probe(self) -> Probe:
@@ -83,24 +85,11 @@ class CalibratedModel(nn.Module):
         model = replace(self._probe.model, module=self.model)
         return replace(self._probe, model=model, styles=self.calibration.styles(), banks=self.calibration.banks())
 
-    def _temperatures(self, probe: Probe, reading: Reading) -> Tensor:
-        device = reading.logits.device
-        fields = {"logits": reading.logits, **reading.views}
-        if reading.features is not None:
-            fields["features"] = reading.features
-        for name, bank in probe.banks.items():
-            fields[name] = neighbour_distances(probe.vectors(reading), [each.to(device) for each in bank])
-        if self._step is None:
-            return torch.compiler.disable(_in_numpy)(self.calibrator, fields).to(device)
-        learned = {name: precise(tensor.to(device)) for name, tensor in self.calibration.learned().items()}
-        fields = {name: precise(tensor) for name, tensor in fields.items()}
-        return self._step(self.calibrator, Learned(learned), fields)
-
     def _adopt(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
         self.calibrator, self.method, self.layer, self.stages = calibrator, method, probe.layer, probe.stages
         self.calibration = Calibration(probe, calibrator, method)
         self._probe, self._fields = replace(probe, styles={}, banks={}), sorted(calibrator.needs(fitting=False))
-        self._has_one_temperature, self._step = has_one_temperature(calibrator), step_of(calibrator)
+        self._is_portable = is_portable(calibrator)
 
     def _state(self) -> dict[str, Any]:
         probe = probe_settings(self._probe)
@@ -114,8 +103,7 @@ class CalibratedModel(nn.Module):
             raise ValueError("This file calibrates a torch model. Pass it: ocdlib.load(path, model=model).")
         if _signs(model) != state["weights"]:
             raise ValueError("This file calibrates a model with other weights. Load its weights into the model first.")
-        method = state.get("method", type(state["calibrator"]).__name__)
-        return cls(restored_probe(unwrapped(model), **state["probe"]), state["calibrator"], method)
+        return cls(restored_probe(unwrapped(model), **state["probe"]), state["calibrator"], state["method"])
 
 
 def _load_calibration(calibrated: CalibratedModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -124,20 +112,16 @@ def _load_calibration(calibrated: CalibratedModel, state: dict[str, Tensor], pre
     buffers = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
     if "settings" in buffers:
         calibrated._adopt(*from_buffers(buffers, calibrated.model))
+        state |= calibrated.calibration.state_dict(prefix=prefix)  # An earlier format is upgraded by now.
 
 
-def _in_numpy(calibrator: Calibrator, fields: dict[str, Tensor]) -> Tensor:
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
-        raise RuntimeError(
-            f"{type(calibrator).__name__} computes its temperatures in NumPy, so it cannot be exported or traced. "
-            "Use one of ocdlib's methods, or a calibrator with a single temperature_."
-        )
-    views, distances = (
-        {name: tensor for name, tensor in fields.items() if name in FIELDS and FIELDS[name][0] == kind}
-        for kind in ("views", "distances")
-    )
-    outputs = Outputs(fields["logits"], None, fields.get("features"), views, distances)
-    return torch.tensor(calibrator.predict_temperature(outputs), dtype=torch.float32)
+def _fields_of(probe: Probe, reading: Reading) -> dict[str, Tensor]:
+    fields = {"logits": reading.logits, **reading.views}
+    if reading.features is not None:
+        fields["features"] = reading.features
+    for name, bank in probe.banks.items():
+        fields[name] = neighbour_distances(probe.vectors(reading), [each.to(reading.logits.device) for each in bank])
+    return fields
 
 
 def _signs(model: nn.Module) -> str:

@@ -9,10 +9,8 @@ from sklearn.base import clone
 from torch import nn
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.registry import temperature_methods
+from ocdlib.calibrators.registry import as_method, name_of
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS, ShiftAwareTemperatureScaling, distance_columns
-from ocdlib.calibrators.temperature import FixedTemperature
-from ocdlib.calibrators.transductive import ATCTemperatureScaling
 from ocdlib.core.checks import check_choice
 from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import Validation, read_batches
@@ -40,7 +38,7 @@ def calibrate(
     flip: bool = True,
     random_state: int | None = 0,
 ) -> CalibratedModel:
-    """Calibrate a trained torch classifier for domains that it has not seen. Its predictions do not change.
+    """Calibrate a trained torch classifier for domains that it has not seen. The default changes no prediction.
 
     The model is left as it was. Inputs reach it as they are given, on the device of its weights. ``data`` is read
     once, and kept in a temporary file meanwhile.
@@ -57,8 +55,7 @@ def calibrate(
         arguments with ``"labels"`` and perhaps ``"domains"``. ``inputs`` may be a tuple or dict of several
         arguments. If ``domains`` has several columns, the first is read.
     method
-        A calibrator, or one of ``"shift_aware"``, ``"ts"``, ``"ts_softened"``, ``"cts"``, ``"perturb_ts"``,
-        ``"mdts"``, ``"ccdg_nn"``, ``"ccdg_reg"``, ``"ccdg_ens"``, ``"dac"``, ``"atc"`` and ``"none"``.
+        An id from `ocdlib.evaluation.METHODS`, such as ``"ts"``, ``"cts"`` or ``"vector"``, or any `Calibrator`.
         The default is ``"atc"`` if ``unlabelled`` is given, ``"shift_aware"`` if the model takes images and has a
         layer to restyle them at, and otherwise ``"ts"``. CTS, PerturbTS and DAC also need images.
     layer
@@ -68,7 +65,7 @@ def calibrate(
         Training batches, with or without labels. DAC needs them, and the shift-aware method uses them if they are
         given. Distances are measured to at most 2,000 images, drawn from these or else from ``data``.
     unlabelled
-        Batches from the target domain, for ATC alone.
+        Batches from the target domain, for a method that has ``settle``, as ATC does.
     flip
         Whether a mirrored image keeps its class. Pass ``False`` for digits, writing, and wherever left and right
         matter. Images are then shifted instead.
@@ -128,8 +125,6 @@ class Fitting:
     def calibrate(
         self, data: Iterable[Any], method: str | Calibrator | None, unlabelled: Iterable[Any] | None
     ) -> CalibratedModel:
-        if not isinstance(method, Calibrator | None):
-            check_choice(method, "method", temperature_methods())
         with Validation(self.model, data) as validation:
             if method is None and unlabelled is None:
                 probe = self.probe(validation, look_inside=True)
@@ -138,16 +133,15 @@ class Fitting:
             else:
                 calibrator = self._calibrator(method := method or "atc", validation)
                 probe = self.probe(validation, look_inside=_reads_layers(_fields(calibrator)))
-            if isinstance(calibrator, ATCTemperatureScaling) != (unlabelled is not None):
-                raise ValueError("ATC needs target batches as unlabelled=..., and no other method reads them.")
+            if hasattr(calibrator, "settle") != (unlabelled is not None):
+                raise ValueError("ATC needs target batches as unlabelled=..., and a method without settle reads none.")
             probe = _pruned(probe, calibrator, next(iter(validation)))
             outputs = self.outputs(probe, validation, _fields(calibrator))
         calibrator.fit(outputs, validation.labels)
-        if unlabelled is not None:  # The target rows settle T once, so that a later row does not depend on its batch.
-            target = probe.describe(self._calls(unlabelled, "unlabelled"), ())
-            temperature = calibrator.predict_temperature(target.logits)[0]
-            calibrator = FixedTemperature(temperature).fit(outputs, validation.labels)
-        return CalibratedModel(probe, calibrator, method if isinstance(method, str) else type(method).__name__)
+        if unlabelled is not None:
+            target = probe.measure(self._calls(unlabelled, "unlabelled"), calibrator.needs(fitting=False))
+            calibrator.settle(target)
+        return CalibratedModel(probe, calibrator, name_of(method))
 
     def probe(self, validation: Validation, look_inside: bool) -> Probe:
         """A probe that has tried the model and, if asked to and if it can, has found its stages."""
@@ -181,13 +175,18 @@ class Fitting:
         return probe.fit(validation, validation.labels, validation.domains, fields, rng, MAX_REFERENCES)
 
     def _calibrator(self, method: str | Calibrator, validation: Validation) -> Calibrator:
-        if isinstance(method, Calibrator):
-            return clone(method)
         if method == "shift_aware":
             styles = "clusters" if validation.domains is None else "domains"
             reference = "validation" if self.train_data is None else "train"
             return ShiftAwareTemperatureScaling(styles, reference)
-        return clone(temperature_methods()[method])
+        found, refusal = as_method(method), f"calibrate cannot carry out {name_of(method)!r}"
+        if found.fitted_on != "validation":
+            raise ValueError(f"{refusal}, which is fitted on {found.fitted_on} rows. Choose another method.")
+        if not isinstance(found.calibrator, Calibrator):
+            raise TypeError(f"{refusal}: make it a subclass of ocdlib.calibrators.Calibrator.")
+        if "domains" in found.needs(fitting=False):
+            raise ValueError(f"{refusal}, which needs the domain of each new input. Choose another method.")
+        return clone(found.calibrator)
 
     def _calls(self, data: Iterable[Any], name: str) -> Iterator[Call]:
         return (batch.call for batch in read_batches(self.model, data, name))

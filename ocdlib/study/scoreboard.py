@@ -14,7 +14,9 @@ from sklearn.base import clone
 from ocdlib import metrics
 from ocdlib.core.checks import as_list
 from ocdlib.core.outputs import Outputs
-from ocdlib.evaluation import METHODS, applicable, evaluate, fit_method
+from ocdlib.evaluation import METHODS, applicable, fit_method
+from ocdlib.evaluation.fitting import probabilities
+from ocdlib.evaluation.scoring import floor_of, score
 from ocdlib.records import catalogue, loading
 from ocdlib.records.benchmarks import ROLES, benchmark, is_frozen
 from ocdlib.records.run import Run
@@ -173,17 +175,15 @@ def _task(name: str, profile: str) -> Parameters:
 def _score(runs: Sequence[Run]) -> Result:
     rows, arrays = [], {}
     for run in map(_with_unrelated_data, runs):
-        shared = evaluate(run, "none").iloc[0].to_dict()
-        shared["validation_accuracy"] = np.mean(run.validation.logits.argmax(axis=1) == run.validation_labels)
+        at_home = np.mean(run.validation.logits.argmax(axis=1) == run.validation_labels)
+        shared = {"floor": floor_of(run), "validation_accuracy": at_home}
         for name in [name for name in SCORED if name in applicable(run)]:
-            fitted, refits = fit_method(run, name), METHODS[name].fitted_on == "training"
-            away, home = (
-                fitted.predict_proba(part.features if refits else part) for part in (run.test, run.validation)
-            )
-            row = shared | {"method": name, "access": METHODS[name].access} | metrics.scores(run.test_labels, away)
-            row["classwise_ece"] = metrics.classwise_ece(run.test_labels, away)
-            rows.append(row | {"home_ece": metrics.ece(run.validation_labels, home)})
-            if refits:
+            method, fitted = METHODS[name], fit_method(run, name)
+            away = probabilities(method, fitted, run.test)
+            home = probabilities(method, fitted.settle(run.validation) if method.settles else fitted, run.validation)
+            home_ece = metrics.ece(run.validation_labels, home)
+            rows.append(score(run, name, method, away) | shared | {"home_ece": home_ece})
+            if method.fitted_on == "training":
                 arrays[f"confidence/{name}/{run.seed}/{run.target}"] = away.max(axis=1).astype(np.float32)
                 arrays[f"correct/{name}/{run.seed}/{run.target}"] = away.argmax(axis=1) == run.test_labels
     kind = _input_of(runs[0])

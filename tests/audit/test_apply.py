@@ -110,7 +110,7 @@ def test_a_row_gets_the_same_answer_alone_and_in_a_batch(calibrator):
 
 
 def test_any_calibrator_of_logits_can_be_applied(run, capsys):
-    ocdlib.save(ocdlib.TemperatureScaling().fit([[2, 0]] * 4, ["a", "a", "a", "b,c"], ["a", "b,c"]), "ts.npz")
+    ocdlib.save(ocdlib.TemperatureScaling().fit([[2, 0]] * 100, ["a", "a", "a", "b,c"] * 25, ["a", "b,c"]), "ts.npz")
     Path("new.csv").write_text("x,y\n2,0\n")
     assert run("apply ts.npz new.csv --output out.csv") == 1
     assert "Name them with --logits" in capsys.readouterr().err

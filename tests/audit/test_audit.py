@@ -39,7 +39,7 @@ def test_a_shared_error_gets_one_temperature_whose_promised_gain_comes_true():
     sites = {"east": (700, 2.5), "west": (700, 2.5)}
     report, fresh = audit(simulate(sites), **COLUMNS), simulate({"south": (20_000, 2.5)}, seed=1)
     assert (report.known_domains.choice, report.new_domains.choice) == ("ts", "ts")
-    assert report.calibrator.fits_["ts"] == pytest.approx(2.5, rel=0.1)
+    assert report.calibrator.fits_["ts"].temperature_ == pytest.approx(2.5, rel=0.1)
     before, after = softmax(fresh[CLASSES], axis=1), report.calibrator.predict_proba(fresh)
     gain = report.known_domains.summary.loc["ts", "gain"]
     assert gain.low < brier_score_loss(fresh["truth"], before) - brier_score_loss(fresh["truth"], after) < gain.high
@@ -56,7 +56,7 @@ def test_opposite_errors_get_a_temperature_each_and_nothing_for_a_new_domain():
 
 def test_a_shift_of_the_class_shares_gets_offsets_and_the_verdict_says_that_predictions_change():
     report = audit(simulate({"one": (600, 1)}, offsets=[2, 0, 0]), label="truth", logits=CLASSES)
-    assert report.known_domains.choice == "own_offsets"
+    assert report.known_domains.choice == "vector"  # It has an offset for each class.
     assert "% of the predictions, and accuracy goes" in report.verdict
     assert report.new_domains is None
 

@@ -26,7 +26,7 @@ from sklearn.utils import estimator_checks
 
 import ocdlib
 from ocdlib import MultiDomainCalibrator
-from ocdlib.calibrators.maps import METHODS, apply_map, fit_map
+from ocdlib.calibrators.curves import FITS, apply_map, fit_map
 from ocdlib.calibrators.multi_domain import class_probabilities
 
 GRID = np.linspace(0, 1, 101)
@@ -98,7 +98,7 @@ def test_platt_is_scikit_learns_sigmoid(table, classifier):
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITS)
 @pytest.mark.parametrize("y", [[0, 1, 0, 1], [1, 1, 1, 1]])
 @pytest.mark.parametrize("scores", [[0.1, 0.2, 0.3, 0.4], [0.0, 0.0, 1.0, 1.0], [0.5] * 4])
 def test_maps_give_probabilities_beyond_what_they_saw(method, scores, y):
@@ -106,7 +106,7 @@ def test_maps_give_probabilities_beyond_what_they_saw(method, scores, y):
     assert ((values >= 0) & (values <= 1)).all()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITS)
 def test_data_frames_names_clones_and_files(table, method, tmp_path):
     X, y, domains = table
     classifier = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:100], y[:100])
@@ -128,7 +128,7 @@ def test_domains_reach_it_in_a_pipeline_and_in_a_search(table):
     assert pipeline.fit(X, y, multidomaincalibrator__domains=domains).score(X, y) > 0.7
     with sklearn.config_context(enable_metadata_routing=True):
         calibrator = MultiDomainCalibrator(LogisticRegression().fit(X, y)).set_fit_request(domains=True)
-        search = GridSearchCV(calibrator, {"method": list(METHODS)}, cv=2, error_score="raise")
+        search = GridSearchCV(calibrator, {"method": list(FITS)}, cv=2, error_score="raise")
         assert search.fit(X, y, domains=domains).best_score_ > 0.7
 
 
@@ -202,7 +202,7 @@ def test_robust_converges_and_beats_naive_when_domains_barely_overlap(seed, n_do
     assert robust <= naive + 1e-5
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITS)
 def test_a_classifier_that_is_all_but_certain_is_mapped_too(method):
     scores = expit(np.linspace(-60, 60, 2000))
     values = apply_map(method, fit_map(method, scores, (scores > 0.5).astype(int), np.arange(2000) % 2), GRID)
@@ -231,7 +231,7 @@ def test_decision_values_keep_their_order_where_a_sigmoid_saturates(classifier, 
         np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], y, atol=0.06)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITS)
 @pytest.mark.parametrize("seed", range(3))
 def test_whole_weights_equal_repeated_rows(method, seed):
     scores, y, domains = scored(seed, 90)
@@ -285,7 +285,7 @@ def test_several_classes_are_mapped_as_in_scikit_learn(four_classes):
     np.testing.assert_allclose(fitted.predict_proba(X), expected.predict_proba(X), atol=1e-9)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITS)
 @pytest.mark.parametrize("classifier", [RandomForestClassifier(5, random_state=0), LinearSVC(C=1e-4)])
 def test_every_map_calibrates_several_classes_and_is_saved(four_classes, method, classifier, tmp_path):
     X, y, domains = four_classes
@@ -301,7 +301,7 @@ def test_every_map_calibrates_several_classes_and_is_saved(four_classes, method,
     assert after < before
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITS)
 def test_classes_that_validation_lacks_and_huge_logits_give_probabilities(four_classes, method):
     X, y, domains = four_classes
     classifier, seen = LogisticRegression().fit(X, y), y != "z"

@@ -8,8 +8,8 @@ import ocdlib
 from ocdlib import Outputs
 
 # Two groups with the logits [2, 0], right 3 times in 4 and 9 times in 10.
-LABELS = np.array([0, 0, 0, 1] * 5 + ([0] * 9 + [1]) * 2)
-GROUPS = Outputs([[2, 0]] * 40, domains=np.repeat(["a", "b"], 20), features=np.repeat([[0], [1]], 20, axis=0))
+LABELS = np.array([0, 0, 0, 1] * 50 + ([0] * 9 + [1]) * 20)
+GROUPS = Outputs([[2, 0]] * 400, domains=np.repeat(["a", "b"], 200), features=np.repeat([[0], [1]], 200, axis=0))
 T_A, T_B, T_POOLED = 2 / np.log([3, 9, 33 / 7])
 NEW = Outputs([[1, 0]] * 4, features=[[0], [1], [0.25], [100]])
 LINE = np.array([T_A, T_B, 0.75 * T_A + 0.25 * T_B, T_POOLED / 4])
@@ -41,8 +41,8 @@ def test_atc_matches_mean_confidence_to_its_estimate(make_outputs):
     outputs, labels = make_outputs()
     fitted = ocdlib.ATCTemperatureScaling().fit(outputs, labels)
     accuracy = np.mean(outputs.logits.argmax(axis=1) == labels)
-    assert fitted.predict_proba(outputs).max(axis=1).mean() == pytest.approx(accuracy, abs=1e-6)
+    assert fitted.settle(outputs).predict_proba(outputs).max(axis=1).mean() == pytest.approx(accuracy, abs=1e-6)
     target = 0.6 * outputs.logits
     estimate = np.mean(softmax(target / fitted.source_temperature_, axis=1).max(axis=1) >= fitted.threshold_)
-    assert fitted.predict_proba(target).max(axis=1).mean() == pytest.approx(estimate, abs=1e-6)
+    assert fitted.settle(target).predict_proba(target).max(axis=1).mean() == pytest.approx(estimate, abs=1e-6)
     assert estimate < accuracy

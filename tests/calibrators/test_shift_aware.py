@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logit, softmax
-from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib import Outputs, ShiftAwareTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.shift_aware import distance_columns
@@ -15,7 +14,7 @@ T = 2 / np.log(3)
 def fitted():
     """Confidence 0.75 for the logits [2, 0], and a home distance of 2."""
     return ShiftAwareTemperatureScaling(check_views=False).fit(
-        Outputs([[2, 0]] * 4, distances={"validation": [[1], [2], [2], [9]]}), [0, 0, 0, 1]
+        Outputs([[2, 0]] * 100, distances={"validation": [[1], [2], [2], [9]] * 25}), [0, 0, 0, 1] * 25
     )
 
 
@@ -51,10 +50,8 @@ def test_the_unchecked_method_follows_its_formula_and_never_sharpens(make_output
 
 
 def test_a_binary_model_is_measured_in_its_features_and_one_without_errors_is_not_sharpened():
-    with pytest.warns(ConvergenceWarning):
-        fitted = ShiftAwareTemperatureScaling(check_views=False).fit(
-            Outputs([[0, 2]], distances={"validation": [[9, 3, 0]]}), [1]
-        )
+    validation = Outputs([[0, 2]], distances={"validation": [[9, 3, 0]]})
+    fitted = ShiftAwareTemperatureScaling(check_views=False).fit(validation, [1])
     assert (fitted.home_distance_, fitted.source_temperature_) == (3, 1)
 
 
@@ -102,18 +99,16 @@ def test_mean_confidence_at_home_falls_by_at_most_two_points(make_outputs, seed,
 @pytest.mark.parametrize("near_misses", [0, 1])
 @pytest.mark.parametrize(("margin", "temperature"), [(1, 1 / logit(0.97)), (9, 1)])
 def test_with_hardly_any_errors_it_sharpens_only_until_three_are_expected(margin, temperature, near_misses):
-    logits = [[margin, 0]] * 100 + [[0, 1e-3]] * near_misses
+    logits = [[margin - 1, -1]] * 100 + [[0, 1e-3]] * near_misses
     validation = with_views(logits, logits, np.ones((len(logits), 1)))
     fitted = ShiftAwareTemperatureScaling().fit(validation, [0] * len(logits))
     assert fitted.source_temperature_ == pytest.approx(temperature, rel=0.06 if near_misses else 1e-6)
 
 
-def test_without_validation_views_it_warns_and_is_the_unchecked_method(make_outputs):
-    (validation, labels), (target, _) = make_outputs(0), make_outputs(1)
-    with pytest.warns(UserWarning, match="no views to check"):
-        fitted = ShiftAwareTemperatureScaling().fit(Outputs(validation.logits, distances=validation.distances), labels)
-    unchecked = ShiftAwareTemperatureScaling(check_views=False).fit(validation, labels)
-    np.testing.assert_array_equal(fitted.predict_proba(target), unchecked.predict_proba(target))
+def test_without_validation_views_it_refuses(make_outputs):
+    validation, labels = make_outputs(0)
+    with pytest.raises(ValueError, match="needs 'cluster_styles'"):
+        ShiftAwareTemperatureScaling().fit(Outputs(validation.logits, distances=validation.distances), labels)
 
 
 @pytest.mark.parametrize("checked", [True, False])

@@ -10,16 +10,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 import ocdlib
 from ocdlib import FixedTemperature, Outputs, PerturbedTemperatureScaling, TemperatureScaling
-from ocdlib.calibrators.solver import BOUNDS
 
-LOGITS, LABELS, T = np.array([[2.0, 0.0]] * 4), [0, 0, 0, 1], 2 / np.log(3)
+LOGITS, LABELS, T = np.array([[2.0, 0.0]] * 100), [0, 0, 0, 1] * 25, 2 / np.log(3)
 
 
 @pytest.mark.parametrize("margin", [0.5, 2, 20, 2000])
 def test_the_closed_form(margin):
-    assert TemperatureScaling().fit(LOGITS * margin / 2, LABELS).temperature_ == pytest.approx(
-        margin / np.log(3), rel=1e-7
-    )
+    logits, expected = LOGITS * margin / 2 - 3, pytest.approx(margin / np.log(3), rel=1e-7)
+    assert TemperatureScaling().fit(logits, LABELS).temperature_ == expected
+    assert TemperatureScaling(published=True).fit(logits[:4], LABELS[:4]).temperature_ == expected
 
 
 @given(st.integers(0, 999), st.integers(2, 40), st.floats(-2, 3), st.sampled_from([np.float32, np.float64]))
@@ -35,7 +34,7 @@ def test_the_optimum_is_scipys(seed, k, log_scale, dtype):
 @pytest.mark.parametrize("labels", [[0, 1, 1, 1], [0, 0, 1, 1], [0, 0, 0, 0]])
 def test_without_an_optimum_it_warns_and_keeps_the_predictions(labels):
     with pytest.warns(ConvergenceWarning, match="bound"):
-        fitted = TemperatureScaling().fit(LOGITS, labels)
+        fitted = TemperatureScaling(published=True).fit(LOGITS[:4], labels)
     assert 0 < fitted.temperature_ < np.inf
     assert fitted.predict_proba([[0, 2]]).argmax() == 1
 
@@ -45,12 +44,12 @@ def test_without_an_optimum_it_warns_and_keeps_the_predictions(labels):
     [np.float16, np.float32, pd.DataFrame, lambda x: torch.tensor(x, dtype=torch.bfloat16, requires_grad=True)],
 )
 def test_containers_and_precisions_give_the_same_temperature(convert):
-    fitted = TemperatureScaling().fit(convert(np.tile(LOGITS, (1024, 1))), torch.tensor(LABELS * 1024))
+    fitted = TemperatureScaling().fit(convert(np.tile(LOGITS, (40, 1))), torch.tensor(LABELS * 40))
     assert fitted.temperature_ == pytest.approx(T, rel=1e-6)
 
 
 def test_named_labels_need_their_order():
-    names = pd.Series(["dog", "dog", "dog", "cat"])
+    names = pd.Series(["dog", "dog", "dog", "cat"] * 25)
     fitted = TemperatureScaling().fit(LOGITS, names, classes=["dog", "cat"])
     assert fitted.temperature_ == pytest.approx(T)
     assert fitted.predict([[0, 1]]).tolist() == ["cat"]
@@ -61,17 +60,17 @@ def test_named_labels_need_their_order():
 
 
 def test_a_class_missing_from_the_labels_keeps_its_column():
-    assert TemperatureScaling().fit([[2, 0, -1]] * 4, LABELS).predict_proba([[2, 0, -1]]).shape == (1, 3)
+    assert TemperatureScaling().fit([[2, 0, -1]] * 100, LABELS).predict_proba([[2, 0, -1]]).shape == (1, 3)
 
 
 @pytest.mark.parametrize(
     ("logits", "labels", "message"),
     [
-        (LOGITS, [0, 0, 2, 1], "y is not a class from 0 to 1 in row 2"),
-        (LOGITS, [0, -1, 0, 1], "row 1"),
-        (LOGITS, [0, 0.5, 0, 1], "row 1"),
-        (LOGITS, [0, np.nan, 0, 1], "y is missing in row 1"),
-        (LOGITS, [0, 0, 1], "y has 3 rows where 4 are expected: row 3"),
+        (LOGITS[:4], [0, 0, 2, 1], "y is not a class from 0 to 1 in row 2"),
+        (LOGITS[:4], [0, -1, 0, 1], "row 1"),
+        (LOGITS[:4], [0, 0.5, 0, 1], "row 1"),
+        (LOGITS[:4], [0, np.nan, 0, 1], "y is missing in row 1"),
+        (LOGITS[:4], [0, 0, 1], "y has 3 rows where 4 are expected: row 3"),
         ([[1, 0], [0, -np.inf]], [0, 1], "mask with -inf in row 1"),
     ],
 )
@@ -92,7 +91,7 @@ def test_fitting_leaves_the_input_as_it_was():
 
 
 def test_perturbts_pools_its_copies_and_caps_the_temperature():
-    one_more_error = np.array([[[2, 0], [2, 0], [0, 2], [2, 0]]])
+    one_more_error = np.array([[[2, 0], [2, 0], [0, 2], [2, 0]] * 25])
     fitted = PerturbedTemperatureScaling().fit(Outputs(LOGITS, views={"noise": one_more_error}), LABELS)
     assert fitted.temperature_ == pytest.approx(2 / np.log(5 / 3))
     with pytest.warns(ConvergenceWarning, match="T = 5"):
@@ -111,9 +110,9 @@ def test_only_ocdlibs_fitted_calibrators_are_saved(tmp_path):
     assert not (tmp_path / "file").exists()
 
 
-def test_atc_stays_within_the_bounds_after_a_perfect_validation_set():
-    with pytest.warns(ConvergenceWarning):
-        fitted = ocdlib.ATCTemperatureScaling().fit([[2, 0], [0, 2]], [0, 1])
+def test_atc_predicts_only_once_it_is_settled():
+    fitted = ocdlib.ATCTemperatureScaling().fit([[2, 0], [0, 2]], [0, 1])
     logits = np.array([[2, 0], [0, 1e-6], [3, -np.inf]], np.float32)
-    assert fitted.predict_temperature(logits).min() >= BOUNDS[0]
-    assert np.isfinite(fitted.predict_proba(logits)).all()
+    with pytest.raises(ValueError, match="Call settle"):
+        fitted.predict_proba(logits)
+    assert fitted.settle(logits).temperature_ == pytest.approx(1, abs=1e-3)  # So few rows say nothing.

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import ocdlib
 from ocdlib import ATCTemperatureScaling, Outputs, TemperatureScaling
@@ -13,12 +13,12 @@ from ocdlib.calibrators import Calibrator
 
 @pytest.mark.parametrize("weights", [[3, 1], [0.75, 0.25], [3e12, 1e12]])
 def test_two_weighted_rows_give_the_closed_form(weights):
-    fitted = TemperatureScaling().fit([[2, 0]] * 2, [0, 1], sample_weight=weights)
+    fitted = TemperatureScaling(published=True).fit([[2, 0]] * 2, [0, 1], sample_weight=weights)
     assert fitted.temperature_ == pytest.approx(2 / np.log(3), rel=1e-7)
 
 
 def test_a_row_of_weight_zero_may_hold_an_impossible_label():
-    fitted = TemperatureScaling().fit([[2, 0], [2, 0], [0, -np.inf]], [0, 1, 1], sample_weight=[3, 1, 0])
+    fitted = TemperatureScaling().fit([[2, 0], [2, 0], [0, -np.inf]], [0, 1, 1], sample_weight=[300, 100, 0])
     assert fitted.temperature_ == pytest.approx(2 / np.log(3))
 
 
@@ -55,17 +55,17 @@ def test_constant_logits_are_called_constant(calibrator, row):
 
 
 def test_a_zero_at_the_true_class_names_the_way_in():
-    with pytest.raises(ValueError, match=r"row 1.*Outputs\.from_probabilities\(proba, floor="):
+    with pytest.raises(ValueError, match=r"row 1.*Outputs\.from_probabilities\(proba\)"):
         TemperatureScaling().fit([[0, -1], [0, -np.inf]], [0, 1])
 
 
-def test_atc_warns_about_single_rows_until_it_is_settled(make_outputs, tmp_path):
+def test_atc_refuses_to_predict_until_it_is_settled(make_outputs, tmp_path):
     validation, target = make_outputs(0), 0.7 * make_outputs(1)[0].logits
     atc = ATCTemperatureScaling().fit(*validation)
-    expected = atc.predict_proba(target)
-    with pytest.warns(UserWarning, match="batch of 1 is too few. Call settle"):
-        atc.predict_proba(target[:1])
-    ocdlib.save(atc.settle(target), tmp_path / "atc")
+    with pytest.raises(NotFittedError, match="Call settle"):
+        atc.predict_proba(target)
+    expected = atc.settle(target).predict_proba(target)
+    ocdlib.save(atc, tmp_path / "atc")
     settled = ocdlib.load(tmp_path / "atc")
     with warnings.catch_warnings(action="error"):
         np.testing.assert_allclose([settled.predict_proba([row])[0] for row in target[:30]], expected[:30])

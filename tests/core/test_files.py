@@ -43,7 +43,7 @@ def test_a_damaged_file_is_named(tmp_path, damage):
 
 
 def test_a_newer_format_and_another_kind_are_named(tmp_path):
-    files.write_archive(tmp_path / "new.npz", "record", {"format_version": files.FORMAT_VERSION + 1}, {})
+    files.write_archive(tmp_path / "new.npz", "record", {"format_version": files.FORMAT_VERSIONS["record"] + 1}, {})
     with pytest.raises(ValueError, match=r"new\.npz has format version 2.*Upgrade"):
         files.read_archive(tmp_path / "new.npz", "record")
     files.write_archive(tmp_path / "other.npz", "record", {}, {})

@@ -48,17 +48,17 @@ def test_an_unknown_field_lists_the_known_ones():
         Outputs([[2, 0]]).require("stlye")
 
 
-@pytest.mark.parametrize("logits", [[2, 2, 2, 2], [[2]] * 4])
+@pytest.mark.parametrize("logits", [[2] * 100, [[2]] * 100])
 def test_one_sigmoid_logit_is_two_columns(logits):
-    fitted = TemperatureScaling().fit(logits, [1, 1, 1, 0])
+    fitted = TemperatureScaling().fit(logits, [1, 1, 1, 0] * 25)
     assert fitted.temperature_ == pytest.approx(2 / np.log(3))
-    np.testing.assert_allclose(fitted.predict_proba(logits), [[0.25, 0.75]] * 4)
+    np.testing.assert_allclose(fitted.predict_proba(logits), [[0.25, 0.75]] * 100)
 
 
 @pytest.mark.parametrize("logits", [[[0.8, 0.2]], [[0.33, 0.33, 0.33]], np.linspace(0, 1, 50)])
-def test_probabilities_given_as_logits_are_kept_with_a_warning(logits):
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        assert Outputs(logits).logits[0, -1] == np.ravel(logits[0])[-1]
+def test_probabilities_given_as_logits_are_refused_in_a_fit(logits):
+    with pytest.raises(ValueError, match="look like probabilities"):
+        TemperatureScaling().fit(logits, [0] * len(logits))
 
 
 @pytest.mark.filterwarnings("error")
@@ -69,6 +69,6 @@ def test_other_logits_get_no_warning(logits):
 
 def test_a_zero_probability_gets_a_floor_that_overtakes_no_class():
     proba = np.array([[0.9999, 0.0001, 0], [0.7, 0.3, 0]])
-    np.testing.assert_allclose(np.exp(Outputs.from_probabilities(proba).logits)[:, 2], [0.00005, 0.001])
+    np.testing.assert_allclose(np.exp(Outputs.from_probabilities(proba).floored().logits)[:, 2], [0.00005, 0.001])
     assert np.isfinite(TemperatureScaling().fit(Outputs.from_probabilities(proba), [0, 2]).temperature_)
     np.testing.assert_allclose(np.exp(Outputs.from_probabilities([0.25]).logits), [[0.75, 0.25]])

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import ocdlib
 from ocdlib import calibrate
 from ocdlib.calibrators import Calibrator
-from ocdlib.calibrators.registry import temperature_methods
+from ocdlib.evaluation import METHODS
 from ocdlib.probing import fitting
 from ocdlib.probing.distances import sample
 from ocdlib.probing.frozen import FrozenModel
@@ -26,6 +26,8 @@ from ocdlib.probing.perturbations import draw_partners, noise_views
 from ocdlib.vision import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+TEMPERATURES = [name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)]
+TEMPERATURES = [name for name in TEMPERATURES if name not in ("oracle", "ts_unrelated")]
 
 
 class Net(nn.Module):
@@ -77,7 +79,7 @@ def unseen(n, side=8):
     return 3 * torch.randn(n, 3, side, side, generator=generator) + 3 * torch.randn(n, 3, 1, 1, generator=generator)
 
 
-@pytest.mark.parametrize("method", temperature_methods())
+@pytest.mark.parametrize("method", TEMPERATURES)
 def test_every_method_saves_and_leaves_the_model_as_it_was(method, tmp_path):
     model = Net().train()
     model.body.eval()
@@ -262,7 +264,7 @@ def test_a_calibrator_that_runs_in_numpy_works_but_refuses_to_be_exported():
     expected = calibrated.calibrator.predict_proba(Net().eval()(images))
     np.testing.assert_allclose(calibrated(images).softmax(dim=1), expected, atol=1e-6)
     for export in (torch.export.export, torch.jit.trace):
-        with pytest.raises(RuntimeError, match="ByMargin computes its temperatures in NumPy"):
+        with pytest.raises(RuntimeError, match="ByMargin predicts in NumPy"):
             export(calibrated, (images,))
     with pytest.raises(ValueError, match="does not hold the fit"):
         calibrated.load_state_dict(calibrated.state_dict())
@@ -349,7 +351,7 @@ def test_memory_does_not_grow_with_the_images():
         ({"layer": "stme"}, "no layer 'stme'. Did you mean 'stem'.*Leave layer out.*stages are: stem, body"),
         ({"layer": "head"}, r"'head' gives float32 of shape \(1, 3\), which is not a feature map"),
         ({"layer": "relu"}, "'relu' runs 2 times"),
-        ({"method": "best"}, "must be one of .*'shift_aware'"),
+        ({"method": "best"}, "The ids are: .*shift_aware"),
         ({"method": "mdts"}, "needs domains"),
         ({"method": "dac"}, "pass train_data"),
         ({"method": "atc"}, "unlabelled="),

@@ -98,14 +98,14 @@ def test_a_sigmoid_logit_keeps_its_shape(shape):
         torch.testing.assert_close(calibrated(rows), model(rows).detach() / expected.temperature_)
 
 
-def test_a_model_that_ends_in_softmax_is_warned_of():
-    with pytest.warns(UserWarning, match="look like probabilities"):
+def test_a_model_that_ends_in_softmax_is_refused():
+    with pytest.raises(ValueError, match="look like probabilities"):
         ocdlib.calibrate(Returning(lambda z: z.softmax(dim=1)), [(X, Y)])
 
 
 def test_unlabelled_rows_choose_atc():
     calibrated = ocdlib.calibrate(Returning(), [(X, Y)], unlabelled=[{"rows": X / 2}])
-    expected = ocdlib.ATCTemperatureScaling().fit(X @ W, Y).predict_proba(X @ W / 2)
+    expected = ocdlib.ATCTemperatureScaling().fit(X @ W, Y).settle(X @ W / 2).predict_proba(X @ W / 2)
     assert calibrated.method == "atc"
     np.testing.assert_allclose(calibrated(X[:1] / 2).softmax(dim=1), expected[:1], atol=1e-5)
 

@@ -1,19 +1,17 @@
 """The comparisons that the CTS paper makes. Its chapters and the scorecard both take them from here."""
 
-import json
 from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.registry import METHODS, Method
-from ocdlib.core.files import cache_folder, digest, whole_or_nothing
+from ocdlib.calibrators.method import Method
+from ocdlib.calibrators.registry import METHODS, as_method
+from ocdlib.core.cache import is_ours, remembered
 from ocdlib.evaluation import compare, predict
-from ocdlib.evaluation.arguments import as_method, as_runs
+from ocdlib.evaluation.cases import as_runs, case_keys
 from ocdlib.evaluation.verdicts import Rule, below_zero
 from ocdlib.metrics import ece
 from ocdlib.records.run import Run
@@ -49,19 +47,14 @@ def contests(
     {'CTS beats TS': 'holds'}
     """
     runs, rows = as_runs(runs), {}
-    data = joblib.hash([_source_code(), [joblib.hash(run, "sha1") for run in runs], n_bins], "sha1")
+    fingerprint = joblib.hash([joblib.hash(run, "sha1") for run in runs])
     for name, pair in pairs.items():
         methods = [as_method(method) for method in pair]
-        if all(type(method.calibrator).__module__.startswith("ocdlib.") for method in methods):
-            # The scorecard repeats the chapters' comparisons, so they are kept. A user's code may change unseen.
-            key = joblib.hash([data, [_identity(method) for method in methods]], "sha1")
-            if not (path := cache_folder() / "contests" / f"{key}.json").exists():
-                with whole_or_nothing(path) as scratch:
-                    scratch.write_text(json.dumps(_contest(runs, pair, n_bins)))
-            these, others, wins = json.loads(path.read_text())
+        if all(is_ours(method.calibrator) for method in methods):  # The scorecard repeats the chapters' comparisons.
+            key = [fingerprint, *(joblib.hash([method.calibrator, method.fitted_on]) for method in methods)]
+            these, others, wins = remembered(_contest, runs, methods, n_bins, key, ignore=["runs", "pair"])
         else:
-            these, others, wins = _contest(runs, pair, n_bins)
-        these, others = Estimate(*these), Estimate(*others)
+            these, others, wins = _contest(runs, methods, n_bins)
         rows[name] = {"Verdict": rule(these), THESE: these, OTHERS: others, "Targets won": f"{wins} of {others.n}"}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
@@ -92,18 +85,12 @@ def gain_by_shift(runs: Sequence[Run], method: Any, n_bins: int = 10) -> pd.Data
         away = np.mean(run.test.logits.argmax(axis=1) == run.test_labels)
         before, after = (ece(run.test_labels, predict(run, each), n_bins) for each in ("ts", method))
         rows.append(run.keys() | {"lost": at_home - away, "gain": before - after})
-    return pd.DataFrame(rows).groupby(["benchmark", "target"], sort=False)[["lost", "gain"]].mean()
+    table = pd.DataFrame(rows)
+    return table.groupby([*case_keys(table), "target"], sort=False)[["lost", "gain"]].mean()
 
 
-def _contest(runs: Sequence[Run], pair: tuple[Any, Any], n_bins: int) -> tuple[Estimate, Estimate, int]:
-    comparison = compare(runs, *pair, n_bins=n_bins)
+def _contest(runs: Sequence[Run], pair: list[Method], n_bins: int, key: Any = None) -> tuple[Estimate, Estimate, int]:
+    """``key`` stands for the runs and the pair in the cache, since hashing the runs for each pair would be slow."""
+    first, second = pair
+    comparison = compare(runs, first, second, n_bins=n_bins)
     return comparison.resampled, comparison.over_domains, comparison.wins
-
-
-def _identity(method: Method) -> str:
-    return joblib.hash([method.calibrator, method.fitted_on], "sha1")
-
-
-@cache
-def _source_code() -> str:
-    return digest([path.read_text("utf-8") for path in sorted(Path(__file__).parents[2].rglob("*.py"))])

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut
 
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling, view_target
-from ocdlib.calibrators.registry import ORACLE, Method
+from ocdlib.calibrators.method import ORACLE, Method
 from ocdlib.calibrators.solver import centre, label_target, solve
 from ocdlib.core.checks import check_choice, check_number
 from ocdlib.core.outputs import Outputs

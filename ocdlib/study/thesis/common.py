@@ -6,11 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib.core.files import digest
-from ocdlib.metrics import positive_class_ece
+from ocdlib.metrics import auroc, positive_class_ece
 from ocdlib.tabular.synthetic import SyntheticDomains
 
 MIN_ROWS = 500  # A fifth of one domain has to feed five folds, each with a tenth held out for early stopping.
@@ -20,10 +19,8 @@ def domain_scores(y: np.ndarray, scores: np.ndarray, domains: np.ndarray) -> dic
     """Accuracy, AUROC, positive-class ECE and binary Brier score, each averaged over the domains."""
 
     def one_domain(y: np.ndarray, scores: np.ndarray) -> list[float]:
-        positives, negatives = y.sum(), len(y) - y.sum()
-        wins = rankdata(scores) @ y - positives * (positives + 1) / 2
-        auroc = wins / (positives * negatives) if positives and negatives else np.nan
-        return [np.mean((scores > 0.5) == y), auroc, positive_class_ece(y, scores), np.mean((scores - y) ** 2)]
+        area = auroc(y, np.column_stack([1 - scores, scores]))
+        return [np.mean((scores > 0.5) == y), area, positive_class_ece(y, scores), np.mean((scores - y) ** 2)]
 
     means = np.mean([one_domain(y[domains == d], scores[domains == d]) for d in np.unique(domains)], axis=0)
     return dict(zip(["accuracy", "auroc", "ece", "brier"], means, strict=True))

@@ -14,8 +14,9 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from ocdlib.calibrators.maps import TITLES as MAPS
+from ocdlib.calibrators.curves import FITS
 from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_probability
+from ocdlib.calibrators.registry import title
 from ocdlib.core.checks import check_count
 from ocdlib.metrics import ece_floor
 from ocdlib.reading.features import MAX_CATEGORIES
@@ -27,7 +28,7 @@ from ocdlib.tabular.synthetic import make_domains
 EXPERIMENT = Experiment("robust_calibration", 1)
 FLOORS = Experiment("table_floors", 1)
 MODELS = {"logistic": "Logistic regression", "boosting": "Boosted trees", "bayes": "Naive Bayes", "network": "Network"}
-METHODS = {"none": "Uncalibrated", **MAPS, "clove_1": "CLOvE 1", "clove_10": "CLOvE 10"}
+METHODS = {name: title(name) for name in ["none", *FITS]} | {"clove_1": "CLOvE 1", "clove_10": "CLOvE 10"}
 CLOVE_WEIGHTS = {"none": 0.0, "clove_1": 1.0, "clove_10": 10.0}
 N_SYNTHETIC_DOMAINS = 5
 VALIDATION_SHARE = 0.25
@@ -164,7 +165,7 @@ def _maps(
     predictions = {}
     for name, model in models.items():
         predictions[name, "none"] = positive_probability(model.fit(X[train], table.y[train]), X)[None]
-        for method in MAPS:
+        for method in FITS:
             calibrated = MultiDomainCalibrator(model, method)
             calibrated.fit(X[validation], table.y[validation], table.domains[validation])
             predictions[name, method] = positive_probability(calibrated, X)[None]

@@ -1,4 +1,4 @@
-"""`ocdlib.vision` gives what release 0.1 gave. That release wrote the files in tests/released/torch, by these calls."""
+"""The calibrations of torch models that each release saved give the logits that they gave."""
 
 from pathlib import Path
 
@@ -9,23 +9,10 @@ from torch import nn
 
 import ocdlib
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-FOLDER = Path(__file__).parents[1] / "released" / "0709000" / "torch"
+FOLDER = Path(__file__).parent / "0709000" / "torch"
 ARRAYS = {name: torch.from_numpy(array) for name, array in np.load(FOLDER / "arrays.npz").items()}
-TRAIN, NEW = [ARRAYS["train"]], ARRAYS["new"]  # All images are float16, and the model is float32.
-CALLS = {
-    "ts": {"method": "ts"},
-    "cts": {"method": "cts"},
-    "perturb_ts": {"method": "perturb_ts"},
-    "mdts": {"method": "mdts"},
-    "ccdg_ens": {"method": "ccdg_ens"},
-    "dac": {"method": "dac", "train_data": TRAIN},
-    "atc": {"method": "atc", "unlabelled": TRAIN},
-    "shift_aware": {},
-    "shift_aware_binary": {},
-    "shift_aware_train": {"train_data": TRAIN, "flip": False},
-}
+NEW = ARRAYS["new"]  # The images are float16, and the model is float32.
+LATER = np.load(FOLDER.parents[1] / "dadb0db" / "torch.npz")
 
 
 def network(n_classes=3):
@@ -35,17 +22,12 @@ def network(n_classes=3):
     return model
 
 
-def batches(n_classes=3, with_domains=True):
-    columns = ["images", f"labels{n_classes}", "domains"][: 2 + with_domains]
-    return list(zip(*(ARRAYS[name].split(16) for name in columns), strict=True))
-
-
 def assert_as_released(calibrated, name):
     torch.testing.assert_close(calibrated(NEW), ARRAYS[f"logits/{name}"], rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_released_file_and_a_new_fit_give_the_released_logits(name):
+@pytest.mark.parametrize("name", [key.removeprefix("logits/") for key in ARRAYS if key.startswith("logits/")])
+def test_a_file_of_0709000(name):
     n_classes = 2 if name.endswith("binary") else 3
     assert_as_released(ocdlib.load(FOLDER / f"{name}.npz", network(n_classes)), name)
 
@@ -54,3 +36,13 @@ def test_a_released_file_and_a_new_fit_give_the_released_logits(name):
 @pytest.mark.parametrize("wrap", [nn.DataParallel, lambda model: model])
 def test_data_parallel_may_be_on_either_side_of_a_save(file, wrap):
     assert_as_released(ocdlib.load(FOLDER / f"{file}.npz", wrap(network())), "shift_aware")
+
+
+@pytest.mark.parametrize("name", [key for key in LATER if key.startswith("torch/")])
+def test_a_file_and_a_state_dict_of_dadb0db(name):
+    prefix, model = name.replace("torch/", "state/") + "/", network()
+    state = {f"calibration.{key.removeprefix(prefix)}": torch.tensor(LATER[key]) for key in LATER if prefix in key}
+    from_state = ocdlib.load(FOLDER / "ts.npz", model)
+    from_state.load_state_dict(state | {f"model.{key}": value for key, value in model.state_dict().items()})
+    for calibrated in [ocdlib.load(FOLDER.parents[1] / "dadb0db" / f"{name}.npz", model), from_state]:
+        np.testing.assert_allclose(calibrated(NEW.float()), LATER[name], rtol=1e-4, atol=1e-5)

@@ -1,4 +1,4 @@
-"""Calibrators that the first release saved open whole, and give the probabilities that it gave."""
+"""Calibrators that commit 0709000 saved open whole, and give the probabilities that it gave."""
 
 from pathlib import Path
 
@@ -39,6 +39,8 @@ def test_a_released_file_gives_the_same_results_also_when_saved_again(name, tmp_
     loaded = ocdlib.load(FOLDER / f"{name}.npz", model)
     ocdlib.save(loaded, tmp_path / "again")
     for calibrator in [loaded, ocdlib.load(tmp_path / "again", model)]:
+        if hasattr(calibrator, "settle"):
+            calibrator.settle(inputs[np.arange(120) % 24])  # The rows' own mix, but enough of them to be trusted.
         np.testing.assert_allclose(calibrator.predict_proba(inputs), proba, rtol=0, atol=1e-7)
         np.testing.assert_array_equal(calibrator.predict(inputs), predicted)
 

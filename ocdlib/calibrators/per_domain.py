@@ -1,0 +1,77 @@
+"""A calibration for each domain, from that domain's own labels."""
+
+import numpy as np
+
+from ocdlib.calibrators import posterior
+from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.method import GREEN, INFORMED, MANY_CLASSES, TASKS, TWO_CLASSES, Candidate, Method
+from ocdlib.calibrators.solver import centre, check_possible
+from ocdlib.core.outputs import Outputs
+
+MAX_ROWS = 2000  # Of one domain, for its own few numbers.
+
+
+class PerDomainCalibrator(Calibrator):
+    """Each domain starts from the temperature of all, and moves as far as its own labels warrant.
+
+    The fit is that of `ocdlib.FewLabelCalibrator`, and keeps no rows. A domain that had no labels gets the fit of all.
+
+    Parameters
+    ----------
+    class_shift
+        Whether each domain also gets an offset for each class, which may change predictions.
+
+    Attributes
+    ----------
+    domains_ : array of shape (n_domains,)
+    fits_, pooled_
+        The temperature, mixing and offsets of each domain, and those of all.
+    """
+
+    def __init__(self, class_shift: bool = False) -> None:
+        self.class_shift = class_shift
+
+    def needs(self, fitting: bool) -> set[str]:
+        return {"domains"}
+
+    def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
+        def fit_rows(rows: np.ndarray, start: float, with_offsets: bool) -> tuple[float, float, np.ndarray]:
+            rows = np.random.default_rng(0).permutation(rows)[:MAX_ROWS]
+            given = centre(outputs.logits[rows].astype(float)), labels[rows], start
+            offsets = posterior.fit_offsets(*given) if with_offsets else np.zeros(outputs.shape[1])
+            return *posterior.fit_temperature_and_mixing(*given, offsets), offsets
+
+        check_possible(outputs.logits[np.arange(len(labels)), labels], labels)
+        domains = outputs.require("domains")
+        self.domains_, self.pooled_ = np.unique(domains), fit_rows(np.arange(len(labels)), 1.0, with_offsets=False)
+        start, _, _ = self.pooled_
+        self.fits_ = [fit_rows(np.flatnonzero(domains == name), start, self.class_shift) for name in self.domains_]
+
+    def predict_proba(self, outputs: Outputs) -> np.ndarray:  # type: ignore[override]
+        outputs = self._checked(outputs)
+        domains, fits = outputs.require("domains"), dict(zip(self.domains_, self.fits_, strict=True))
+        proba = centre(outputs.floats("logits"))
+        for name in np.unique(domains):
+            proba[domains == name] = posterior.calibrated(proba[domains == name], *fits.get(name, self.pooled_))
+        return proba
+
+
+TEMPERATURE = "A temperature makes predictions less sure, or surer."
+OFFSET = "An offset makes one class likelier, or less likely."
+EACH = "Each domain gets its own, from its own labels."
+METHODS = {
+    "own_temperature": Method(
+        PerDomainCalibrator(),
+        "Own temperature",
+        GREEN,
+        INFORMED,
+        candidate=Candidate(3, (MANY_CLASSES, TWO_CLASSES), "a temperature", f"{TEMPERATURE} {EACH}"),
+    ),
+    "own_offsets": Method(
+        PerDomainCalibrator(class_shift=True),
+        "Own offsets",
+        GREEN,
+        INFORMED,
+        candidate=Candidate(4, TASKS, "a temperature and class offsets", f"{TEMPERATURE} {OFFSET} {EACH}"),
+    ),
+}

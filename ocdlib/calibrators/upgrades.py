@@ -1,0 +1,42 @@
+"""Bring calibrations that an earlier ocdlib saved to today's form. No other module knows of earlier forms.
+
+A *state* is what `ocdlib.save` holds of one object. Each step keeps the results that the file gave.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+State = dict[str, Any]
+Build = Callable[[str, State], Any]  # From a class's name and a state in today's form to the object.
+
+
+def from_version_1(name: str, state: State, build: Build) -> State:
+    if name == "CalibratedModel":
+        probe: State = {"forks": False, "output": None, "single": False, "casts": True, "channels_last": []}
+        return {"method": type(state["calibrator"]).__name__} | state | {"probe": probe | state["probe"]}
+    parameters, learned = state["parameters"], dict(state["learned"])
+    if name == "ShiftAwareTemperatureScaling":
+        parameters, learned = {"check_views": False} | parameters, {"trust_": 1.0, "checked_": False} | learned
+    if name == "ATCTemperatureScaling":
+        learned["trust_"] = 1.0
+    if name == "MultiDomainCalibrator" and "map_" in learned:
+        learned |= {"maps_": [learned.pop("map_")], "reads_decisions_": False}
+    if name == "ScoreCalibrator":
+        learned["fits_"] = {method: _audited(method, fit, learned, build) for method, fit in learned["fits_"].items()}
+    return {"parameters": parameters, "learned": {"floors_zeros_": True} | learned}
+
+
+def _audited(method: str, fit: Any, audit: State, build: Build) -> Any:
+    """An audit held bare numbers for each of its methods, where it now holds a calibrator."""
+    learned: State
+    if method in ("none", "ts"):
+        name, parameters, learned = "FixedTemperature", {"temperature": fit or 1.0}, {"temperature_": fit or 1.0}
+    elif method.startswith("own_"):
+        name, parameters = "PerDomainCalibrator", {"class_shift": method == "own_offsets"}
+        learned = {"domains_": np.arange(len(fit)), "fits_": fit, "pooled_": None}
+    else:
+        name, parameters, learned = "ProbabilityMap", {"method": method}, {"maps_": [fit]}
+    learned["classes_"] = np.arange(len(audit["classes_"]))
+    return build(name, {"parameters": parameters, "learned": learned})

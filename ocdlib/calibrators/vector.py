@@ -1,0 +1,81 @@
+"""A scale and an offset for each class."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import MANY_CLASSES, NAVY, SOURCE, Candidate, Method
+from ocdlib.calibrators.solver import MASKED, Weights
+from ocdlib.core.checks import check_number
+from ocdlib.core.outputs import Outputs
+
+
+class VectorScaling(Calibrator):
+    """Vector scaling (Guo et al. 2017): each class's log-probability gets its own scale and offset.
+
+    **It may change predictions**, and it learns the validation set's shares of the classes, so it is a poor choice
+    where those differ in use. Guo et al. scale the logits. We scale the log-probabilities after temperature scaling,
+    so that adding a number to a row's logits changes nothing.
+
+    Parameters
+    ----------
+    penalty
+        On the squared logarithms of the scales and the squared offsets, against the summed log-likelihood.
+        It holds a class with few rows near temperature scaling. 0 gives the likeliest values.
+
+    Attributes
+    ----------
+    source_temperature_ : float
+    scales_, offsets_ : arrays of shape (K,)
+
+    Examples
+    --------
+    A model that cannot tell three classes apart learns their shares.
+
+    >>> fitted = VectorScaling(penalty=0).fit([[3, 2, 2]] * 200, [0] * 120 + [1] * 60 + [2] * 20)
+    >>> fitted.predict_proba([[3, 2, 2]]).round(2)
+    array([[0.6, 0.3, 0.1]])
+    """
+
+    def __init__(self, penalty: float = 5.0) -> None:
+        self.penalty = penalty
+
+    def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
+        check_number(self.penalty, "penalty")
+        seen = weigh(outputs, labels, weights)
+        log_proba = log_softmax(seen.outputs.floats("logits") / seen.temperature, axis=1).clip(MASKED)
+        rows, total = np.arange(len(seen.labels)), seen.counts.sum()
+
+        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+            log_scales, offsets = values.reshape(2, -1)
+            scaled = log_proba * np.exp(log_scales)
+            calibrated = log_softmax(scaled + offsets, axis=1)
+            error = np.exp(calibrated)
+            error[rows, seen.labels] -= 1
+            loss = self.penalty * values @ values - seen.counts @ calibrated[rows, seen.labels]
+            gradient = 2 * self.penalty * values + np.append(seen.counts @ (error * scaled), seen.counts @ error)
+            return loss / total, gradient / total
+
+        values = minimize(loss_and_gradient, np.zeros(2 * outputs.shape[1]), method="L-BFGS-B", jac=True, tol=1e-9).x
+        log_scales, self.offsets_ = values.reshape(2, -1)
+        self.source_temperature_, self.scales_ = seen.temperature, np.exp(log_scales)
+
+    @portable
+    def _logits(self, outputs: Outputs) -> np.ndarray:
+        xp, logits = outputs.xp, outputs.floats("logits") / self.source_temperature_
+        centred = logits - xp.amax(logits, axis=1, keepdims=True)
+        return (centred - xp.log(xp.exp(centred).sum(axis=1, keepdims=True))) * self.scales_ + self.offsets_
+
+
+MEANING = "Each class's score is stretched and shifted by two numbers of its own."
+METHODS = {
+    "vector": Method(
+        VectorScaling(),
+        "Vector scaling",
+        NAVY,
+        SOURCE,
+        candidate=Candidate(2, (MANY_CLASSES,), "vector scaling", MEANING),
+    )
+}
