@@ -95,7 +95,7 @@ def _columns(calibrator: Any, logits: Columns, probabilities: Columns) -> tuple[
 
 def _calibrated(calibrator: Any, rows: pd.DataFrame, columns: list[str], kind: str, domain: str | None) -> np.ndarray:
     if not isinstance(calibrator, ScoreCalibrator):
-        return calibrator.predict_proba(read_scores(rows[columns], kind).logits)[:, -len(columns) :]
+        return calibrator.predict_proba(read_scores(rows[columns], kind)[0])[:, -len(columns) :]
     if domain is None:
         return calibrator.calibrated(rows[columns], np.zeros(len(rows), int))
     numbers = calibrator.domain_numbers(rows[domain])

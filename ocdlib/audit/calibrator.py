@@ -49,10 +49,10 @@ class ScoreCalibrator(SavedEstimator):
 
     def calibrated(self, scores: pd.DataFrame, domains: np.ndarray) -> np.ndarray:
         """`predict_proba`, for a table that is read and domains that are numbered."""
-        logits, proba, _ = read_scores(scores, self.kind_, self.zero_)
+        outputs, proba = read_scores(scores, self.kind_, domains, self.floor_)
         for rows, method in ((domains >= 0, self.known_method_), (domains < 0, self.new_method_)):
             if rows.any():
-                proba[rows] = candidates.predict(method, self.fits_[method], logits[rows], proba[rows], domains[rows])
+                proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
         return proba[:, 1] if len(self.columns_) == 1 else proba
 
     @property
@@ -60,7 +60,8 @@ class ScoreCalibrator(SavedEstimator):
         return self.domain_column_ is not None and self.known_method_ != self.new_method_
 
     def fit(self, rows: Predictions, known_method: str, new_method: str) -> Self:
-        self.kind_, self.columns_, self.classes_, self.zero_ = rows.kind, rows.columns, rows.classes, rows.zero
+        self.kind_, self.columns_, self.classes_ = rows.kind, rows.columns, rows.classes
+        self.floor_ = rows.outputs.floor
         self.domain_column_ = rows.domain_column if len(rows.domain_names) > 1 else None
         self.domains_ = rows.domain_names
         self.known_method_, self.new_method_ = known_method, new_method

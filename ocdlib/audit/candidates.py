@@ -32,9 +32,9 @@ def applicable(predictions: Predictions, own_labels: bool) -> list[str]:
 
 
 def fit(method: str, rows: Predictions) -> Any:
-    return clone(METHODS[method].calibrator).fit(Outputs(rows.logits, rows.domains), rows.labels)
+    return clone(METHODS[method].calibrator).fit(rows.outputs, rows.labels)
 
 
-def predict(method: str, fitted: Any, logits: np.ndarray, proba: np.ndarray, domains: np.ndarray) -> np.ndarray:
+def predict(method: str, fitted: Any, outputs: Outputs, proba: np.ndarray) -> np.ndarray:
     """Calibrated probabilities, (n, K). No calibration gives back the model's ``proba``, with its zeros."""
-    return proba if method == "none" else fitted.predict_proba(Outputs(logits, domains))
+    return proba if method == "none" else fitted.predict_proba(outputs)

@@ -110,8 +110,8 @@ def _held_out(method: str, rows: Predictions, folds: np.ndarray, n_bins: int) ->
 def _fit_and_predict(method: str, seen: Predictions, unseen: Predictions) -> np.ndarray:
     fitted = candidates.fit(method, seen)
     if METHODS[method].settles:
-        fitted.settle(unseen.logits)
-    return candidates.predict(method, fitted, unseen.logits, unseen.proba, unseen.domains)
+        fitted.settle(unseen.outputs)
+    return candidates.predict(method, fitted, unseen.outputs, unseen.proba)
 
 
 def _scores(rows: Predictions, proba: np.ndarray, n_bins: int) -> dict[str, float]:

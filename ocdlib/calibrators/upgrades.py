@@ -25,6 +25,7 @@ def from_version_1(name: str, state: State, build: Build) -> State:
         learned |= {"maps_": [learned.pop("map_")], "reads_decisions_": False}
     if name == "ScoreCalibrator":
         learned["fits_"] = {method: _audited(method, fit, learned, build) for method, fit in learned["fits_"].items()}
+        learned["floor_"] = learned.pop("zero_")
     return {"parameters": parameters, "learned": {"floors_zeros_": True} | learned}
 
 
@@ -38,5 +39,5 @@ def _audited(method: str, fit: Any, audit: State, build: Build) -> Any:
         learned = {"domains_": np.arange(len(fit)), "fits_": fit, "pooled_": None}
     else:
         name, parameters, learned = "ProbabilityMap", {"method": method}, {"maps_": [fit]}
-    learned["classes_"] = np.arange(len(audit["classes_"]))
+    learned |= {"classes_": np.arange(len(audit["classes_"])), "floors_zeros_": True}
     return build(name, {"parameters": parameters, "learned": learned})

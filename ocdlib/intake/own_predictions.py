@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ocdlib.core.files import digest
-from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation.cases import as_runs
 from ocdlib.reading.predictions import Predictions
 from ocdlib.records import catalogue
@@ -69,7 +68,7 @@ def record_predictions(name: str, predictions: Predictions, redo: bool = False) 
                 f"All rows{f' of the model {model!r}' if model else ''} are of the domain "
                 f"{rows.domain_names[domains[0]]!r}. To leave one domain out, there must be two or more."
             )
-        packed.append(pack_table(model, Outputs(rows.logits, rows.domains), rows.labels, rows.domain_names))
+        packed.append(pack_table(model, rows.outputs, rows.labels, rows.domain_names))
     fingerprint = digest([predictions.classes, [model for model, _ in packed]])[:16]
     with locked():
         _write([_new_part(name, fingerprint, predictions.classes, packed)])

@@ -7,32 +7,31 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ocdlib.core.outputs import Outputs
 from ocdlib.reading.cells import refuse
 from ocdlib.reading.dates import in_time_order
 from ocdlib.reading.labels import match_classes, match_predictions, refuse_worse_than_chance
-from ocdlib.reading.scores import read_scores, rounded_zero
+from ocdlib.reading.scores import floor_of, read_scores
 from ocdlib.reading.tables import Source, read_table
 
 MAX_DOMAINS = 500
 NO_DOMAIN = "All rows"
-BY_ROW = ("logits", "proba", "labels", "domains", "groups", "models")
+BY_ROW = ("outputs", "proba", "labels", "groups", "models")
 
 
 @dataclass(frozen=True)
 class Predictions:
     """A table with only a prediction and its confidence is a task of two classes: wrong and right."""
 
-    logits: np.ndarray
+    outputs: Outputs  # With `domains`. A probability of 0 is a logit of -inf, until a calibrator floors it.
     proba: np.ndarray
     labels: np.ndarray
-    domains: np.ndarray  # Positions in `domain_names`.
     domain_names: list[str]
     domains_are_times: bool  # Whether the names are dates or periods. They are then in their order of time.
     classes: list[str]
     kind: str  # logits, probabilities or confidence
     columns: list[str]
     domain_column: str | None
-    zero: float  # What a probability of 0 counts as in `logits`.
     groups: np.ndarray | None  # Rows of one patient, or of another group, have one number.
     models: np.ndarray | None  # Positions in `model_names`.
     model_names: list[str]
@@ -43,6 +42,15 @@ class Predictions:
     def __getitem__(self, rows: np.ndarray) -> Self:
         arrays = {name: getattr(self, name) for name in BY_ROW}
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+
+    @property
+    def logits(self) -> np.ndarray:
+        return self.outputs.logits
+
+    @property
+    def domains(self) -> np.ndarray:
+        """Positions in `domain_names`."""
+        return self.outputs.require("domains")
 
     @property
     def is_binary(self) -> bool:
@@ -81,26 +89,24 @@ def read_predictions(
         labels, matched = match_classes(table[label], columns, classes)
     else:
         labels, matched = match_predictions(table[label], table[prediction]), ["wrong", "right"]
-    logits, proba, zero = read_scores(table[list(columns)], kind)
-    is_ruled_out = np.isneginf(logits[np.arange(len(labels)), labels])
+    outputs, proba = read_scores(table[list(columns)], kind, _codes(domains))
     if kind == "logits":
+        is_ruled_out = np.isneginf(outputs.logits[np.arange(len(labels)), labels])
         refuse(table[label], is_ruled_out, "is a class whose logit is -inf")
-    elif is_ruled_out.any():  # A class of probability 0 came true, so zeros are rounded, and not absent options.
-        logits, proba, zero = read_scores(table[list(columns)], kind, rounded_zero(proba))
+    else:
+        outputs.floor = floor_of(proba)
     if prediction is None and not classes:
         refuse_worse_than_chance(labels, proba, columns, matched)
     return Predictions(
-        logits=logits,
+        outputs=outputs,
         proba=proba,
         labels=labels,
-        domains=_codes(domains),
         domain_names=times or names,
         domains_are_times=bool(times),
         classes=matched,
         kind=kind,
         columns=list(columns),
         domain_column=domain,
-        zero=zero,
         groups=None if group is None else _codes(table[group].str.strip().str.casefold().astype("category")),
         models=None if model is None else _codes(table[model]),
         model_names=[] if model is None else list(table[model].cat.categories),

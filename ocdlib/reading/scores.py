@@ -1,25 +1,18 @@
 """Turn a table's columns of scores into logits and probabilities."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
+from ocdlib.core.outputs import Outputs
 from ocdlib.reading.cells import refuse
 
 ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
 MAX_SHORTFALL = 0.1  # A row that is further from 1 must show by its few decimals that rounding is the cause.
-
-
-class Scores(NamedTuple):
-    """Both of shape (n, K). One column of scores is that of the second of two classes."""
-
-    logits: np.ndarray
-    proba: np.ndarray
-    zero: float  # What a probability of 0 counts as in `logits`.
 
 
 def one_kind(**given: Any) -> tuple[str, Any]:
@@ -47,19 +40,23 @@ def as_table(scores: Any, names: Sequence[str] = ()) -> pd.DataFrame:
     return table.set_axis(list(names) or (["score"] if width == 1 else as_names(range(width))), axis=1)
 
 
-def read_scores(table: pd.DataFrame, kind: str, zero: float = 0.0) -> Scores:
-    """``kind`` is logits, probabilities or confidence. ``zero`` is what a probability of 0 counts as."""
+def read_scores(
+    table: pd.DataFrame, kind: str, domains: np.ndarray | None = None, floor: float = ROUNDING / 2
+) -> tuple[Outputs, np.ndarray]:
+    """The outputs, and their probabilities of shape (n, K). One column of scores is that of the second of two classes.
+
+    ``kind`` is logits, probabilities or confidence. ``floor`` is that of `Outputs.from_probabilities`.
+    """
     if kind == "logits":
         logits = _logits(table)
-        return Scores(logits, softmax(logits), zero)
+        return Outputs(logits, domains), softmax(logits)
     proba = _probabilities(table, kind)
-    with np.errstate(divide="ignore"):
-        return Scores(np.log(np.where(proba > 0, proba, zero)), proba, zero)
+    return Outputs.from_probabilities(proba, floor, domains=domains), proba
 
 
-def rounded_zero(proba: np.ndarray) -> float:
-    """What a probability that was rounded down to 0 counts as, since no temperature could raise 0 itself."""
-    return float(proba.min(initial=ROUNDING, where=proba > 0)) / 2
+def floor_of(proba: np.ndarray) -> float:
+    """What a 0 counts as if it proves to be rounded: less than any other probability, so that rows keep their order."""
+    return max(float(proba.min(initial=ROUNDING, where=proba > 0)) / 2, np.finfo(float).tiny)
 
 
 def _are_probabilities(scores: np.ndarray) -> bool:

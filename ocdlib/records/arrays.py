@@ -19,10 +19,14 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 
 def to_arrays(outputs: Outputs) -> Arrays:
     fields = {"logits": outputs.logits, "domains": outputs.domains, "features": outputs.features}
+    fields["floor"] = np.array(outputs.floor) if outputs.floor else None
     arrays = {name: array for name, array in fields.items() if array is not None}
     return arrays | nest("views", outputs.views) | nest("distances", outputs.distances)
 
 
 def to_outputs(arrays: Mapping[str, np.ndarray]) -> Outputs:
     views, distances = under("views", arrays), under("distances", arrays)
-    return Outputs(arrays["logits"], arrays.get("domains"), arrays.get("features"), views, distances)
+    outputs = Outputs(arrays["logits"], arrays.get("domains"), arrays.get("features"), views, distances)
+    if "floor" in arrays:
+        outputs.floor = float(arrays["floor"])
+    return outputs

@@ -99,11 +99,11 @@ def _each_domain_left_out(rows: Arrays) -> Iterator[tuple[str, Arrays, Arrays]]:
     """
     by_row = {"logits": rows["logits"], "labels": rows["labels"], "domains": rows["domain_names"][rows["domains"]]}
     twice = _read_only({name: np.concatenate([array, array]) for name, array in by_row.items()})
-    n_rows = len(rows["labels"])
+    n_rows, floor = len(rows["labels"]), {"floor": rows["floor"]} if "floor" in rows else {}
     for domain, start, count in zip(*np.unique(rows["domains"], return_index=True, return_counts=True), strict=True):
         others = {name: array[start + count : start + n_rows] for name, array in twice.items()}
         unseen = {name: array[start : start + count] for name, array in twice.items()}
-        yield str(rows["domain_names"][domain]), others, unseen
+        yield str(rows["domain_names"][domain]), others | floor, unseen | floor
 
 
 def _read_only(arrays: Arrays) -> Arrays:

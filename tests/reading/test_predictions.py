@@ -29,6 +29,10 @@ def read(tmp_path):
     return read
 
 
+def contents(predictions):
+    return vars(predictions) | {"outputs": vars(predictions.outputs)}
+
+
 SAVED_AS = {
     "semicolons and decimal commas": lambda t: t.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": lambda t: t.to_csv(index=False, decimal=","),
@@ -52,7 +56,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("variant", SAVED_AS)
 def test_files_as_people_save_them_give_the_clean_result(table, read, variant):
     messy, clean = (
-        vars(read(content)) | {"classes": []} for content in (SAVED_AS[variant](table), table.to_csv(index=False))
+        contents(read(content)) | {"classes": []} for content in (SAVED_AS[variant](table), table.to_csv(index=False))
     )
     np.testing.assert_equal(messy, clean)
 
@@ -60,7 +64,8 @@ def test_files_as_people_save_them_give_the_clean_result(table, read, variant):
 def test_parquet_equals_csv(table, read, tmp_path):
     table.astype({"truth": "category"}).set_index("site").to_parquet(tmp_path / "p.parquet")
     np.testing.assert_equal(
-        vars(read_predictions(tmp_path / "p.parquet", "truth", "site", CLASSES, "logits")), vars(read(table.to_csv()))
+        contents(read_predictions(tmp_path / "p.parquet", "truth", "site", CLASSES, "logits")),
+        contents(read(table.to_csv())),
     )
 
 
@@ -152,7 +157,7 @@ def test_labels_follow_the_names_of_the_columns_before_their_order(read, scores,
 def test_other_formats_equal_csv(table, read, tmp_path, name, save):
     save(table, tmp_path / name)
     found = read_predictions(tmp_path / name, "truth", "site", CLASSES, "logits")
-    np.testing.assert_equal(vars(found), vars(read(table.to_csv())))
+    np.testing.assert_equal(contents(found), contents(read(table.to_csv())))
 
 
 def test_a_list_in_a_parquet_cell_is_named(tmp_path):
