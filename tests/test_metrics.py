@@ -60,7 +60,7 @@ def test_ties_share_an_equal_mass_bin(y):
 def test_scores_agree_with_scikit_learn(seed, k):
     y, proba = sample(seed, k=k)
     assert metrics.nll(y, proba) == pytest.approx(sk.log_loss(y, proba))
-    assert metrics.brier(y, proba) == pytest.approx(sk.brier_score_loss(y, proba, scale_by_half=False))
+    assert metrics.brier(y, proba) == pytest.approx(sk.brier_score_loss(y, proba))
     assert metrics.accuracy(y, proba) == sk.accuracy_score(y, proba.argmax(axis=1))
     assert metrics.auroc(y, proba) == pytest.approx(
         sk.roc_auc_score(y, proba if k > 2 else proba[:, 1], multi_class="ovr")
@@ -114,7 +114,6 @@ def test_a_domain_with_one_class_has_no_auroc():
         (([0, 0], [[0.5, 0.5], [np.nan, 0.5]]), "row 1"),
         (([0, 2], [[0.5, 0.5]] * 2), "y is not a class from 0 to 1 in row 1"),
         ((["cat"], [[0.5, 0.5]]), "classes="),
-        (([0], [0.5]), "2 dimensions"),
         (([0], [[0.5, 0.5]], 0), "n_bins"),
     ],
 )
@@ -203,17 +202,29 @@ def test_density_ece_finds_no_error_in_a_perfect_classifier_and_the_true_one_in_
     assert metrics.density_ece(rng.random(len(p)) < p**2, p) == pytest.approx(1 / 6, abs=0.005)
 
 
-@pytest.mark.parametrize(
-    ("y", "proba", "message"),
-    [
-        ([0, 1], [0.2, 0.7], "positive_class_ece"),
-        ([0, 1], [[0.2], [0.7]], "positive_class_ece"),
-        (np.eye(2), [[0.2, 0.8]] * 2, "argmax"),
-    ],
-)
-def test_a_common_slip_gets_its_remedy(y, proba, message):
-    with pytest.raises(ValueError, match=message):
-        metrics.ece(y, proba)
+def test_one_hot_labels_get_their_remedy():
+    with pytest.raises(ValueError, match="argmax"):
+        metrics.ece(np.eye(2), [[0.2, 0.8]] * 2)
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_one_column_of_risks_is_enough(shape):
+    y, proba = sample(0, k=2)
+    risk = proba[:, 1].reshape(shape)
+    for function in (metrics.accuracy, metrics.nll, metrics.brier, metrics.auroc, metrics.classwise_ece):
+        assert function(y, risk) == pytest.approx(function(y, proba))
+    assert metrics.brier(y, risk) == pytest.approx(np.mean((proba[:, 1] - y) ** 2))
+    assert metrics.ece(y, risk) == metrics.scores(y, risk)["ece"] == metrics.positive_class_ece(y, risk)
+    np.testing.assert_allclose(metrics.class_table(y, risk), metrics.class_table(y, proba))
+
+
+def test_with_two_classes_the_worst_domain_is_the_one_whose_risks_are_furthest_off():
+    # The first gets 20 points more events than it says at either risk, which cancels in the top label's ECE.
+    risk = np.repeat([0.3, 0.7, 0.3, 0.7], 10)
+    y = np.repeat([1, 0] * 4, [5, 5, 9, 1, 4, 6, 6, 4])
+    for proba in (risk, np.column_stack([1 - risk, risk])):
+        table = metrics.domain_table(y, proba, np.repeat(["worst", "better"], 20))
+        assert table["ece"][["worst", "better", "(worst)"]].tolist() == pytest.approx([0.2, 0.1, 0.2])
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

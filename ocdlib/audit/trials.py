@@ -101,7 +101,7 @@ def _held_out(method: str, rows: Predictions, folds: np.ndarray, n_bins: int) ->
         name: _scores(rows[rows.domains == domain], proba[rows.domains == domain], n_bins)
         for domain, name in enumerate(rows.domain_names)
     }
-    losses = (proba**2).sum(axis=1) - 2 * proba[np.arange(len(rows)), rows.labels] + 1
+    losses = metrics.forecasts.Predictions(rows.labels, proba).squared_errors()
     title = METHODS[method].title if method in candidates.CANDIDATES else None
     complaints = [f"{title} was ruled out. {warning.message}" for warning in caught[:1] if title]
     return HeldOut(losses, pd.DataFrame.from_dict(scores, orient="index"), complaints)

@@ -108,7 +108,7 @@ def as_probabilities(values: Any, name: str = "proba", ndim: int = 2) -> np.ndar
     if ndim == 2 and is_one_column:
         raise ValueError(
             f"{name} has shape {proba.shape}, but needs 2 dimensions, with a column for each class. If it is the "
-            "probability p of class 1, use positive_class_ece, or pass the columns [1 - p, p]."
+            "probability p of class 1, pass the columns [1 - p, p]."
         )
     if ndim == 1 and not is_one_column:
         raise ValueError(f"{name} has shape {proba.shape}, but needs 1 dimension: the positive class's column alone.")

@@ -1,8 +1,8 @@
 """Calibration errors and other scores of predicted probabilities.
 
 Truth comes first, as in scikit-learn. ``y`` holds column numbers, or class names when ``classes`` gives the order
-of the columns. A row with a ``sample_weight`` of 3 counts as three such rows. Every score is a fraction, never a
-percentage.
+of the columns. For two classes, ``proba`` may be one column: the risk of the second. A row with a ``sample_weight``
+of 3 counts as three such rows. Every score is a fraction, never a percentage.
 """
 
 from ocdlib.metrics.breakdowns import class_table, domain_table, scores

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ocdlib.core.checks import as_array, as_domains
-from ocdlib.metrics.forecasts import Predictions
+from ocdlib.metrics.forecasts import Predictions, is_one_column
 from ocdlib.metrics.quality import auroc
 from ocdlib.stats import proportion_interval
 
@@ -15,13 +15,13 @@ from ocdlib.stats import proportion_interval
 def scores(
     y: ArrayLike, proba: ArrayLike, n_bins: int = 10, binning: str = "width", *, sample_weight: ArrayLike | None = None
 ) -> dict[str, float]:
-    """Accuracy, mean confidence, top-label ECE, NLL and Brier score, by name."""
+    """Accuracy, mean confidence, `ece`, NLL and Brier score, by name."""
     predictions = Predictions(y, proba, sample_weight=sample_weight)
     top = predictions.top_label()
     return {
         "accuracy": predictions.mean(top.happened),
         "confidence": predictions.mean(top.probability),
-        "ece": top.error(n_bins, binning),
+        "ece": (predictions.each_class()[1] if is_one_column(proba) else top).error(n_bins, binning),
         "nll": predictions.mean(predictions.log_losses()),
         "brier": predictions.mean(predictions.squared_errors()),
     }
@@ -38,7 +38,7 @@ def domain_table(
 ) -> pd.DataFrame:
     """The scores of each domain, then the rows ``(mean)``, where each domain counts once, and ``(worst)``.
 
-    ``n`` is the number of rows that have any weight.
+    ``n`` is the number of rows that have any weight. With two classes, ``ece`` is `positive_class_ece`, as in an audit.
 
     Examples
     --------
@@ -55,6 +55,7 @@ def domain_table(
     by_domain = {}
     for domain, rows in pd.Series(counted).groupby(domains[counted]):
         labels, part = predictions.labels[rows], predictions.proba[rows]
+        part = part[:, 1] if part.shape[1] == 2 else part
         weights = None if predictions.weights is None else predictions.weights[rows]
         by_domain[domain] = {
             "n": len(rows),

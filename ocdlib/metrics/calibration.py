@@ -31,6 +31,7 @@ def ece(
     ----------
     y : array of shape (n,)
     proba : array of shape (n, K)
+        A single column is the risk of class 1, and gives `positive_class_ece`.
     n_bins
         Bins are (low, high], and the first also holds 0.
     binning
@@ -46,7 +47,7 @@ def ece(
     >>> round(ece([0, 1], [[0.96, 0.04], [1.0, 0.0]]), 2)
     0.48
     """
-    return Predictions(y, proba, classes, sample_weight).top_label().error(n_bins, binning, norm)
+    return by_shape(y, proba, classes, sample_weight).error(n_bins, binning, norm)
 
 
 def positive_class_ece(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ocdlib.core.checks import (
-    as_array,
+    as_floats,
     as_labels,
     as_probabilities,
     as_weights,
@@ -71,12 +71,15 @@ class Forecasts:
 
 
 class Predictions:
-    """Probabilities of shape (n, K) and the true column of each row, checked once."""
+    """Probabilities of shape (n, K) and the true column of each row, checked once. One column p means [1 - p, p]."""
 
     def __init__(
         self, y: ArrayLike, proba: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None
     ) -> None:
         self.rounding = rounding_error(proba)
+        if is_one_column(proba):
+            risk = as_probabilities(proba, ndim=1)
+            proba = np.column_stack([1 - risk, risk])
         self.proba = as_probabilities(proba)
         self.labels = as_labels(y, self.proba.shape, classes)
         self.weights = None if sample_weight is None else as_weights(sample_weight, len(self.labels))
@@ -100,11 +103,17 @@ class Predictions:
         return -np.log(np.maximum(self._picked(self.labels), np.finfo(float).eps))
 
     def squared_errors(self) -> np.ndarray:
-        return np.einsum("nk,nk->n", self.proba, self.proba, dtype=float) - 2 * self._picked(self.labels) + 1
+        """Summed over the classes. Of two, only the second counts, as is usual: the first's error is the same."""
+        errors = np.einsum("nk,nk->n", self.proba, self.proba, dtype=float) - 2 * self._picked(self.labels) + 1
+        return errors / 2 if self.proba.shape[1] == 2 else errors
 
     def _picked(self, columns: np.ndarray) -> np.ndarray:
         """One probability of each row, in float64."""
         return self.proba[np.arange(len(self.proba)), columns].astype(np.float64, copy=False)
+
+
+def is_one_column(proba: ArrayLike) -> bool:
+    return as_floats(proba, "proba", ndim=(1, 2)).shape[1:] in ((), (1,))
 
 
 def positive_class(
@@ -119,6 +128,6 @@ def positive_class(
 
 def by_shape(y: ArrayLike, proba: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None) -> Forecasts:
     """The forecasts of the positive class for one column of probabilities, and those of the top label for several."""
-    if as_array(proba).shape[1:] in ((), (1,)):
+    if is_one_column(proba):
         return positive_class(y, proba, classes, sample_weight)
     return Predictions(y, proba, classes, sample_weight).top_label()

@@ -22,7 +22,10 @@ def nll(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: A
 
 
 def brier(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
-    """Mean squared distance to the true class's one-hot vector: from 0 to 2, also for two classes."""
+    """The mean of (p - y)² for two classes, from 0 to 1. For more it is summed over the classes, from 0 to 2.
+
+    Both are as in scikit-learn.
+    """
     predictions = Predictions(y, proba, classes, sample_weight)
     return predictions.mean(predictions.squared_errors())
 

@@ -18,6 +18,13 @@ SCORES = ["accuracy", "ece", "nll", "brier", "floor"]
 PINNED = pd.read_csv(FOLDER / "scores.csv").groupby(["benchmark", "profile", "target"])
 
 
+def scores_as_then(runs, methods):
+    """dadb0db summed the Brier score over both of two classes."""
+    doubled = {run.benchmark: 2 if len(run.classes) == 2 else 1 for run in runs}
+    scores = ocdlib.evaluate(runs, methods)
+    return scores.assign(brier=scores["brier"] * scores["benchmark"].map(doubled))[SCORES]
+
+
 def names(kind):
     return sorted(f"{kind}/{path.stem}" for path in (FOLDER / kind).glob("*.npz"))
 
@@ -70,7 +77,7 @@ def test_a_users_records(release):
     if release == "dadb0db":
         runs += ocdlib.load_runs("pets", "frozen,size=28") + ocdlib.load_runs("sensors")
         expected = pd.read_csv(FOLDER / "records.csv")
-        np.testing.assert_allclose(ocdlib.evaluate(runs, "none")[SCORES], expected[SCORES], atol=1e-6)
+        np.testing.assert_allclose(scores_as_then(runs, "none"), expected[SCORES], atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:Some runs are not recorded")
@@ -79,4 +86,4 @@ def test_every_method_scores_as_it_did(case):
     (benchmark, profile, target), pinned = case, PINNED.get_group(case)
     (run,) = [run for run in ocdlib.load_runs(benchmark, profile, seeds=0) if run.target == target]
     # On another processor, rounding can move one row into the next bin.
-    np.testing.assert_allclose(ocdlib.evaluate(run, pinned["method"].tolist())[SCORES], pinned[SCORES], atol=5e-4)
+    np.testing.assert_allclose(scores_as_then([run], pinned["method"].tolist()), pinned[SCORES], atol=5e-4)
