@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ocdlib.records.store import Record
 
 FINE_TUNING_OPTIONS = ("seeds", "domains", "augmentation", "single_source", "scheduler")
-COLUMN_OPTIONS = ("label", "domain", "text", "keep", "drop")
+COLUMN_OPTIONS = ("label", "domain", "text", "group", "keep", "drop")
 FOR_FROZEN = "for the profile frozen, whose one record serves every seed and target"
 
 
@@ -34,6 +34,7 @@ def declare(add: Add) -> None:
     option("--label", metavar="COLUMN", help="a table's column of classes (default: label)")
     option("--domain", metavar="COLUMN", help="a table's column of domains (default: domain)")
     option("--text", metavar="COLUMN", help="a table's column of texts (default: text); without one, it holds features")
+    option("--group", metavar="COLUMN", help="a table's column of patients or the like, whose rows are never split up")
     option("--drop", type=names, metavar="A,B", help="a table's columns that are no features, such as identifiers")
     option("--keep", type=names, metavar="A,B", help="columns that are features, though they look like identifiers")
     option("--redo", action="store_true", help="also train the runs that ship with ocdlib")

@@ -12,6 +12,7 @@ from ocdlib.reading.cells import plain, refuse
 from ocdlib.reading.labels import refuse_unlabelled
 from ocdlib.reading.tables import header, read_table
 from ocdlib.records.embeddings import pack_features
+from ocdlib.records.splits import with_copies
 
 MAX_VALUES = 100  # Of a feature that is not a number. Each value becomes a column.
 MAX_NUMBER = 1e30  # Heads compute in float32.
@@ -24,6 +25,7 @@ class Columns:
     label: str = "label"
     domain: str = "domain"
     text: str = ""
+    group: str = ""  # If empty, each row is a group of its own.
     keep: Sequence[str] = ()  # Features, whatever they look like.
     drop: Sequence[str] = ()
 
@@ -44,27 +46,31 @@ class Examples:
         content: object = self.inputs
         if isinstance(self.inputs, np.ndarray):
             content = hashlib.sha256(pack_features(self.inputs)["features"].tobytes()).hexdigest()
-        return digest([content, self.domains.tolist(), self.labels.tolist()])[:16]
+        groups = [] if self.groups is None else [self.groups.tolist()]
+        return digest([content, self.domains.tolist(), self.labels.tolist(), *groups])[:16]
 
 
 def read_examples(path: StrPath, columns: Columns, left_out: Collection[str] = ()) -> Examples:
-    """The texts of a table that has a column of them. In any other, all but the label and the domain are features."""
+    """The texts of a table that has a column of them. In any other, the columns without another role are features."""
     names = [columns.label, columns.domain]
     text = columns.text or "text"
     has_texts = bool(columns.text) or text in set(map(plain, header(path, names))) - set(map(plain, columns.drop))
     if has_texts and columns.keep:
         raise ValueError(f"The texts in {text!r} are the only input, so --keep can add no feature.")
-    texts = [text] if has_texts else []
+    texts = [text] * has_texts + [columns.group] * bool(columns.group)
     table = read_table(path, names, others=not has_texts, texts=texts, keep=columns.keep, drop=columns.drop)
     table = table[~table[columns.domain].isin(left_out)]
 
     label_names, domain_names = (table.pop(name).astype(str) for name in names)
     refuse_unlabelled(label_names)
     classes, labels = np.unique(label_names.to_numpy(str), return_inverse=True)
+    groups = pd.factorize(table.pop(columns.group).str.strip().str.casefold())[0] if columns.group else None
     if table.columns.empty:
         raise ValueError(f"{path} has no column of texts, and no columns left to use as features.")
     inputs = table[text].str.strip().tolist() if has_texts else _as_numbers(table)
-    return Examples(inputs, labels, domain_names.to_numpy(str), classes.tolist(), table.columns.tolist())
+    if groups is not None and has_texts:
+        groups = with_copies(groups, np.array(inputs, object))
+    return Examples(inputs, labels, domain_names.to_numpy(str), classes.tolist(), table.columns.tolist(), groups)
 
 
 def _as_numbers(table: pd.DataFrame) -> np.ndarray:

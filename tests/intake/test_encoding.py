@@ -1,7 +1,9 @@
 """From images, texts or a table of features to runs, through a frozen encoder."""
 
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Barrier
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from sklearn.base import clone
 
 import ocdlib
 from ocdlib.cli import main
+from ocdlib.intake import encoding
 from ocdlib.intake.encoding import sample
 from ocdlib.intake.text_vectors import embed_texts
 from ocdlib.records import embeddings, heads
@@ -105,6 +108,35 @@ def test_seeds_split_the_sources_differently_and_keep_the_target(table, path):
     assert (first.seed, second.seed) == (0, 1)
     np.testing.assert_array_equal(first.test.features, second.test.features)
     assert not np.array_equal(first.validation.features, second.validation.features)
+
+
+@pytest.mark.parametrize("per_patient", [2, 12])
+def test_a_patients_rows_stay_on_one_side_and_patients_are_no_feature(table, path, per_patient):
+    patients = table.index // per_patient
+    table.assign(y=patients % 7 * 100 + patients // 7, patient=[f"p{n}" for n in patients]).to_csv(path, index=False)
+    assert train(path, "--group", "Patient") == 0
+    for run in ocdlib.load_runs("mine", seeds=[0, 1, 2]):
+        assert run.test.features.shape == (60, 2)
+        assert not set(run.training.features[:, 1]) & set(run.validation.features[:, 1])
+        assert 0.1 < len(run.validation) / 120 <= 0.4
+    assert train(path, "--drop", "patient") == 1  # The same rows without their groups are other data.
+
+
+def test_of_two_commands_at_once_with_one_name_and_other_tables_one_is_refused(table, tmp_path, monkeypatch):
+    paths, both_have_checked = [tmp_path / "a.csv", tmp_path / "b.csv"], Barrier(2, timeout=60)
+    for number, path in enumerate(paths):
+        table.assign(y=table["y"] + number).to_csv(path, index=False)
+
+    def vectors(*arguments, compute=encoding._vectors):
+        both_have_checked.wait()
+        return compute(*arguments)
+
+    monkeypatch.setattr(encoding, "_vectors", vectors)
+    with ThreadPoolExecutor(2) as pool:
+        codes = list(pool.map(train, paths))
+    assert sorted(codes) == [0, 1]
+    kept = ocdlib.load_runs("mine")[0].test.features[:, 1].mean()
+    assert kept == pytest.approx(table["y"][:60].mean() + codes.index(0), abs=1e-5)
 
 
 def test_an_accent_in_a_name_is_the_same_however_it_is_encoded(table, path):

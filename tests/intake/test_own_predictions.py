@@ -4,6 +4,8 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from scipy.special import log_softmax, softmax
 
 import ocdlib
 from ocdlib.cli import main
+from ocdlib.core.files import shipped
 from ocdlib.records import store
 from ocdlib.records.store import Record, user_results
 
@@ -160,7 +163,7 @@ def test_a_files_scores_are_those_computed_by_hand(record, capsys):
     assert record(table, *COLUMNS, "--model", "model", name="my pets") == 0
     said = capsys.readouterr().out
     assert "ocdlib.load_runs('my pets')" in said
-    assert "ocdlib run your_own_method -p benchmark 'my pets'" in said
+    assert "ocdlib run your_own_method -p benchmark 'my pets' -p profile a,b/c" in said
 
     runs = ocdlib.load_runs("my pets")
     scores = ocdlib.evaluate(runs, "ts").set_index(["profile", "target"])
@@ -171,6 +174,22 @@ def test_a_files_scores_are_those_computed_by_hand(record, capsys):
         assert set(run.validation.domains) == set(table["site"]) - {run.target}
         found = scores.loc[(run.profile, run.target), ["ece", "nll"]].tolist()
         assert found == pytest.approx(by_hand(rows, run.target), abs=1e-3)
+
+
+@pytest.mark.parametrize("options", [[], ["--model", "model"]])
+def test_the_chapter_that_the_command_names_shows_the_scores_computed_by_hand(record, options):
+    table = make_table(1200)
+    assert record(table, *COLUMNS, *options) == 0
+    cells = nbformat.read(shipped("notebooks") / "your_own_method.ipynb", 4).cells
+    namespace = {}
+    with plt.rc_context():
+        for cell in cells:
+            if cell.cell_type == "code" and not cell.source.startswith("# Solution"):
+                exec(cell.source, namespace)
+                namespace["benchmark"] = "mine"
+    rows = table[table["model"] == "a,b/c"] if options else table
+    for site in set(table["site"]):
+        assert namespace["summary"].mean[site]["ts"] == pytest.approx(by_hand(rows, site)[0], abs=1e-4)
 
 
 def test_500_domains_take_the_room_of_a_few(record):
