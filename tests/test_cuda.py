@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 RECIPE = Recipe("small_cnn", 24, epochs=8, learning_rate=1e-2, batch_size=32, flip=False)
 TEMPERATURES = [name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)]
-TEMPERATURES = [name for name in TEMPERATURES if name not in ("oracle", "ts_unrelated")]
+TEMPERATURES = [name for name in TEMPERATURES if METHODS[name].fitted_on == "validation" and name != "ts_unrelated"]
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +53,11 @@ def assert_same(ours, theirs):
 
 @pytest.mark.parametrize("method", TEMPERATURES)
 def test_a_method_fits_as_on_the_processor(model, validation, target, method):
-    options = {"method": method, "train_data": validation[:1], "unlabelled": [target] if method == "atc" else None}
+    options = {
+        "method": method,
+        "train_data": validation[:1],
+        "unlabelled": [target] if METHODS[method].settles else None,
+    }
     expected = ocdlib.calibrate(deepcopy(model).cpu(), validation, flip=False, **options)(target)
     assert_same(ocdlib.calibrate(model, validation, flip=False, **options)(target), expected)
 

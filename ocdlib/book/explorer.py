@@ -38,7 +38,7 @@ MODELS = {
 }
 # Those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.
 SHOWN = {name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)}
-SHOWN -= {"ts_published"}
+SHOWN -= {"ts_published", *(name for name, method in METHODS.items() if method.fitted_on == "sample")}
 
 
 def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> list[Run]:

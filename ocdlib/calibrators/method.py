@@ -8,8 +8,15 @@ from sklearn.base import clone
 from ocdlib.core.checks import check_choice
 
 # What a method may see of the target. A target-informed one sees nothing, but its designers saw the targets' scores.
-ACCESS = ("source only", "target-informed", "uses unlabelled target data", "oracle", "yours")
-SOURCE, INFORMED, UNLABELLED, ORACLE, YOURS = ACCESS
+ACCESS = (
+    "source only",
+    "target-informed",
+    "uses unlabelled target data",
+    "uses a few target labels",
+    "oracle",
+    "yours",
+)
+SOURCE, INFORMED, UNLABELLED, LABELLED, ORACLE, YOURS = ACCESS
 
 # What a file of predictions holds: scores of three or more classes, scores of two, or a prediction's confidence alone.
 TASKS = MANY_CLASSES, TWO_CLASSES, CONFIDENCE = ("many classes", "two classes", "confidence")
@@ -45,6 +52,8 @@ class Method:
         ``"validation"``: it gets a run's validation outputs and labels. ``"target"``: it gets the test outputs and
         their labels, which makes it an oracle. ``"training"``: it refits the model, so it gets `Run.training`: the
         classifier as its parameter ``estimator``, and then ``fit(features, labels, domains=domains)``.
+        ``"sample"``: it gets 25 random test rows and their labels, and is scored on the others. If its ``fit`` has
+        these keywords, it also gets those other rows as ``unlabelled``, and ``source=(validation outputs, labels)``.
     candidate
         Only for a method that every audit tries.
     """
@@ -58,12 +67,12 @@ class Method:
 
     def __post_init__(self) -> None:
         check_choice(self.access, "access", ACCESS)
-        check_choice(self.fitted_on, "fitted_on", ["validation", "target", "training"])
+        check_choice(self.fitted_on, "fitted_on", ["validation", "target", "training", "sample"])
         given = self.calibrator
         if isinstance(given, type) or not (hasattr(given, "fit") and hasattr(given, "predict_proba")):
             raise TypeError(f"calibrator must be an object with fit and predict_proba, but is {given!r}.")
-        if self.fitted_on == "target":
-            object.__setattr__(self, "access", ORACLE)
+        if self.fitted_on in ("target", "sample"):
+            object.__setattr__(self, "access", ORACLE if self.fitted_on == "target" else LABELLED)
 
     def with_parameters(self, **parameters: Any) -> "Method":
         """The same method with other parameters of its calibrator.
@@ -82,5 +91,5 @@ class Method:
 
     @property
     def settles(self) -> bool:
-        """Whether it uses unlabelled rows of the new domain."""
-        return hasattr(self.calibrator, "settle")
+        """Whether it uses unlabelled rows of the new domain: it has ``settle``, and its access allows them."""
+        return hasattr(self.calibrator, "settle") and self.access not in (SOURCE, INFORMED)

@@ -12,6 +12,7 @@ from ocdlib.calibrators.method import (
     INFORMED,
     MANY_CLASSES,
     NAVY,
+    SKY,
     SOURCE,
     TASKS,
     TWO_CLASSES,
@@ -123,5 +124,7 @@ METHODS = {
     "ts_published": Method(TemperatureScaling(published=True), "TS, unguarded", BLUE, SOURCE),
     "perturb_ts": Method(PerturbedTemperatureScaling(), "PerturbTS", BROWN, SOURCE),
     "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, INFORMED),
+    "ts_sample": Method(TemperatureScaling(published=True), "Plain TS on 25 labels", SKY, fitted_on="sample"),
+    "ts_sample_guarded": Method(TemperatureScaling(), "Guarded TS on 25 labels", BLUE, fitted_on="sample"),
     "oracle": Method(TemperatureScaling(published=True), "TS on the target (oracle)", BLACK, fitted_on="target"),
 }

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,18 @@ from ocdlib.calibrators.method import Method
 from ocdlib.calibrators.registry import METHODS, as_method, name_of
 from ocdlib.core.cache import is_ours, remembered
 from ocdlib.core.checks import as_probabilities
+from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation.cases import Runs, as_runs
 from ocdlib.records.run import Run
 
+N_LABELS, N_DRAWS = 25, 5  # For a method that is fitted on a sample of the target.
 
-def fit_method(run: Run, method: Any) -> Any:
+
+def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
     """A copy of a method's calibrator, fitted for one run. One that has ``settle`` is settled on the test rows.
 
+    ``draw`` numbers the sample of labels, for a method that is fitted on one: see `scored_rows`.
     A search that ends at its bound, as for a model no better than chance, gives no warning here.
 
     Examples
@@ -37,6 +42,8 @@ def fit_method(run: Run, method: Any) -> Any:
             fitted = _refit(run, method)
         elif method.fitted_on == "target":
             fitted = _fit(method.calibrator, run.test, run.test_labels)
+        elif method.fitted_on == "sample":
+            fitted = _fit_on_sample(run, method, ~scored_rows(run, method)[draw])
         else:
             fitted = _fit(method.calibrator, run.validation, run.validation_labels)
         if method.settles:
@@ -45,10 +52,37 @@ def fit_method(run: Run, method: Any) -> Any:
 
 
 def predict(run: Run, method: Any) -> np.ndarray:
-    """A method's probabilities for a run's test rows, of shape (n, K)."""
-    fitted = fit_method(run, method)
+    """A method's probabilities for a run's test rows, of shape (n, K).
+
+    A method that is fitted on a sample of these rows predicts those from a second sample, so no row's label helps it.
+    """
+    first, *others = scored_rows(run, method)
+    proba = np.empty(run.test.shape)
+    proba[first] = predicted(run, method, fit_method(run, method), first)
+    if others:
+        proba[~first] = predicted(run, method, fit_method(run, method, draw=1), ~first)
+    return proba
+
+
+def scored_rows(run: Run, method: Any) -> list[np.ndarray]:
+    """For each draw, the mask of the test rows that a method is scored on. It may see the labels of the others.
+
+    Most methods have one draw, of all rows. The samples depend on the run alone, and the first two share no row.
+    """
+    n_rows = len(run.test)
     with _naming(run, method):
-        return probabilities(as_method(method), fitted, run.test)
+        if as_method(method).fitted_on != "sample":
+            return [np.ones(n_rows, bool)]
+        if n_rows < 2 * N_LABELS:
+            raise ValueError(f"It takes {N_LABELS} labels from the test rows, so it needs {2 * N_LABELS} of them.")
+    places = np.random.default_rng(int(digest(run.name)[:8], 16)).permutation(n_rows)
+    return [(places - draw * N_LABELS) % n_rows >= N_LABELS for draw in range(N_DRAWS)]
+
+
+def predicted(run: Run, method: Any, fitted: Any, rows: np.ndarray) -> np.ndarray:
+    """What the result of `fit_method` says about the test rows in a mask."""
+    with _naming(run, method):
+        return probabilities(as_method(method), fitted, run.test if rows.all() else run.test[rows])
 
 
 def probabilities(method: Method, fitted: Any, outputs: Outputs) -> np.ndarray:
@@ -70,13 +104,15 @@ def applicable(runs: Runs) -> list[str]:
     (True, False)
     """
     runs = as_runs(runs)
-    return [name for name, method in METHODS.items() if all(_applies(run, method) for run in runs)]
+    return [name for name, method in METHODS.items() if all(applies(run, method) for run in runs)]
 
 
-def _applies(run: Run, method: Method) -> bool:
+def applies(run: Run, method: Method) -> bool:
     if method.fitted_on == "training":
         return run.training is not None and run.test.features is not None
-    fitted_on = run.test if method.fitted_on == "target" else run.validation
+    if method.fitted_on == "sample" and len(run.test) < 2 * N_LABELS:
+        return False
+    fitted_on = run.test if method.fitted_on in ("target", "sample") else run.validation
     return method.needs(True) <= fitted_on.fields().keys() and method.needs(False) <= run.test.fields().keys()
 
 
@@ -101,6 +137,17 @@ def _refit(run: Run, method: Method) -> Any:
         raise ValueError("It refits the model, so it needs 'training', as the runs of the profile 'frozen' have.")
     estimator, features, labels, domains = deepcopy(run.training)
     return clone(method.calibrator).set_params(estimator=estimator).fit(features, labels, domains=domains)
+
+
+def _fit_on_sample(run: Run, method: Method, is_labelled: np.ndarray) -> Any:
+    calibrator = clone(method.calibrator, safe=False)
+    offered = {
+        "unlabelled": run.test[~is_labelled],
+        "source": (_inputs(method, run.validation), run.validation_labels.copy()),
+    }
+    taken = {name: value for name, value in offered.items() if name in signature(calibrator.fit).parameters}
+    calibrator.fit(run.test[is_labelled], run.test_labels[is_labelled], **taken)
+    return calibrator
 
 
 def _fit(calibrator: Any, outputs: Outputs, labels: np.ndarray) -> Any:

@@ -11,7 +11,7 @@ from ocdlib.calibrators.method import Method
 from ocdlib.calibrators.registry import as_methods
 from ocdlib.calibrators.solver import MASKED, centre, fit_temperature, softmax
 from ocdlib.evaluation.cases import Runs, as_runs
-from ocdlib.evaluation.fitting import predict
+from ocdlib.evaluation.fitting import fit_method, predict, predicted, scored_rows
 from ocdlib.records.run import Run
 
 
@@ -20,8 +20,9 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
 
     For each run, a fresh copy of a method gets ``fit(validation, labels)`` and then ``predict_proba(test)``. Both are
     `Outputs`, which `numpy.asarray` and scikit-learn read as logits. A method that has ``settle`` gets ``settle(test)``
-    in between. Only an oracle sees the test labels. But you do see the scores: a method that you tune on them is
-    target-informed. A method that needs a field which a run lacks is an error that names all three.
+    in between. A `Method` with ``fitted_on="sample"`` is fitted on 25 test rows and scored on the others, and its row
+    is the mean of five such draws. Otherwise only an oracle sees test labels. But you do see the scores: a method that
+    you tune on them is target-informed. A method that needs a field which a run lacks is an error that names all three.
     `ocdlib.evaluation.applicable` lists the methods that suit some runs.
 
     Parameters
@@ -57,17 +58,20 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     for run in as_runs(runs):
         floor = floor_of(run, n_bins, binning)
         for name, method in named.items():
-            rows.append(score(run, name, method, predict(run, method), n_bins, binning) | {"floor": floor})
+            draws = []
+            for draw, scored in enumerate(scored_rows(run, method)):
+                proba = predicted(run, method, fit_method(run, method, draw), scored)
+                draws.append(score(run.test_labels[scored], proba, n_bins, binning))
+            means = {metric: np.mean([scores[metric] for scores in draws]) for metric in draws[0]}
+            named_row = run.keys() | {"method": name, "access": method.access, "n": len(proba)}
+            rows.append(named_row | means | {"floor": floor})
     return pd.DataFrame(rows)
 
 
-def score(
-    run: Run, name: str, method: Method, proba: np.ndarray, n_bins: int = 10, binning: str = "width"
-) -> dict[str, Any]:
-    """One row of `evaluate`, but for the floor."""
-    row = run.keys() | {"method": name, "access": method.access, "n": len(proba)}
-    row |= metrics.scores(run.test_labels, proba, n_bins, binning)
-    return row | {"classwise_ece": metrics.classwise_ece(run.test_labels, proba, n_bins, binning=binning)}
+def score(labels: np.ndarray, proba: np.ndarray, n_bins: int = 10, binning: str = "width") -> dict[str, float]:
+    """The scores in a row of `evaluate`."""
+    classwise = metrics.classwise_ece(labels, proba, n_bins, binning=binning)
+    return metrics.scores(labels, proba, n_bins, binning) | {"classwise_ece": classwise}
 
 
 def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
@@ -95,12 +99,12 @@ def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
         classes = np.array(run.classes)
         for name, method in named.items():
             proba = predict(run, method)
-            predicted = proba.argmax(axis=1)
+            chosen = proba.argmax(axis=1)
             examples = {
                 "row": np.arange(len(proba)),
                 "label": classes[run.test_labels],
-                "prediction": classes[predicted],
-                "correct": predicted == run.test_labels,
+                "prediction": classes[chosen],
+                "correct": chosen == run.test_labels,
                 "confidence": proba.max(axis=1),
             }
             by_class = {f"proba_{label}": column for label, column in zip(classes, proba.T, strict=True)}

@@ -182,7 +182,13 @@ def _score(runs: Sequence[Run]) -> Result:
             away = probabilities(method, fitted, run.test)
             home = probabilities(method, fitted.settle(run.validation) if method.settles else fitted, run.validation)
             home_ece = metrics.ece(run.validation_labels, home)
-            rows.append(score(run, name, method, away) | shared | {"home_ece": home_ece})
+            rows.append(
+                run.keys()
+                | {"method": name, "access": method.access, "n": len(away)}
+                | score(run.test_labels, away)
+                | shared
+                | {"home_ece": home_ece}
+            )
             if method.fitted_on == "training":
                 arrays[f"confidence/{name}/{run.seed}/{run.target}"] = away.max(axis=1).astype(np.float32)
                 arrays[f"correct/{name}/{run.seed}/{run.target}"] = away.argmax(axis=1) == run.test_labels

@@ -41,10 +41,20 @@ def calibrator(request):
 
 
 @pytest.fixture
+def make_outputs(make_outputs):
+    """With the views that only the leaderboard adds."""
+
+    def make(*arguments, **options):
+        outputs, labels = make_outputs(*arguments, **options)
+        outputs.views |= {"unrelated": outputs.views["noise"][:, ::-1], "seeds": outputs.views["moved"] / 0.6}
+        return outputs, labels
+
+    return make
+
+
+@pytest.fixture
 def validation(make_outputs):
-    outputs, labels = make_outputs(0)
-    outputs.views["unrelated"] = outputs.views["noise"][:, ::-1]
-    return outputs, labels
+    return make_outputs(0)
 
 
 @pytest.fixture

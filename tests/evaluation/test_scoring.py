@@ -59,12 +59,38 @@ def test_a_built_in_calibrator_is_fitted_once(office, monkeypatch):
     pd.testing.assert_frame_equal(ocdlib.evaluate(office[0], "ccdg_nn"), first)
 
 
-def test_shuffled_target_labels_change_only_the_oracles(office):
+def test_shuffled_target_labels_change_only_the_methods_that_may_see_them(office):
     run, methods = office[0], applicable(office[0])
     shuffled = replace(run, test_labels=np.random.default_rng(0).permutation(run.test_labels))
     first, second = (ocdlib.evaluate(each, methods) for each in (run, shuffled))
     changed = first["method"][first["confidence"] != second["confidence"]]
-    assert changed.tolist() == [name for name in methods if METHODS[name].access == "oracle"] != []
+    assert changed.tolist() == [name for name in methods if METHODS[name].fitted_on in ("target", "sample")] != []
+
+
+def test_a_method_on_a_sample_gets_25_rows_and_is_never_scored_on_them(make_run):
+    run, samples = make_run(), []
+
+    class Memorising:
+        def fit(self, outputs, y, unlabelled, source):
+            assert (len(outputs), len(y), len(unlabelled), len(source[0])) == (25, 25, 275, 300)
+            np.testing.assert_array_equal(source[1], run.validation_labels)
+            self.seen = outputs.logits[:, 0]
+            samples.append(np.isin(run.test.logits[:, 0], self.seen))
+            np.testing.assert_array_equal(y, run.test_labels[samples[-1]])
+
+        def predict_proba(self, outputs):
+            assert not np.isin(outputs.logits[:, 0], self.seen).any()
+            return softmax(outputs, axis=1)
+
+    method, proba = Method(Memorising(), fitted_on="sample"), softmax(run.test.logits, axis=1)
+    scores = ocdlib.evaluate(run, method).iloc[0]
+    assert (len(samples), np.any(samples, axis=0).sum(), scores["n"]) == (5, 125, 275)
+    assert scores["nll"] == pytest.approx(np.mean([log_loss(run.test_labels[~s], proba[~s]) for s in samples]))
+    np.testing.assert_allclose(ocdlib.evaluation.predict(run, method), proba)
+    small = make_run(n=49)
+    assert "ts_sample" not in applicable(small)
+    with pytest.raises(ValueError, match=r"'ts_sample' failed.*needs 50"):
+        ocdlib.evaluate(small, "ts_sample")
 
 
 def test_a_method_that_lacks_a_field_is_named_with_the_field_and_the_run(make_run):

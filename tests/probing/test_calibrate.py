@@ -27,7 +27,8 @@ from ocdlib.vision import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TEMPERATURES = [name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)]
-TEMPERATURES = [name for name in TEMPERATURES if name not in ("oracle", "ts_unrelated")]
+TEMPERATURES = [name for name in TEMPERATURES if METHODS[name].fitted_on == "validation" and name != "ts_unrelated"]
+SETTLING = [name for name, method in METHODS.items() if method.settles]
 
 
 class Net(nn.Module):
@@ -69,7 +70,7 @@ def snapshot(model):
 def fitted(method=None, model=None, n=41):
     """A calibrated `Net`, which was given all that any method may ask for."""
     images, labels, domains = dataset(Net(), n)
-    extra = {"unlabelled": [images]} if method == "atc" else {"train_data": loader(images - 1)}
+    extra = {"unlabelled": [images]} if method in SETTLING else {"train_data": loader(images - 1)}
     return calibrate(Net() if model is None else model, loader(images, labels, domains), method=method, **extra)
 
 

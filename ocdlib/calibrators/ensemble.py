@@ -1,0 +1,56 @@
+"""The mean of several models that were trained alike."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import ORANGE, SOURCE, Method
+from ocdlib.calibrators.solver import Weights, softmax
+from ocdlib.core.outputs import Outputs
+
+
+class SeedEnsemble(Calibrator):
+    """The mean probability of a model and of others that differ in their seed, each after its own temperature scaling.
+
+    The view ``"seeds"`` holds the other models' logits for the same rows. **It may change predictions**, and it costs
+    as many trainings and passes as it has members. Calibrating the members first follows Roschewitz et al. (2025).
+
+    Attributes
+    ----------
+    temperatures_ : array of shape (members,)
+
+    Examples
+    --------
+    >>> agreeing = Outputs([[2, 0]] * 100, views={"seeds": [[[5, 0]] * 100]})
+    >>> ensemble = SeedEnsemble().fit(agreeing, [0, 0, 0, 1] * 25)
+    >>> ensemble.predict_proba(Outputs([[2, 0], [2, 0]], views={"seeds": [[[5, 0], [0, 5]]]})).round(2)
+    array([[0.75, 0.25],
+           [0.5 , 0.5 ]])
+    """
+
+    def needs(self, fitting: bool) -> set[str]:
+        return {"seeds"}
+
+    def predict_proba(self, outputs: Outputs | ArrayLike) -> np.ndarray:
+        members = _members(self._checked(outputs))
+        if len(members) != len(self.temperatures_):
+            raise ValueError(f"There are {len(members)} models, but there were {len(self.temperatures_)} in fit.")
+        return np.mean([softmax(*each) for each in zip(members, self.temperatures_, strict=True)], axis=0)
+
+    def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
+        members = _members(outputs)
+        self.temperatures_ = np.array([weigh(Outputs(logits), labels, weights).temperature for logits in members])
+
+
+def _members(outputs: Outputs) -> list[np.ndarray]:
+    """Each model's logits. A class that the first one masks is masked in all."""
+    if "seeds" not in outputs.views:
+        raise ValueError(
+            "This calibrator needs 'seeds': the logits of other models for the same rows. "
+            "Pass ocdlib.Outputs(logits, views={'seeds': [other_logits, ...]})."
+        )
+    return [outputs.logits, *np.where(np.isneginf(outputs.logits), -np.inf, outputs.views["seeds"])]
+
+
+METHODS = {"ensemble": Method(SeedEnsemble(), "Ensemble of seeds", ORANGE, SOURCE)}
