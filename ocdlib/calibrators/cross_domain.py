@@ -11,17 +11,21 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
-from sklearn.utils import Tags, check_random_state, get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_is_fitted
 
 from ocdlib.calibrators.method import GREEN, INFORMED, Method
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.calibrators.softening import SIGNALS, Home, Scored, fit_softening, pooled, ratio
+from ocdlib.calibrators.softening import SIGNALS, Home, Scored, Trial, class_offsets, fit_softening, pooled, ratio
 from ocdlib.calibrators.solver import softmax
-from ocdlib.calibrators.sources import ENOUGH_ROWS, Sources, fitted_copy, last_step, read_model
+from ocdlib.calibrators.sources import ENOUGH_ROWS, Sources, read_model
+from ocdlib.calibrators.wrapped import faithful_response, fitted_copy, last_step, scoring_part, takes_weights
 from ocdlib.core.checks import check_count
 
-MAX_TRIALS = 5  # More domains than this are left out in groups.
+Splits = list[tuple[np.ndarray, np.ndarray]]
+MAX_TRIALS = 5  # More domains than this are left out several at a time.
+CHECKED_ROWS = 500
 
 
 class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator):
@@ -34,7 +38,10 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     - *ambiguity*: how near the rows of other classes are, compared with those;
     - *margin*: how far the predicted class's logit stands above the others.
 
-    The classifier is then fitted on all rows, and its predicted classes never change. It needs no target data.
+    The classifier is then fitted on all rows, and `predict` is always its own. If it expects other shares of the
+    classes than there are, as after class weights or resampling, the probabilities get an offset for each class. The
+    predicted class may then not be the most probable one. It needs no target data.
+
     Fitting costs at most 11 fits of the classifier, and at most 7 from 10,000 rows on. Predicting costs one pass, and a
     search among ``max_reference`` rows.
 
@@ -49,11 +56,12 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     ----------
     estimator
         A classifier with ``decision_function`` or ``predict_proba``. Only copies of it are fitted, and they get ``X``
-        as it is given. In a ``Pipeline``, distances are measured on the input of the last step. Probabilities are
-        mixed with 1% of the uniform distribution, so that a 0 has a logarithm.
+        as it is given. In a ``Pipeline``, distances are measured on the input of the last step. A search runs once, and
+        the copies have its best parameters. Probabilities are mixed with 1% of the uniform distribution, so that a 0
+        has a logarithm.
     cv
         How rows are held out within the domains: a number of random folds, a scikit-learn splitter, or a list of
-        (train, test) rows. Pass such a list if several rows are of one person.
+        (train, test) rows. A group is never parted.
     max_reference
         The most training rows that are kept for the search.
     random_state
@@ -65,6 +73,8 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         The classifier, fitted on all rows.
     source_temperature_ : float
         The temperature that suits held-out rows of the source domains.
+    offsets_ : array of shape (K,)
+        What is added to each class's logit, after the division by T.
     coefficients_ : dict
         What a unit of each signal adds to log T. With one source domain all are 0.
 
@@ -87,49 +97,66 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: ArrayLike, domains: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        domains: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit the classifier and its calibration. ``domains`` names the domain of each row.
 
         With one domain, or none given, it warns and falls back to temperature scaling on held-out rows.
-        ``sample_weight`` goes to the calibration, and to each step of the classifier that takes it.
+
+        ``groups`` names the rows that belong together, such as those of one person. They are held out together, and
+        a search whose ``cv`` asks for groups gets them. By default, rows that nearly repeat are taken for a group.
+
+        ``sample_weight`` goes to each step of the classifier that takes it, and to the calibration. Weights that even
+        out the classes count as class weights do: the probabilities keep the shares that the rows have.
         """
         self._check_parameters()
-        data = Sources.checked(X, y, domains, sample_weight, check_random_state(self.random_state))
-        if data.weights is not None and not has_fit_parameter(last_step(self.estimator), "sample_weight"):
+        data = Sources.checked(X, y, domains, groups, sample_weight, check_random_state(self.random_state))
+        if data.weights is not None and not takes_weights(self.estimator):
             warnings.warn("The classifier takes no sample_weight, so only its calibration is weighted.", stacklevel=2)
-        model = fitted_copy(self.estimator, data.X, data.y, data.weights)
+        model = fitted_copy(self.estimator, data.X, data.y, sample_weight=data.weights, groups=data.groups)
+        response = faithful_response(model, _safe_indexing(data.X, data.rows[:CHECKED_ROWS]))
+        data, template = data.grouped(model), scoring_part(model)
         splits = self._splits(data)
-        trials = list(self._trials(data, splits))
+        trials = list(self._trials(template, response, data, splits))
         if not trials:
             warnings.warn(
                 f"{_why_no_trial(data, domains)}, so nothing shows how the classifier fails in a new domain. "
                 "It falls back to temperature scaling on held-out rows.",
                 stacklevel=2,
             )
-        home = Home.of(self._held_out(data, splits, model.classes_))
-        coefficients = fit_softening(trials) if trials else np.zeros(len(SIGNALS))
+        totals = np.bincount(data.labels, data.counts)
+        held_out = self._held_out(template, response, data, splits)
+        offsets = class_offsets(held_out, totals)
+        home = Home.of(held_out, offsets)
+        coefficients = fit_softening(trials, offsets) if trials else np.zeros(len(SIGNALS))
 
-        self.estimator_, self.classes_ = model, np.asarray(model.classes_)
-        self.source_temperature_ = home.temperature
+        self.estimator_, self.classes_, self.response_ = model, np.asarray(model.classes_), response
+        self.source_temperature_, self.offsets_ = home.temperature, offsets
         self.home_: list[Any] = list(home)
         self.coefficients_ = dict(zip(SIGNALS, coefficients.tolist(), strict=True))
         # As many rows as in the folds, or every distance would seem shorter than is usual at home.
-        self.neighbours_ = data.neighbours(model, splits[0][0], self.max_reference) if trials else None
+        classes = np.arange(len(totals))
+        self.neighbours_ = data.neighbours(model, splits[0][0], self.max_reference, classes) if trials else None
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, (n, K), in the order of ``classes_``."""
-        return softmax(*self._logits_and_temperature(X))
+        logits, temperature = self._logits_and_temperature(X)
+        return softmax(logits / temperature[:, None] + self.offsets_)
 
     def predict_temperature(self, X: Any) -> np.ndarray:
         """The temperature of each row, (n,)."""
         return self._logits_and_temperature(X)[1]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class, which calibration does not change."""
+        """The classifier's own predictions."""
         check_is_fitted(self)
-        return self.classes_[read_model(self.estimator_, X)[0].argmax(axis=1)]
+        return self.estimator_.predict(X)
 
     @property
     def n_features_in_(self) -> int:
@@ -141,7 +168,7 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
 
     def _logits_and_temperature(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        logits, features = read_model(self.estimator_, X)
+        logits, features = read_model(self.estimator_, X, self.response_)
         if self.neighbours_ is None:
             return logits, np.full(len(logits), self.source_temperature_)
         signals = Home(*self.home_).signals(logits, *self.neighbours_.distances(features, logits.argmax(axis=1)))
@@ -152,50 +179,49 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         check_count(self.max_reference, "max_reference", 10)
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
             raise TypeError(f"estimator must be a classifier, such as LogisticRegression(), but is {self.estimator!r}.")
-        if isinstance(last_step(self.estimator), FrozenEstimator):
+        if isinstance(last_step(scoring_part(self.estimator)), FrozenEstimator):
             raise ValueError(
                 "A FrozenEstimator cannot be refitted. For a fitted classifier, use MultiDomainCalibrator."
             )
-        if not (hasattr(self.estimator, "decision_function") or hasattr(self.estimator, "predict_proba")):
-            raise TypeError(f"{self.estimator!r} has neither decision_function nor predict_proba.")
         if get_tags(self.estimator).input_tags.pairwise:
             raise ValueError("The classifier must take rows of features, and not a precomputed kernel or distances.")
 
-    def _splits(self, data: Sources) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _splits(self, data: Sources) -> Splits:
         """The (train, test) rows of each fold, in random order, and without the rows that have no weight."""
         splits: Iterable[tuple[np.ndarray, np.ndarray]]
         if isinstance(self.cv, Integral):
             check_count(self.cv, "cv", 2)
-            dealt = data.rows[np.lexsort((data.labels[data.rows], data.domains[data.rows]))]
+            leaders = data.rows[data.leaders()[data.rows] == data.rows]
+            dealt = leaders[np.lexsort((data.labels[leaders], data.domains[leaders]))]
             folds = [dealt[start :: int(self.cv)] for start in range(int(self.cv))]  # Even in each domain and class.
             splits = [(np.delete(np.arange(len(data.y)), fold), fold) for fold in folds]
         else:
-            splits = check_cv(self.cv, data.y, classifier=True).split(data.X, data.y)
+            splitter = check_cv(self.cv, data.y, classifier=True)
+            asked = get_routing_for_object(splitter).consumes("split", ["groups"])
+            splits = splitter.split(data.X, data.y, **dict.fromkeys(asked, data.groups))
         return [(data.among(train), data.among(test)) for train, test in splits]
 
-    def _trials(self, data: Sources, splits: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[tuple[Scored, Scored]]:
-        """For each group of domains, the home and away rows of a copy that never saw the group."""
+    def _trials(self, template: Any, response: str, data: Sources, splits: Splits) -> Iterator[Trial]:
+        """For each domain, or several if there are many, the home and away rows of a copy that never saw it."""
         largest_first = pd.Series(data.domains[data.rows]).value_counts().index
-        for group in range(min(len(largest_first), MAX_TRIALS)):
-            is_away = np.isin(data.domains, largest_first[group::MAX_TRIALS])
-            train, home = (rows[~is_away[rows]] for rows in splits[group % len(splits)])
+        for turn in range(min(len(largest_first), MAX_TRIALS)):
+            is_away = np.isin(data.domains, largest_first[turn::MAX_TRIALS])
+            train, home = (rows[~is_away[rows]] for rows in splits[turn % len(splits)])
             away = data.rows[is_away[data.rows]]
             home, away = data.scorable(home, train), data.scorable(away, train)
             if len(home) and len(away):
-                model = data.fit(self.estimator, train)
-                neighbours = data.neighbours(model, train, self.max_reference)
-                yield data.score(model, neighbours, home), data.score(model, neighbours, away)
+                copy = data.fit(template, train, self.max_reference)
+                yield Trial(data.score(copy, home, response), data.score(copy, away, response), copy.classes)
 
-    def _held_out(self, data: Sources, splits: list[tuple[np.ndarray, np.ndarray]], classes: np.ndarray) -> Scored:
-        """Rows of all domains, each scored by a copy that never saw the row."""
+    def _held_out(self, template: Any, response: str, data: Sources, splits: Splits) -> Scored:
+        """Rows of all domains, each scored by a copy that never saw its group."""
         parts: list[Scored] = []
         for train, test in splits:
             if len(test := data.scorable(test, train)) and sum(len(part.labels) for part in parts) < ENOUGH_ROWS:
-                model = data.fit(self.estimator, train)
-                scored = data.score(model, data.neighbours(model, train, self.max_reference), test)
-                parts.append(_widened(scored, np.searchsorted(classes, model.classes_), len(classes)))
+                copy = data.fit(template, train, self.max_reference)
+                parts.append(_widened(data.score(copy, test, response), copy.classes, data.labels.max() + 1))
         if not parts:
-            raise ValueError("There are too few rows, or only one class: every fold leaves fewer than two to fit on.")
+            raise ValueError("There are too few rows or groups, or only one class: no fold leaves two to fit on.")
         return pooled(parts)
 
     def __sklearn_tags__(self) -> Tags:

@@ -112,7 +112,7 @@ def fit_platt(scores: np.ndarray, y: np.ndarray, domains: np.ndarray, weights: n
     """Platt scaling of the score's log-odds, with Platt's softened labels, which keep a perfect split finite."""
     positives, negatives = weights @ y, weights @ (1 - y)
     soft = np.where(y, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    floors = np.array([_floor(scores), _floor(1 - scores)])
+    floors = np.array([vote_floor(scores), vote_floor(1 - scores)])
     log_odds, shares = _log_odds(scores, floors), weights / weights.sum()
     units = np.array([max(1, abs(log_odds).max() / MAX_LOG_ODDS), 1])  # The search needs values of a modest size.
     design = np.vander(log_odds, 2) / units
@@ -124,7 +124,7 @@ def fit_platt(scores: np.ndarray, y: np.ndarray, domains: np.ndarray, weights: n
     return [minimize(loss_and_gradient, np.zeros(2), jac=True, tol=1e-9).x / units, floors]
 
 
-def _floor(scores: np.ndarray) -> float:
+def vote_floor(scores: np.ndarray) -> float:
     """What a score of exactly 0 counts as: half of the smallest other score.
 
     A forest's 0 says only that no tree voted for the class. Taken at its word, it would flatten the whole sigmoid.

@@ -6,13 +6,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ocdlib.calibrators.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated
+from ocdlib.calibrators.cautious_map import apply_chosen, choose_maps
+from ocdlib.calibrators.curves import EPSILON, FITS, Map, fit_maps, unsaturated
+from ocdlib.calibrators.repeats import find_groups
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.core.checks import as_column, as_domains, as_labels, as_probabilities, as_weights, check_choice
+from ocdlib.calibrators.wrapped import faithful_response, has_own_rule, opened
+from ocdlib.core.checks import (
+    as_column,
+    as_domains,
+    as_labels,
+    as_probabilities,
+    as_weights,
+    check_choice,
+    refuse_several_labels,
+)
 
 
 def class_probabilities(classifier: Any, X: Any) -> np.ndarray:
@@ -35,15 +46,13 @@ def positive_probability(classifier: Any, X: Any) -> np.ndarray:
 
 def _decisions(classifier: Any, X: Any) -> np.ndarray | None:
     """A decision value for each class, if the classifier has them. A binary one's z is the columns [0, z]."""
+    classifier, X = opened(classifier, X)
     if not hasattr(classifier, "decision_function"):
         return None
     values = np.asarray(classifier.decision_function(X), dtype=float)
     if values.ndim == 1 or values.shape[1] == 1:
         return np.column_stack([np.zeros(len(values)), values])
-    # An SVC may give a value for each pair of classes, and three classes make three pairs.
-    settings = classifier.get_params() if hasattr(classifier, "get_params") else {}
-    by_pairs = any(name.endswith("decision_function_shape") and settings[name] == "ovo" for name in settings)
-    return None if by_pairs or values.shape[1] != len(classifier.classes_) else values
+    return values if values.shape[1] == len(classifier.classes_) else None
 
 
 def _scores(classifier: Any, X: Any) -> np.ndarray:
@@ -60,21 +69,27 @@ def _scores(classifier: Any, X: Any) -> np.ndarray:
 class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator):
     """Map the probabilities of a fitted classifier to calibrated ones.
 
-    The classifier is never refitted, and ``clone`` keeps it as it is. Unlike a temperature, a map can move the
-    decision threshold. No map can repair a classifier that relies on features whose meaning changes between domains.
+    The classifier is never refitted, and ``clone`` keeps it as it is. No map can repair a classifier that relies on
+    features whose meaning changes between domains.
 
     With more than two classes, each class gets a map of its own against the rest, and each row is then scaled to sum
-    to 1. That takes some hundreds of rows a class; with fewer, prefer a temperature.
+    to 1.
 
     Parameters
     ----------
     estimator
         A fitted classifier with ``predict_proba`` or ``decision_function``. It may be a pipeline.
     method
-        ``"naive"`` is isotonic regression on the pooled domains. ``"robust"`` is the non-decreasing map with the
-        lowest squared error in its worst domain. ``"bbq"`` is Bayesian binning into quantiles. ``"platt"`` is a
-        sigmoid, and the safest on a few hundred rows. It reads a forest's probability of exactly 0 as half of
-        the smallest other one in ``fit``, 0.05 at most, and likewise a probability of exactly 1.
+        ``"auto"`` takes no map, a temperature, a sigmoid or a smoothed isotonic map: the most flexible one that the
+        rows clearly call for. The others are as published. ``"naive"`` is isotonic regression on the pooled domains.
+        ``"robust"`` is the non-decreasing map with the lowest squared error in its worst domain. ``"bbq"`` is Bayesian
+        binning into quantiles. ``"platt"`` is a sigmoid. It reads a forest's probability of exactly 0 as half of the
+        smallest other one in ``fit``, 0.05 at most, and likewise a probability of exactly 1.
+
+    Attributes
+    ----------
+    method_ : str
+        The map in use. From ``"auto"``, it is ``"none"``, ``"ts"``, ``"platt"`` or ``"blend"``.
 
     Examples
     --------
@@ -88,31 +103,44 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     (5, 2)
     """
 
-    def __init__(self, estimator: Any, method: str = "naive") -> None:
+    def __init__(self, estimator: Any, method: str = "auto") -> None:
         self.estimator = estimator
         self.method = method
 
     def fit(
-        self, X: Any, y: ArrayLike, domains: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        domains: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit the map on rows that the classifier was not trained on. Only ``"robust"`` needs ``domains``.
 
-        A row with a ``sample_weight`` of 3 counts as three rows. ``"bbq"`` and ``"platt"`` trust more rows more, so
-        the weights should sum to about the number of rows that they stand for.
+        A row with a ``sample_weight`` of 3 counts as three rows. ``groups`` names the rows that belong together, such
+        as those of one person. ``"auto"`` counts a group as the evidence of one row, and by default takes rows that
+        nearly repeat for a group.
         """
-        check_choice(self.method, "method", FITS)
+        check_choice(self.method, "method", ["auto", *FITS])
+        refuse_several_labels(y)
         if domains is None and self.method == "robust":
             raise ValueError("Robust calibration needs the domain of each row: call fit(X, y, domains=...).")
         scores = _scores(self.estimator, X)
+        if not hasattr(self.estimator, "predict_proba"):
+            faithful_response(self.estimator, X)
         n_rows = len(scores)
         y = as_column(column_or_1d(y, warn=True), "y", n_rows)
         check_classification_targets(y)
         labels = as_labels(y, scores.shape, self.estimator.classes_)
-        groups = np.zeros(n_rows) if domains is None else as_domains(domains, n_rows)
-        weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
-        self.maps_ = fit_maps(self.method, scores, labels, groups, weights)
-        self.reads_decisions_ = True
-        self.method_, self.classes_ = self.method, np.asarray(self.estimator.classes_)
+        domains = np.zeros(n_rows) if domains is None else as_domains(domains, n_rows)
+        weights = np.ones(n_rows) if sample_weight is None else as_weights(sample_weight, n_rows)
+        groups = None if groups is None else as_column(groups, "groups", n_rows)
+        if self.method == "auto":
+            self.method_, self.maps_ = choose_maps(scores, labels, self._counts(X, labels, weights, groups))
+        else:
+            self.method_, self.maps_ = self.method, fit_maps(self.method, scores, labels, domains, weights)
+        self.reads_decisions_, self.has_own_rule_ = True, has_own_rule(self.estimator, X)
+        self.classes_ = np.asarray(self.estimator.classes_)
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator, name):
                 setattr(self, name, getattr(self.estimator, name))
@@ -122,7 +150,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         """Calibrated probabilities, (n, K), in the order of ``classes_``."""
         check_is_fitted(self)
         scores = (_scores if self.reads_decisions_ else class_probabilities)(self.estimator, X).astype(float)
-        return apply_maps(self.method_, self.maps_, scores)
+        return apply_chosen(self.method_, self.maps_, scores)
 
     @property
     def map_(self) -> Map:
@@ -132,9 +160,15 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         return self.maps_[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class that is more probable after calibration."""
-        top = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[top]
+        """The class that is most probable after calibration, unless the classifier has a threshold of its own."""
+        check_is_fitted(self)
+        return self.estimator.predict(X) if self.has_own_rule_ else self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def _counts(self, X: Any, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+        """How many independent rows each row stands for. Weights that were scaled down make the rows no fewer."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))
+        groups = find_groups(self.estimator, *indexable(X), labels, rows) if groups is None else groups
+        return weights / min(1, weights[rows].mean()) * len(set(groups[rows])) / len(rows)
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import gen_batches
+from sklearn.utils.extmath import safe_sparse_dot
 
 from ocdlib.calibrators.saving import SavedEstimator
 
@@ -21,7 +21,8 @@ class Neighbours(SavedEstimator):
     """A labelled reference set, in which every column has the same spread.
 
     A column that does not hold numbers becomes one column for each category, and a missing number becomes the
-    column's mean. A sparse matrix is taken as it is, because scaling it would give rare words the most weight.
+    column's mean. Named columns go by name. A sparse matrix is taken as it is, because scaling it would give
+    rare words the most weight.
     """
 
     def fit(self, X: Any, labels: np.ndarray) -> Self:
@@ -30,27 +31,42 @@ class Neighbours(SavedEstimator):
             rows = sparse.csr_array(X, dtype=float)
             self.rows_ = [rows.data, rows.indices, rows.indptr, rows.shape[1]]
         else:
-            self.categories_ = [_categories(column) for _, column in _as_table(X).items()]
-            numbers = np.ma.masked_invalid(self._numbers(X))
-            self.mean_, spread = numbers.mean(axis=0).filled(0), numbers.std(axis=0).filled(0)
+            table = _as_table(X)
+            is_named = hasattr(X, "columns") and table.columns.is_unique and table.columns.inferred_type == "string"
+            self.columns_ = list(table.columns) if is_named else None
+            self.categories_ = [
+                None if pd.api.types.is_numeric_dtype(kind) else _categories(table.iloc[:, column])
+                for column, kind in enumerate(table.dtypes)
+            ]
+            numbers: Any = self._numbers(table)
+            known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
+            self.mean_, spread = np.ma.filled(known.mean(axis=0), 0), np.ma.filled(known.std(axis=0), 0)
             self.spread_ = np.where(spread > 1e-12 * abs(self.mean_), spread, np.inf)  # A constant column is ignored.
-            self.rows_ = self._place(X).astype(np.float32)
+            self.rows_ = self._scaled(numbers).astype(np.float32)
         return self
 
-    def distances(self, X: Any, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's mean squared distance to its nearest rows of the predicted class, and to those of any other."""
-        rows, reference = self._place(X), self._reference()
+    def distances(self, X: Any, predicted: np.ndarray, precision: type = float) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean squared distance to its nearest rows of the predicted class, and to those of any other.
+
+        A ``precision`` of float32 is quicker, but its last digits depend on the batch.
+        """
+        rows, reference = self._place(X), self.points()
         own, other = np.empty((2, len(predicted)))
         lengths = (reference * reference).sum(axis=1)
-        for batch in gen_batches(len(predicted), BATCH):
-            squared = euclidean_distances(rows[batch], reference, Y_norm_squared=lengths, squared=True)
-            is_own, furthest = predicted[batch, None] == self.labels_, squared.max(axis=1, keepdims=True)
-            own[batch] = _mean_of_nearest(np.where(is_own, squared, furthest))
-            other[batch] = _mean_of_nearest(np.where(is_own, furthest, squared))
+        in_order, doubled = np.argsort(predicted), -2 * reference.T.astype(precision)
+        for batch in (in_order[part] for part in gen_batches(len(predicted), BATCH)):
+            # Squared distances, less the row's own squared length, which is the same for all of the reference.
+            squared = safe_sparse_dot(rows[batch].astype(precision), doubled, dense_output=True)
+            squared += lengths.astype(precision)
+            for label in np.unique(predicted[batch]):
+                start, stop = np.searchsorted(predicted[batch], [label, label + 1])
+                own[batch[start:stop]], other[batch[start:stop]] = _nearest(squared[start:stop], self.labels_ == label)
+        own, other = np.maximum(np.stack([own, other]) + (rows * rows).sum(axis=1), 0)
         least = NEARLY_ZERO * (lengths.mean() or 1)
         return own + least, other + least
 
-    def _reference(self) -> Any:
+    def points(self) -> Any:
+        """The reference rows, as distances are measured on them."""
         if not self.is_sparse_:
             return np.asarray(self.rows_, float)
         *parts, n_columns = self.rows_
@@ -59,12 +75,16 @@ class Neighbours(SavedEstimator):
     def _place(self, X: Any) -> Any:
         if self.is_sparse_:
             return sparse.csr_array(X, dtype=float)
-        with np.errstate(invalid="ignore"):
-            deviations = (self._numbers(X) - self.mean_) / self.spread_
-        return np.nan_to_num(deviations.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS), copy=False)
-
-    def _numbers(self, X: Any) -> np.ndarray:
         table = _as_table(X)
+        return self._scaled(self._numbers(table[self.columns_] if self.columns_ and hasattr(X, "columns") else table))
+
+    def _scaled(self, numbers: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            deviations = (numbers - self.mean_) / self.spread_
+        deviations[np.isnan(deviations)] = 0
+        return deviations.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=deviations)
+
+    def _numbers(self, table: pd.DataFrame) -> np.ndarray:
         is_numeric = [categories is None for categories in self.categories_]
         numbers = table.loc[:, is_numeric].to_numpy(float, na_value=np.nan)
         indicators = [
@@ -76,16 +96,16 @@ class Neighbours(SavedEstimator):
 
 
 def _as_table(X: Any) -> pd.DataFrame:
+    if hasattr(X, "columns") and not isinstance(X, pd.DataFrame):  # Such as a polars frame.
+        X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
     if not isinstance(X, pd.DataFrame):
         array = X.toarray() if sparse.issparse(X) else np.asarray(X)
         X = pd.DataFrame(array.reshape(len(array), -1))
     return X.infer_objects()
 
 
-def _categories(column: pd.Series) -> np.ndarray | None:
-    """A column's commonest values, or None for a column of numbers."""
-    if pd.api.types.is_numeric_dtype(column):
-        return None
+def _categories(column: pd.Series) -> np.ndarray:
+    """A column's commonest values."""
     return pd.Series(_names(column)).value_counts().index[:MAX_CATEGORIES].to_numpy(str)
 
 
@@ -96,7 +116,19 @@ def _names(column: pd.Series) -> np.ndarray:
     return np.array([*names, ""], object)[codes]  # The code of a missing value is -1.
 
 
-def _mean_of_nearest(squared: np.ndarray) -> np.ndarray:
-    n_nearest = min(N_NEIGHBOURS, squared.shape[1])
-    squared.partition(n_nearest - 1, axis=1)
-    return squared[:, :n_nearest].mean(axis=1)
+def _nearest(squared: np.ndarray, is_own: np.ndarray) -> list[np.ndarray]:
+    """Each row's mean of its smallest values in the columns ``is_own``, and in the others. ``squared`` is spoiled.
+
+    Where there are too few such columns, the row's largest value stands in.
+    """
+    rows, furthest, own = np.arange(len(squared)), squared.max(axis=1), squared.compress(is_own, axis=1)
+    squared += np.where(is_own, np.inf, 0).astype(squared.dtype)
+    means = []
+    for values in (own if is_own.any() else furthest[:, None].copy(), squared):
+        smallest = []
+        for _ in range(min(N_NEIGHBOURS, len(is_own))):  # For so few, this is quicker than a partition.
+            columns = values.argmin(axis=1)
+            smallest.append(np.minimum(values[rows, columns], furthest))
+            values[rows, columns] = np.inf
+        means.append(np.mean(smallest, axis=0))
+    return means

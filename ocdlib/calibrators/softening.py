@@ -1,7 +1,8 @@
 """The rule behind `CrossDomainCalibrator`: log T is linear in three signals, and is fitted on trials.
 
 A trial is a copy of the classifier, scored on held-out rows of the domains that it was fitted on (*home*) and on
-domains that it never saw (*away*).
+domains that it never saw (*away*). The probabilities are softmax(logits / T + offsets). The offsets are 0, unless the
+classifier expects other shares of the classes than there are at home.
 """
 
 from collections.abc import Sequence
@@ -9,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, ndtri
 
 from ocdlib.calibrators.caution import expecting_errors
-from ocdlib.calibrators.solver import BOUNDS, fit_temperature
+from ocdlib.calibrators.solver import BOUNDS, fit_temperature, softmax
 
 SIGNALS = ("constant", "remoteness", "ambiguity", "margin")
 MAX_REMOTENESS = 4  # Standard deviations. The trials say little about rows that are further away.
@@ -23,6 +24,9 @@ PENALTY = 0.002  # On the squared coefficients.
 FULL_TRIAL = 100  # A trial with fewer away rows counts for less.
 SHRINKAGE = 0.9  # A trial's model saw fewer domains than the final one, and so fails a little more.
 MAX_LOG_RATIO = 8
+FALSE_ALARMS = 0.05  # At most this often, a model with the right class shares gets offsets.
+LEAST_EXCESS = 0.1  # Nor does one that expects each class's count to within this share of it.
+OFFSET_SPREAD = 10  # Of a prior that keeps the offset of an absent class finite.
 
 
 class Scored(NamedTuple):
@@ -35,6 +39,12 @@ class Scored(NamedTuple):
     weights: np.ndarray
 
 
+class Trial(NamedTuple):
+    home: Scored
+    away: Scored
+    classes: np.ndarray  # The numbers of those that its model saw.
+
+
 class Home(NamedTuple):
     """What is usual for a model on its own domains: its temperature, its log distance, and each signal's mean."""
 
@@ -44,11 +54,11 @@ class Home(NamedTuple):
     means: np.ndarray | float = 0.0
 
     @classmethod
-    def of(cls, rows: Scored) -> "Home":
+    def of(cls, rows: Scored, offsets: np.ndarray) -> "Home":
         log_distance = np.log(rows.own)
         distance = np.average(log_distance, weights=rows.weights)
         spread = np.sqrt(np.average((log_distance - distance) ** 2, weights=rows.weights))
-        home = cls(home_temperature(rows), float(distance), max(float(spread), LEAST_SPREAD))
+        home = cls(home_temperature(rows, offsets), float(distance), max(float(spread), LEAST_SPREAD))
         means = np.average(home.signals(rows.logits, rows.own, rows.other), axis=0, weights=rows.weights)
         return home._replace(means=np.append(0, means[1:]))
 
@@ -60,8 +70,10 @@ class Home(NamedTuple):
         return np.column_stack([np.ones(len(logits)), remoteness, ambiguity, margin]) - self.means
 
 
-def home_temperature(rows: Scored) -> float:
+def home_temperature(rows: Scored, offsets: np.ndarray) -> float:
     """Temperature scaling that allows for a little `LABEL_NOISE`, and is cautious where it sees hardly any errors."""
+    if offsets.any():
+        return _with_offsets(rows, offsets)[0]
     constant, shares = np.ones((len(rows.labels), 1)), rows.weights / rows.weights.sum()
     start = np.log(fit_temperature(rows.logits, rows.labels, weights=rows.weights))
     if start <= np.log(BOUNDS[0]):  # No error was seen.
@@ -71,19 +83,56 @@ def home_temperature(rows: Scored) -> float:
     return expecting_errors(float(np.exp(start + change)), rows.logits, rows.weights)
 
 
-def fit_softening(trials: Sequence[tuple[Scored, Scored]]) -> np.ndarray:
+def class_offsets(rows: Scored, totals: np.ndarray) -> np.ndarray:
+    """What to add to each class's scaled logit, so that the classes are expected in the proportions of ``totals``.
+
+    They are 0 unless a temperature alone clearly fails at that, as it does after class weights or resampling.
+    """
+    n_classes, weights = len(totals), rows.weights / rows.weights.mean()
+    proba = softmax(rows.logits, home_temperature(rows, np.zeros(n_classes)))
+    seen = np.bincount(rows.labels, weights, n_classes)
+    noise = -ndtri(FALSE_ALARMS / 2 / n_classes) * np.sqrt(weights**2 @ (proba * (1 - proba)) + 1)
+    if (abs(seen - weights @ proba) < np.maximum(noise, LEAST_EXCESS * seen)).all():
+        return np.zeros(n_classes)
+    weights = rows.weights * totals[rows.labels] / seen[rows.labels]
+    return _with_offsets(rows._replace(weights=weights * rows.weights.sum() / weights.sum()))[1]
+
+
+def _with_offsets(rows: Scored, fixed: np.ndarray | None = None) -> tuple[float, np.ndarray]:
+    """The likeliest T and offsets, or T for ``fixed`` offsets. Each class's labels are softened as Platt's are."""
+    n_classes, weights = rows.logits.shape[1], rows.weights / rows.weights.mean()
+    is_label = rows.labels[:, None] == np.arange(n_classes)
+    doubt = 1 / (np.bincount(rows.labels)[rows.labels, None] + 2)  # So a perfect split gives no certainty.
+    soft = np.where(is_label, 1 - doubt, doubt / (n_classes - 1))
+    unit = float(np.median(-rows.logits.min(axis=1))) or 1.0
+    logits = rows.logits / unit
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        offsets = values[1:]
+        log_proba = log_softmax(values[0] * logits + offsets, axis=1)
+        excess = weights[:, None] * (np.exp(log_proba) - soft)
+        value = offsets @ offsets / OFFSET_SPREAD**2 / 2 - weights @ (soft * log_proba).sum(axis=1)
+        return value, np.append((excess * logits).sum(), excess.sum(axis=0) + offsets / OFFSET_SPREAD**2)
+
+    limits = [(None, None)] * n_classes if fixed is None else [(each, each) for each in fixed]
+    start = np.append(1, np.zeros(n_classes) if fixed is None else fixed)
+    best = minimize(loss, start, method="L-BFGS-B", jac=True, bounds=[(1e-3, None), *limits]).x
+    return float(unit / best[0]), best[1:]
+
+
+def fit_softening(trials: Sequence[Trial], offsets: np.ndarray) -> np.ndarray:
     """The coefficient of each signal in log(T / the temperature at home), from the (home, away) rows of each trial.
 
     Within a trial, home and away weigh half each. The trials are pooled by the geometric mean of their losses, so
     each counts by its relative gain, and one disastrous domain cannot decide for all.
     """
     problems = []
-    for home_rows, away_rows in trials:
-        home, both = Home.of(home_rows), pooled([home_rows, away_rows])
+    for home_rows, away_rows, classes in trials:
+        home, both = Home.of(home_rows, offsets[classes]), pooled([home_rows, away_rows])
         shares = np.concatenate([rows.weights / rows.weights.sum() / 2 for rows in (home_rows, away_rows)])
         signals = home.signals(both.logits, both.own, both.other)
-        problems.append((both.logits / home.temperature, both.labels, signals, shares))
-    importance = np.array([min(len(away_rows.labels), FULL_TRIAL) for _, away_rows in trials], float)
+        problems.append((both.logits / home.temperature, both.labels, signals, shares, 0, offsets[classes]))
+    importance = np.array([min(len(trial.away.labels), FULL_TRIAL) for trial in trials], float)
     importance /= importance.sum()
 
     def objective(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
@@ -112,10 +161,11 @@ def _loss(
     signals: np.ndarray,
     shares: np.ndarray,
     noise: float = 0,
+    offsets: np.ndarray | float = 0,
 ) -> tuple[float, np.ndarray]:
     """The negative log-likelihood and its gradient, if a share ``noise`` of the labels is drawn at random."""
     rows, scaled = np.arange(len(labels)), logits / ratio(signals, coefficients)[:, None]
-    log_proba = log_softmax(scaled, axis=1)
+    log_proba = log_softmax(scaled + offsets, axis=1)
     clean = np.log1p(-noise) + log_proba[rows, labels]
     likelihood = np.logaddexp(clean, np.log(noise / logits.shape[1])) if noise else clean
     slope = scaled[rows, labels] - (np.exp(log_proba) * scaled).sum(axis=1)

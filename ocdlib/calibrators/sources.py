@@ -1,110 +1,160 @@
-"""Fit copies of any scikit-learn classifier on some rows of its source domains, and score them on others."""
+"""Fit copies of a classifier on some rows of its source domains, and score them on others."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from scipy.stats import entropy
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d, has_fit_parameter
+from sklearn.utils.validation import column_or_1d
 
 from ocdlib.calibrators.neighbours import Neighbours
+from ocdlib.calibrators.repeats import find_groups
 from ocdlib.calibrators.softening import LABEL_NOISE, Scored
 from ocdlib.calibrators.solver import centre
-from ocdlib.core.checks import as_column, as_domains, as_logits, as_weights
+from ocdlib.calibrators.wrapped import RESPONSES, features_of, fitted_copy, opened
+from ocdlib.core.checks import as_column, as_domains, as_logits, as_weights, refuse_several_labels
 
-ENOUGH_ROWS = 2000  # To fit a temperature on. Further held-out rows are not scored.
+ENOUGH_ROWS = 2000  # To fit a temperature on. Further held-out rows are scored only if their class is rare.
+ENOUGH_OF_A_CLASS = 50
 LOWEST_LOGIT = -1e6
+
+
+class Copy(NamedTuple):
+    """A classifier fitted on some rows, the numbers of the classes that it saw, and its reference set."""
+
+    model: Any
+    classes: np.ndarray
+    neighbours: Neighbours
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The arguments of a fit. ``labels`` and ``domains`` are numbers. ``rows`` are those with weight, shuffled."""
+    """The arguments of a fit, with numbers for labels, domains and groups. ``rows`` have weight, and are shuffled.
+
+    The classifier is fitted with ``weights``. In the calibration, a row stands for ``counts`` rows.
+    """
 
     X: Any
     y: np.ndarray
     labels: np.ndarray
     domains: np.ndarray
+    groups: np.ndarray | None
     weights: np.ndarray | None
+    counts: np.ndarray
     rows: np.ndarray
 
     @classmethod
-    def checked(cls, X: Any, y: Any, domains: Any, sample_weight: Any, rng: np.random.RandomState) -> "Sources":
+    def checked(
+        cls, X: Any, y: Any, domains: Any, groups: Any, sample_weight: Any, rng: np.random.RandomState
+    ) -> "Sources":
         if y is None:
             raise ValueError("CrossDomainCalibrator requires y to be passed, but the target y is None.")
+        refuse_several_labels(y)
         X, y = indexable(X, y)
         y = column_or_1d(y, warn=True)
         check_classification_targets(as_column(y, "y", len(y)))
+        labels = pd.factorize(y, sort=True)[0]
         names = np.zeros(len(y)) if domains is None else as_domains(domains, len(y))
+        groups = None if groups is None else pd.factorize(as_column(groups, "groups", len(y)))[0]
         weights = None if sample_weight is None else as_weights(sample_weight, len(y))
+        counts = np.ones(len(y)) if weights is None else _without_balancing(weights, labels)
         rows = rng.permutation(len(y) if weights is None else np.flatnonzero(weights))
-        return cls(X, y, pd.factorize(y, sort=True)[0], pd.factorize(names)[0], weights, rows)
+        return cls(X, y, labels, pd.factorize(names)[0], groups, weights, counts, rows)
+
+    def grouped(self, model: Any) -> "Sources":
+        """With ``groups``. If none were given, rows that nearly repeat are a group, and any other row is its own."""
+        if self.groups is not None:
+            return self
+        return replace(self, groups=find_groups(model, self.X, self.labels, self.rows))
+
+    def leaders(self) -> np.ndarray:
+        """For each row, one row of its group, the same for all of them."""
+        assert self.groups is not None
+        first = np.zeros(len(self.y), int)
+        first[self.groups[self.rows[::-1]]] = self.rows[::-1]
+        return first[self.groups]
 
     def among(self, rows: np.ndarray) -> np.ndarray:
+        """The rows of the groups whose leader is one of ``rows``. So no split parts a group."""
         is_listed = np.zeros(len(self.y), bool)
         is_listed[rows] = True
-        return self.rows[is_listed[self.rows]]
+        return self.rows[is_listed[self.leaders()[self.rows]]]
 
     def scorable(self, rows: np.ndarray, train: np.ndarray) -> np.ndarray:
-        """Enough of ``rows`` to score a model of ``train``. No temperature helps a class that it never saw."""
+        """Those ``rows`` that can test a model of ``train``: it saw their class, and no row of their group."""
+        assert self.groups is not None
         known = np.flatnonzero(np.bincount(self.labels[train]))
-        return rows[np.isin(self.labels[rows], known)][:ENOUGH_ROWS] if len(known) > 1 else rows[:0]
+        is_fair = np.isin(self.labels[rows], known) & ~np.isin(self.groups[rows], self.groups[train])
+        return rows[is_fair] if len(known) > 1 else rows[:0]
 
-    def fit(self, estimator: Any, rows: np.ndarray) -> Any:
-        rows = np.sort(rows)
-        weights = None if self.weights is None else self.weights[rows]
-        return fitted_copy(estimator, _safe_indexing(self.X, rows), self.y[rows], weights)
+    def fit(self, estimator: Any, train: np.ndarray, max_reference: int) -> Copy:
+        rows, classes = np.sort(train), np.unique(self.labels[train])
+        X, metadata = _safe_indexing(self.X, rows), {"sample_weight": self.weights, "groups": self.groups}
+        given = {name: values[rows] for name, values in metadata.items() if values is not None}
+        try:
+            model = fitted_copy(estimator, X, self.y[rows], **given)
+        except ValueError:
+            if classes[-1] < len(classes):
+                raise
+            # A class is missing, and some classifiers, such as XGBoost's, take only labels that count 0, 1, 2...
+            model = fitted_copy(estimator, X, np.searchsorted(classes, self.labels[rows]), **given)
+        return Copy(model, classes, self.neighbours(model, train, max_reference, classes))
 
-    def neighbours(self, model: Any, rows: np.ndarray, at_most: int) -> Neighbours:
+    def neighbours(self, model: Any, rows: np.ndarray, at_most: int, classes: np.ndarray) -> Neighbours:
         """A reference set from ``rows``. Under the cap, rare classes give all their rows and the rest equally many."""
-        place_in_class = pd.Series(rows).groupby(self.labels[rows]).cumcount()
-        rows = rows[np.argsort(place_in_class.to_numpy(), kind="stable")[:at_most]]
-        features, _ = _features(model, _safe_indexing(self.X, rows))
-        return Neighbours().fit(features, np.searchsorted(model.classes_, self.y[rows]))
+        rows = rows[np.argsort(self._place_in_class(rows), kind="stable")[:at_most]]
+        features = features_of(*opened(model, _safe_indexing(self.X, rows)))
+        return Neighbours().fit(features, np.searchsorted(classes, self.labels[rows]))
 
-    def score(self, model: Any, neighbours: Neighbours, rows: np.ndarray) -> Scored:
-        logits, features = read_model(model, _safe_indexing(self.X, rows))
-        own, other = neighbours.distances(features, logits.argmax(axis=1))
-        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        return Scored(logits, own, other, np.searchsorted(model.classes_, self.y[rows]), weights)
+    def score(self, copy: Copy, rows: np.ndarray, response: str) -> Scored:
+        """Enough of ``rows``. A rare class gives more than its share of them, and each of those counts for less."""
+        labels, is_taken = self.labels[rows], np.arange(len(rows)) < ENOUGH_ROWS
+        sizes = np.bincount(labels)
+        is_rare = sizes < 0.1 * len(rows) / len(copy.classes)
+        is_taken |= is_rare[labels] & (self._place_in_class(rows) < ENOUGH_OF_A_CLASS)
+        due, taken = sizes * min(1, ENOUGH_ROWS / len(rows)), np.bincount(labels, is_taken).clip(min=1)
+        rows, labels = rows[is_taken], labels[is_taken]
+        logits, features = read_model(copy.model, _safe_indexing(self.X, rows), response)
+        own, other = copy.neighbours.distances(features, logits.argmax(axis=1), np.float32)
+        weights = self.counts[rows] * np.where(is_rare, due / taken, 1)[labels]
+        return Scored(logits, own, other, np.searchsorted(copy.classes, labels), weights)
 
-
-def last_step(estimator: Any) -> Any:
-    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
-
-
-def fitted_copy(estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Any:
-    return clone(estimator).fit(X, y, **({} if weights is None else dict.fromkeys(_weight_names(estimator), weights)))
-
-
-def _weight_names(estimator: Any) -> list[str]:
-    """The arguments of ``fit`` through which weights reach each step that takes them."""
-    if isinstance(estimator, Pipeline):
-        return [f"{step_name}__{name}" for step_name, step in estimator.steps for name in _weight_names(step)]
-    return ["sample_weight"] if has_fit_parameter(estimator, "sample_weight") else []
+    def _place_in_class(self, rows: np.ndarray) -> np.ndarray:
+        return pd.Series(rows).groupby(self.labels[rows]).cumcount().to_numpy()
 
 
-def _features(model: Any, X: Any) -> tuple[Any, Any]:
-    """The input of a fitted model's last step, and that step."""
-    if type(model) is not Pipeline:  # A subclass may hold steps that resample and cannot transform.
-        return X, model
+def _without_balancing(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Weights that even out the classes say what an error costs, and not how common a class is. That part is undone."""
+    is_used = weights > 0
+    sizes, totals = np.bincount(labels, is_used), np.bincount(labels, weights)
+    means = np.where(sizes > 0, totals / sizes.clip(min=1), 1)
+    by_class = np.allclose(weights[is_used], means[labels[is_used]])
+    is_even = np.allclose(totals[sizes > 0], totals.max(), rtol=0.01, atol=0)
+    balances = (by_class or is_even) and entropy(totals) > entropy(sizes) + 1e-3
+    return weights / means[labels] if balances else weights
+
+
+def read_model(model: Any, X: Any, response: str | None) -> tuple[np.ndarray, Any]:
+    """A fitted model's logits, in which each row's largest is 0, and the features that it took them from.
+
+    They come from the method ``response``. With None, only plain pipelines are opened, and any method serves.
+    """
+    classifier, X = opened(model, X) if response else _piped(model, X)
+    name = next(name for name in (response, *RESPONSES) if name and hasattr(classifier, name))
+    scores = np.asarray(getattr(classifier, name)(X), float)
+    if name == "predict_proba":
+        scores = np.log(scores + LABEL_NOISE / len(classifier.classes_))
+    logits = np.maximum(centre(as_logits(scores, "The classifier's output")), LOWEST_LOGIT)
+    return logits, features_of(classifier, X) if response else X
+
+
+def _piped(model: Any, X: Any) -> tuple[Any, Any]:
+    if type(model) is not Pipeline:
+        return model, X
     for _, step in model.steps[:-1]:
-        X = X if step in (None, "passthrough") else step.transform(X)
-    return _features(model[-1], X)
-
-
-def read_model(model: Any, X: Any) -> tuple[np.ndarray, Any]:
-    """A fitted model's logits, in which each row's largest is 0, and the features that it took them from."""
-    features, classifier = _features(model, X)
-    n_classes = len(classifier.classes_)
-    if hasattr(classifier, "decision_function"):
-        scores = np.asarray(classifier.decision_function(features), float)
-    else:
-        scores = np.log(np.asarray(classifier.predict_proba(features), float) + LABEL_NOISE / n_classes)
-    logits = as_logits(scores, "The classifier's output")
-    if logits.shape[1] != n_classes:
-        raise ValueError(f"The classifier gives {logits.shape[1]} scores a row, but has {n_classes} classes.")
-    return np.maximum(centre(logits), LOWEST_LOGIT), features
+        X = step.transform(X) if hasattr(step, "transform") else X
+    return _piped(model[-1], X)

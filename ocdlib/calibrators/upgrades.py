@@ -23,6 +23,12 @@ def from_version_1(name: str, state: State, build: Build) -> State:
         learned["trust_"] = 1.0
     if name == "MultiDomainCalibrator" and "map_" in learned:
         learned |= {"maps_": [learned.pop("map_")], "reads_decisions_": False}
+    if name == "MultiDomainCalibrator":
+        learned["has_own_rule_"] = False
+    if name == "CrossDomainCalibrator":
+        learned |= {"response_": None, "offsets_": 0.0}
+    if name == "Neighbours":
+        learned["columns_"] = None
     if name == "ScoreCalibrator":
         learned["fits_"] = {method: _audited(method, fit, learned, build) for method, fit in learned["fits_"].items()}
         learned["floor_"] = learned.pop("zero_")

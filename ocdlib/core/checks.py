@@ -142,9 +142,20 @@ def as_domains(values: Any, n_rows: int) -> np.ndarray:
     return domains.astype(str) if domains.dtype == object else domains
 
 
+def refuse_several_labels(y: Any) -> None:
+    """Refuse a table of labels, unless it has a single 1 in each row."""
+    table = y.toarray() if hasattr(y, "toarray") else as_array(y)
+    if table.ndim == 2 and table.shape[1] > 1 and not ((table != 0).sum(axis=1) == 1).all():
+        raise ValueError(
+            f"y has shape {table.shape}, and not one label in each row, so the task is multi-label. Calibrate each "
+            "column k as a task of two classes: y[:, k], with that column's scores or a classifier of its own."
+        )
+
+
 def as_labels(y: Any, shape: tuple[int, ...], classes: Any = None) -> np.ndarray:
     """For each row of scores of ``shape``, the column of its true class."""
     n_rows, n_classes = shape
+    refuse_several_labels(y)
     if (y := as_array(y)).shape[1:] == (n_classes,):
         raise ValueError(
             f"y has shape {y.shape}, but needs one label a row. For one-hot labels, pass y.argmax(axis=1)."

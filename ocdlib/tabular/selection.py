@@ -18,6 +18,8 @@ MEASURES: dict[str, Measure] = {
     "density": density_ece,
 }
 RULES = ("mean", "worst", "accuracy")
+CLEAR = 1.64  # Standard errors, by which the best classifier must beat guessing.
+MAX_SLOPE = 10  # Where outcomes vary this many times as much as the probabilities say, those are all but constant.
 
 
 def select_model(
@@ -32,6 +34,9 @@ def select_model(
 ) -> int:
     """The position of the best-calibrated classifier among those that are accurate enough (Wald et al. 2021).
 
+    A classifier that always answers the base rate is perfectly calibrated, and of no use. So only those take part whose
+    probabilities follow the labels at least half as closely as the best one's do.
+
     Parameters
     ----------
     classifiers
@@ -42,8 +47,7 @@ def select_model(
         ``"mean"`` or ``"worst"`` minimises that summary of the domains' calibration errors. ``"accuracy"`` takes the
         most accurate classifier, and is the baseline.
     min_accuracy
-        The validation accuracy that a candidate needs; by default the median of all. Without a threshold, a
-        classifier that always answers the base rate would win.
+        The validation accuracy that a candidate needs; by default the median of those that take part.
     measure
         ``"ece"`` is the positive-class ECE in 10 equal-width bins, ``"rms"`` its root mean square in 15 equal-mass
         bins, and ``"density"`` is `ocdlib.metrics.density_ece`. With more than two classes, each measures the
@@ -62,15 +66,28 @@ def select_model(
     check_choice(measure, "measure", MEASURES)
     if not len(classifiers):
         raise ValueError("classifiers is empty.")
-    accuracies, errors = [], []
+    accuracies, errors, skills = [], [], []
     for classifier in classifiers:
         proba = class_probabilities(classifier, X)
         labels = as_labels(y, proba.shape, classifier.classes_)
         correct = proba.argmax(axis=1) == labels
         outcomes, scores = (labels, proba[:, 1]) if proba.shape[1] == 2 else (correct, proba.max(axis=1))
+        skills.append(_skill(proba, labels))
         accuracies.append(correct.mean())
         errors.append(domain_errors(outcomes, scores, as_domains(domains, len(proba)), MEASURES[measure]))
-    return pick(np.array(accuracies), np.array(errors), rule, min_accuracy)
+    if max(skills) < CLEAR:
+        raise ValueError(f"On these {len(labels)} rows, no classifier is clearly better than guessing.")
+    skilled = np.flatnonzero(np.array(skills) >= max(skills) / 2)
+    return int(skilled[pick(np.array(accuracies)[skilled], np.array(errors)[skilled], rule, min_accuracy)])
+
+
+def _skill(proba: np.ndarray, labels: np.ndarray) -> float:
+    """The correlation of probabilities and outcomes, in standard errors. It is 0 if the probabilities hardly vary."""
+    outcomes = labels[:, None] == np.arange(proba.shape[1])
+    said, seen = ((each - each.mean(axis=0, dtype=float)).ravel() for each in (proba, outcomes))
+    if not 0 < said @ seen < MAX_SLOPE * (said @ said):
+        return 0.0
+    return float(said @ seen * np.sqrt(len(labels) / (said @ said) / (seen @ seen)))
 
 
 def domain_errors(y: np.ndarray, scores: np.ndarray, domains: np.ndarray, measure: Measure) -> list[float]:
@@ -78,7 +95,7 @@ def domain_errors(y: np.ndarray, scores: np.ndarray, domains: np.ndarray, measur
 
 
 def pick(accuracies: np.ndarray, errors: np.ndarray, rule: str, min_accuracy: float | None = None) -> int:
-    """`select_model`'s rule, on validation accuracies (models,) and calibration errors (models, domains)."""
+    """The published rule, on validation accuracies (models,) and calibration errors (models, domains)."""
     check_choice(rule, "rule", RULES)
     eligible = accuracies >= (np.median(accuracies) if min_accuracy is None else min_accuracy)
     if not eligible.any():

@@ -17,11 +17,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 from sklearn.utils import estimator_checks
 
 import ocdlib
@@ -106,7 +107,7 @@ def test_maps_give_probabilities_beyond_what_they_saw(method, scores, y):
     assert ((values >= 0) & (values <= 1)).all()
 
 
-@pytest.mark.parametrize("method", FITS)
+@pytest.mark.parametrize("method", ["auto", *FITS])
 def test_data_frames_names_clones_and_files(table, method, tmp_path):
     X, y, domains = table
     classifier = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:100], y[:100])
@@ -140,8 +141,6 @@ def test_misuse_is_explained(table):
         MultiDomainCalibrator(LogisticRegression().fit(X, y), "robust").fit(X, y)
     with pytest.raises(ValueError, match="none of the classes"):
         MultiDomainCalibrator(LogisticRegression().fit(X, np.arange(300) % 3)).fit(X, y)
-    with pytest.raises(ValueError, match="a value for each class"):
-        MultiDomainCalibrator(SVC(decision_function_shape="ovo").fit(X, np.arange(300) % 3)).fit(X, np.arange(300) % 3)
     with pytest.raises(ValueError, match="sample_weight is negative in row 0"):
         MultiDomainCalibrator(LogisticRegression().fit(X, y)).fit(X, y, sample_weight=-np.ones(300))
     with pytest.raises(ValueError, match="counts weights as rows"):
@@ -183,8 +182,12 @@ NOT_FOR_A_FITTED_CLASSIFIER = {
     ("estimator", "check"),
     [
         pytest.param(estimator, check, id=check_name(check))
-        for estimator, check in estimator_checks.estimator_checks_generator(MultiDomainCalibrator(FirstColumn()))
+        for method in ("auto", "naive")
+        for estimator, check in estimator_checks.estimator_checks_generator(
+            MultiDomainCalibrator(FirstColumn(), method)
+        )
         if check_name(check) not in NOT_FOR_A_FITTED_CLASSIFIER
+        and (method, check_name(check)) != ("auto", "check_classifiers_one_label")  # Ten rows do not overrule a model.
     ],
 )
 def test_scikit_learns_estimator_checks(estimator, check):
@@ -281,11 +284,11 @@ def test_several_classes_are_mapped_as_in_scikit_learn(four_classes):
     X, y, _ = four_classes
     classifier = GaussianNB().fit(X[:600], y[:600])
     expected = CalibratedClassifierCV(FrozenEstimator(classifier), method="isotonic").fit(X[600:1200], y[600:1200])
-    fitted = MultiDomainCalibrator(classifier).fit(X[600:1200], y[600:1200])
+    fitted = MultiDomainCalibrator(classifier, "naive").fit(X[600:1200], y[600:1200])
     np.testing.assert_allclose(fitted.predict_proba(X), expected.predict_proba(X), atol=1e-9)
 
 
-@pytest.mark.parametrize("method", FITS)
+@pytest.mark.parametrize("method", ["auto", *FITS])
 @pytest.mark.parametrize("classifier", [RandomForestClassifier(5, random_state=0), LinearSVC(C=1e-4)])
 def test_every_map_calibrates_several_classes_and_is_saved(four_classes, method, classifier, tmp_path):
     X, y, domains = four_classes
@@ -301,7 +304,7 @@ def test_every_map_calibrates_several_classes_and_is_saved(four_classes, method,
     assert after < before
 
 
-@pytest.mark.parametrize("method", FITS)
+@pytest.mark.parametrize("method", ["auto", *FITS])
 def test_classes_that_validation_lacks_and_huge_logits_give_probabilities(four_classes, method):
     X, y, domains = four_classes
     classifier, seen = LogisticRegression().fit(X, y), y != "z"
@@ -309,3 +312,37 @@ def test_classes_that_validation_lacks_and_huge_logits_give_probabilities(four_c
     proba = fitted.predict_proba(np.r_[X, 1e6 * X])
     assert proba.min() >= 0
     np.testing.assert_allclose(proba.sum(axis=1), 1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("n_classes", "n_rows", "n_copies"), [(2, 20, 1), (2, 100, 1), (10, 100, 1), (2, 40, 8)])
+def test_by_default_few_rows_leave_a_good_model_no_worse(n_classes, n_rows, n_copies):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 10))
+    y = (3 * X + rng.gumbel(size=X.shape))[:, :n_classes].argmax(axis=1)
+    classifier, losses = LogisticRegression().fit(X[4000:], y[4000:]), []
+    for start in range(0, 2000, 100):
+        rows = np.repeat(start + np.arange(n_rows), n_copies)
+        proba = MultiDomainCalibrator(classifier).fit(X[rows], y[rows]).predict_proba(X[2000:4000])
+        assert proba[np.arange(2000), y[2000:4000]].min() > 0
+        losses.append(log_loss(y[2000:4000], proba))
+    assert np.mean(losses) < log_loss(y[2000:4000], classifier.predict_proba(X[2000:4000])) + 0.015
+
+
+@pytest.mark.parametrize(
+    ("truth", "expected"),
+    [
+        (expit, "none"),
+        (lambda z: expit(z / 3), "ts"),
+        (lambda z: expit(z - 2), "platt"),
+        (lambda z: np.where(z > 0, 0.8, 0.1), "blend"),
+    ],
+)
+def test_by_default_many_rows_get_the_map_that_they_call_for(truth, expected, tmp_path):
+    rng = np.random.default_rng(0)
+    X, classifier = rng.normal(0, 3, (4000, 1)), LogisticRegression().fit([[0], [1]], [0, 1])
+    classifier.coef_, classifier.intercept_ = np.ones((1, 1)), np.zeros(1)
+    fitted = MultiDomainCalibrator(classifier).fit(X, rng.random(4000) < truth(X[:, 0]))
+    assert fitted.method_ == expected
+    ocdlib.save(fitted, tmp_path / "map")
+    assert abs(ocdlib.load(tmp_path / "map", classifier).predict_proba(X)[:, 1] - truth(X[:, 0])).mean() < 0.02

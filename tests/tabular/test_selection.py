@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
+from sklearn.datasets import make_classification
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
 
 from ocdlib import select_model
-from ocdlib.tabular.selection import MEASURES
+from ocdlib.tabular.selection import MEASURES, RULES
 
 # Two domains of ten rows. Each stub below answers 'yes' with one probability in each domain.
 DOMAINS = np.repeat(["a", "b"], 10)
@@ -68,3 +71,15 @@ def test_the_density_measure_prefers_a_perfect_classifier_to_a_timid_one():
     y = np.array(["yes", "no"] * 100)
     models = [Answers(0.9, 0.1), Answers(1, 0)]
     assert select_model(models, np.where(y == "yes", "a", "b"), y, np.zeros(200), measure="density") == 1
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(("share", "class_weight"), [(0.5, None), (0.95, None), (0.95, "balanced")])
+def test_a_model_without_skill_is_never_picked(rule, share, class_weight):
+    X, y = make_classification(2000, weights=[share], flip_y=0.1, random_state=0)
+    guessing = DummyClassifier(strategy="stratified", random_state=0)
+    models = [DummyClassifier(), guessing, LogisticRegression(C=1e-8), LogisticRegression(class_weight=class_weight)]
+    models, validation = [model.fit(X[::2], y[::2]) for model in models], (X[1::2], y[1::2], np.arange(1000) % 2)
+    assert select_model(models, *validation, rule=rule) == 3
+    with pytest.raises(ValueError, match="no classifier is clearly better than guessing"):
+        select_model(models[:3], *validation, rule=rule)

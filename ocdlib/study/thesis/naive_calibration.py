@@ -27,7 +27,7 @@ def compute(task: Parameters) -> Result:
         with common.converged_or_not():
             classifier.fit(X[train], y[train])
             refit = five_fold_refit(classifier, X[validation], y[validation])
-        frozen = MultiDomainCalibrator(classifier).fit(X[validation], y[validation])
+        frozen = MultiDomainCalibrator(classifier, "naive").fit(X[validation], y[validation])
         folds = [positive_probability(fold.estimator, X[unseen]) for fold in refit.calibrated_classifiers_]
         arms = {
             "before": positive_probability(classifier, X[unseen]),
