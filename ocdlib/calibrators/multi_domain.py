@@ -167,7 +167,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     def _counts(self, X: Any, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         """How many independent rows each row stands for. Weights that were scaled down make the rows no fewer."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))
-        groups = find_groups(self.estimator, *indexable(X), labels, rows) if groups is None else groups
+        groups = find_groups(self.estimator, indexable(X)[0], labels, rows) if groups is None else groups
         return weights / min(1, weights[rows].mean()) * len(set(groups[rows])) / len(rows)
 
     def __sklearn_clone__(self) -> Self:

@@ -29,7 +29,7 @@ class Neighbours(SavedEstimator):
         self.labels_, self.is_sparse_ = labels, sparse.issparse(X)
         if self.is_sparse_:
             rows = sparse.csr_array(X, dtype=float)
-            self.rows_ = [rows.data, rows.indices, rows.indptr, rows.shape[1]]
+            self.rows_: Any = [rows.data, rows.indices, rows.indptr, rows.shape[1]]
         else:
             table = _as_table(X)
             is_named = hasattr(X, "columns") and table.columns.is_unique and table.columns.inferred_type == "string"

@@ -25,7 +25,8 @@ FULL_TRIAL = 100  # A trial with fewer away rows counts for less.
 SHRINKAGE = 0.9  # A trial's model saw fewer domains than the final one, and so fails a little more.
 MAX_LOG_RATIO = 8
 FALSE_ALARMS = 0.05  # At most this often, a model with the right class shares gets offsets.
-LEAST_EXCESS = 0.1  # Nor does one that expects each class's count to within this share of it.
+# By what share a class's expected count may miss: where the classifier's own does too, and where T alone is to blame.
+OWN_MISS, TEMPERED_MISS = 0.1, 0.3
 OFFSET_SPREAD = 10  # Of a prior that keeps the offset of an absent class finite.
 
 
@@ -89,10 +90,14 @@ def class_offsets(rows: Scored, totals: np.ndarray) -> np.ndarray:
     They are 0 unless a temperature alone clearly fails at that, as it does after class weights or resampling.
     """
     n_classes, weights = len(totals), rows.weights / rows.weights.mean()
-    proba = softmax(rows.logits, home_temperature(rows, np.zeros(n_classes)))
-    seen = np.bincount(rows.labels, weights, n_classes)
-    noise = -ndtri(FALSE_ALARMS / 2 / n_classes) * np.sqrt(weights**2 @ (proba * (1 - proba)) + 1)
-    if (abs(seen - weights @ proba) < np.maximum(noise, LEAST_EXCESS * seen)).all():
+    seen, temperature = np.bincount(rows.labels, weights, n_classes), home_temperature(rows, np.zeros(n_classes))
+
+    def misses(temperature: float, share: float) -> bool:
+        proba = softmax(rows.logits, temperature)
+        noise = -ndtri(FALSE_ALARMS / 2 / n_classes) * np.sqrt(weights**2 @ (proba * (1 - proba)) + 1)
+        return (abs(seen - weights @ proba) > np.maximum(noise, share * seen)).any()
+
+    if not misses(temperature, OWN_MISS if misses(1, OWN_MISS) else TEMPERED_MISS):
         return np.zeros(n_classes)
     weights = rows.weights * totals[rows.labels] / seen[rows.labels]
     return _with_offsets(rows._replace(weights=weights * rows.weights.sum() / weights.sum()))[1]
