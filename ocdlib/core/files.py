@@ -1,6 +1,7 @@
 """Where ocdlib keeps files, and the one archive format of records and saved calibrators."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ import platformdirs
 
 FORMAT_VERSIONS = {"record": 1, "calibrator": 2}
 UTF8_FLAG = 0x800  # Of a member of a zip archive.
+MEMBER_MARK = b"PK\x01\x02"  # It starts each entry in a zip archive's list of members.
 StrPath = str | os.PathLike[str]
 
 
@@ -136,14 +138,24 @@ def read_archive(path: StrPath, kind: str, only_header: bool = False) -> tuple[d
     """Read the header and the arrays that `write_archive` wrote."""
     with open(path, "rb") as file:
         try:
-            archive = np.lib.npyio.NpzFile(file)
-            header = json.loads(archive["header"].item())
+            archive = zipfile.ZipFile(file)
+            header = json.loads(_read_array(archive, archive.getinfo("header.npy")).item())
             found, version = header["kind"], header["format_version"]
-            arrays = {} if only_header else {name: archive[name] for name in archive if name != "header"}
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, OSError) as error:
+            members = [] if only_header else [each for each in archive.infolist() if each.filename != "header.npy"]
+            arrays = {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
+        except MemoryError:
+            raise
+        except Exception as error:  # Damage shows as almost any kind of error.
             raise ValueError(f"{path} is damaged, or is not an ocdlib {kind} ({error}).") from error
     if found != kind:
         raise ValueError(f"{path} holds a {found}, not a {kind}.")
     if version > (newest := FORMAT_VERSIONS[kind]):
         raise ValueError(f"{path} has format version {version}, and this ocdlib reads up to {newest}. Upgrade ocdlib.")
     return header, arrays
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    """The member is read to its end, because only then is its checksum compared."""
+    if MEMBER_MARK in member.extra + member.comment:  # A damaged length has swallowed the members that follow.
+        raise zipfile.BadZipFile("its list of members is cut short")
+    return np.lib.format.read_array(io.BytesIO(archive.read(member)))

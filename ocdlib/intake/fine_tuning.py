@@ -110,7 +110,7 @@ def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> 
     if probe.layer is None:
         raise ValueError(f"No layer of {recipe.backbone} was found to swap styles at. Name one as the profile's layer.")
     progress = Progress(name, recipe.epochs)
-    trained = train(
+    probe.model.module = train(
         data,
         training.rows,
         recipe,
@@ -119,11 +119,9 @@ def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> 
         checkpoint=cache_folder() / "checkpoints" / f"{digest([task, asdict(recipe), data.fingerprint])[:24]}.pt",
         on_batch=progress.on_batch,
     )
-    model.load_state_dict(trained.state_dict())
 
     arrays: dict[str, np.ndarray] = {}
     device = best_device()
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     with autocast(device):
         progress.say("probing the training images")
         described = probe.describe(training)

@@ -52,7 +52,7 @@ class Validation:
             self._offsets.append(self._file.tell())
             # A slice would be written with the whole tensor behind it.
             pickle.dump(batch.call.map(lambda tensor: tensor.detach().to("cpu", copy=True)), self._file)
-        self.labels, self.n_first = np.concatenate(labels), len(labels[0])
+        self.labels, self.batch_labels = np.concatenate(labels), labels
         self.domains = as_domains(np.concatenate(domains), len(self.labels)) if domains else None
 
     def __iter__(self) -> Iterator[Call]:

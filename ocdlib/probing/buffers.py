@@ -1,7 +1,7 @@
 """A calibration as named tensors, which is the form that ``.to()``, ``state_dict`` and exporters can follow."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Self
 
@@ -13,8 +13,7 @@ from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.saving import CLASSES, KIND, restored
 from ocdlib.calibrators.temperature import FixedTemperature
 from ocdlib.core.files import FORMAT_VERSIONS
-from ocdlib.probing.applying import is_portable
-from ocdlib.probing.frozen import FrozenModel, layer_name
+from ocdlib.probing.frozen import FrozenModel, device_of, layer_name, names_in
 from ocdlib.probing.probes import Probe
 
 
@@ -39,7 +38,7 @@ class Calibration(nn.Module):
             "probe": probe_settings(probe),
             "names": [self.learned_names, self.style_names, self.bank_names],
         }
-        device = next(probe.model.module.parameters(), torch.empty(0)).device
+        device = device_of(probe.model.module) or "cpu"
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.to(device, torch.float32, copy=True))
         text = json.dumps(settings).encode()
@@ -62,6 +61,10 @@ class Calibration(nn.Module):
             return tensor.to(changed.device) if changed.element_size() < 4 else changed
 
         return super()._apply(keep_precision, recurse)
+
+
+def is_portable(calibrator: Calibrator) -> bool:
+    return all(hasattr(step, "is_portable") for step in calibrator._own_steps().values())
 
 
 def from_buffers(buffers: Mapping[str, Tensor], module: nn.Module) -> tuple[Probe, Calibrator, str]:
@@ -88,22 +91,22 @@ def probe_settings(probe: Probe) -> dict[str, Any]:
 def restored_probe(
     module: nn.Module,
     layer: str | None,
-    flip: bool,
+    flip: bool | None,
     stages: list[str],
     styles: Mapping[str, Any],
     banks: Mapping[str, list[Any]],
     forks: bool,
-    output: int | str | None,
-    single: bool,
-    casts: bool,
     channels_last: list[str],
+    learning: Sequence[str] = (),
+    **reading: Any,
 ) -> Probe:
-    """The probe of these settings on ``module``."""
-    names = {name: layer_name(module, name) for name in [*stages, *channels_last, layer] if name}
-    if missing := sorted(set(names.values()) - set(dict(module.named_modules()))):
+    """The probe of these settings on ``module``. ``reading`` holds the other fields of its `FrozenModel`."""
+    names = {name: layer_name(module, name) for name in [*stages, *channels_last, *learning, layer] if name}
+    if missing := sorted(set(names.values()) - set(names_in(module))):
         raise ValueError(f"This calibration reads the layers {missing}. Pass the model wrapped as it was in fitting.")
+    channels_last, learning = [names[name] for name in channels_last], [names[name] for name in learning]
     return Probe(
-        FrozenModel(module, output, single, casts, [names[name] for name in channels_last]),
+        FrozenModel(module, channels_last=channels_last, learning=learning, **reading),
         names[layer] if layer else None,
         flip,
         [names[name] for name in stages],

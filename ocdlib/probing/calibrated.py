@@ -1,24 +1,27 @@
 """A model and its calibration as one torch module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from inspect import Signature
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocdlib.calibrators.base import Calibrator
-from ocdlib.core.files import digest
-from ocdlib.probing.applying import in_numpy, in_torch, is_portable
+from ocdlib.calibrators.base import Calibrator, check_columns
+from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import forward_parameters
-from ocdlib.probing.buffers import Calibration, from_buffers, probe_settings, restored_probe
+from ocdlib.probing.buffers import Calibration, from_buffers, is_portable, probe_settings, restored_probe
 from ocdlib.probing.calls import Call
-from ocdlib.probing.distances import neighbour_distances
+from ocdlib.probing.distances import neighbour_distances, precise
+from ocdlib.probing.fingerprints import fingerprint, is_same
 from ocdlib.probing.frozen import unwrapped
 from ocdlib.probing.perturbations import to_numpy
 from ocdlib.probing.probes import Probe, Reading
+
+Fields = Mapping[str, Tensor]  # The logits, and the features, views and distances that the method needs.
 
 
 class CalibratedModel(nn.Module):
@@ -40,6 +43,8 @@ class CalibratedModel(nn.Module):
         The method's id, or the name of the calibrator's class.
     layer : str or None
         Where styles are swapped, if they are.
+    flip : bool or None
+        Whether the shift-aware method mirrors images, or shifts them.
     stages : list of str
         The layers that the calibration reads.
     calibrator
@@ -73,9 +78,10 @@ class CalibratedModel(nn.Module):
             scores = probe.model.scores(call)
             fields = {"logits": probe.model.columns(scores)}
         if self._is_portable:
-            scaled = in_torch(self.calibrator, self.calibration.learned(), fields)
+            scaled = _in_torch(self.calibrator, self.calibration.learned(), fields)
         else:
-            scaled = torch.compiler.disable(in_numpy)(self.calibrator, fields)
+            scaled = torch.compiler.disable(_in_numpy)(self.calibrator, fields)
+        scaled = scaled[:, : scores.shape[-1]] if probe.model.n_options else scaled
         scaled = (scaled[:, 1] - scaled[:, 0]).reshape(scores.shape) if probe.model.single else scaled
         scaled = scaled.to(torch.promote_types(scores.dtype, torch.float32)).to(scores.device)
         return scaled.to(call.tensors[0].device) if call.tensors else scaled
@@ -89,19 +95,20 @@ class CalibratedModel(nn.Module):
         self.calibrator, self.method, self.layer, self.stages = calibrator, method, probe.layer, probe.stages
         self.calibration = Calibration(probe, calibrator, method)
         self._probe, self._fields = replace(probe, styles={}, banks={}), sorted(calibrator.needs(fitting=False))
-        self._is_portable = is_portable(calibrator)
+        self.flip, self._is_portable = probe.flip, is_portable(calibrator)
 
     def _state(self) -> dict[str, Any]:
         probe = probe_settings(self._probe)
         probe["styles"] = {name: to_numpy(styles) for name, styles in self.calibration.styles().items()}
         probe["banks"] = {name: list(map(to_numpy, bank)) for name, bank in self.calibration.banks().items()}
-        return {"calibrator": self.calibrator, "method": self.method, "probe": probe, "weights": _signs(self.model)}
+        weights = fingerprint(self.model)
+        return {"calibrator": self.calibrator, "method": self.method, "probe": probe, "weights": weights}
 
     @classmethod
     def _restore(cls, state: dict[str, Any], model: Any) -> Self:
         if not isinstance(model, nn.Module):
             raise ValueError("This file calibrates a torch model. Pass it: ocdlib.load(path, model=model).")
-        if _signs(model) != state["weights"]:
+        if not is_same(unwrapped(model), state["weights"]):
             raise ValueError("This file calibrates a model with other weights. Load its weights into the model first.")
         return cls(restored_probe(unwrapped(model), **state["probe"]), state["calibrator"], state["method"])
 
@@ -124,6 +131,42 @@ def _fields_of(probe: Probe, reading: Reading) -> dict[str, Tensor]:
     return fields
 
 
-def _signs(model: nn.Module) -> str:
-    """A fingerprint of the signs of the weights, which survive a move to another device or to bfloat16."""
-    return digest([int(weight.signbit().sum()) for weight in model.parameters()])[:16]
+class TensorOutputs:
+    """As much of `Outputs` as a portable step reads."""
+
+    xp = torch
+
+    def __init__(self, fields: Fields) -> None:
+        self.fields, self.shape = fields, fields["logits"].shape
+
+    def floats(self, name: str, columns: int | None = None) -> Tensor:
+        return self.fields[name]
+
+
+def _in_torch(calibrator: Calibrator, learned: Mapping[str, Tensor], fields: Fields) -> Tensor:
+    """The calibrated logits, from a twin of the calibrator that has tensors for its learned numbers."""
+    logits = fields["logits"]
+    if not calibrator.is_temperature:  # A temperature serves any number of options.
+        check_columns(logits, len(calibrator.classes_))  # type: ignore[arg-type]
+    # Distances need float64. A method that reads only logits does without, since many runtimes lack it.
+    dtype = precise(logits).dtype if len(fields) > 1 else torch.promote_types(logits.dtype, torch.float32)
+    twin: Any = object.__new__(type(calibrator))
+    for name, value in calibrator.__dict__.items():
+        setattr(twin, name, learned[name].to(logits.device, dtype) if name in learned else value)
+    return twin._logits(TensorOutputs({name: tensor.to(dtype) for name, tensor in fields.items()}))
+
+
+def _in_numpy(calibrator: Calibrator, fields: Fields) -> Tensor:
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        raise RuntimeError(
+            f"{type(calibrator).__name__} predicts in NumPy, so it cannot be exported or traced. "
+            "Use a temperature method of ocdlib, vector scaling, or a calibrator with a single temperature_."
+        )
+    views, distances = (
+        {name: tensor for name, tensor in fields.items() if name in FIELDS and FIELDS[name][0] == kind}
+        for kind in ("views", "distances")
+    )
+    outputs = Outputs(fields["logits"], None, fields.get("features"), views, distances)
+    if "predict_proba" not in calibrator._own_steps():
+        return torch.tensor(calibrator._logits(outputs))
+    return torch.tensor(np.asarray(calibrator.predict_proba(outputs), float)).log()

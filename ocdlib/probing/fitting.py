@@ -17,7 +17,7 @@ from ocdlib.probing.batches import Validation, read_batches
 from ocdlib.probing.calibrated import CalibratedModel
 from ocdlib.probing.calls import Call
 from ocdlib.probing.distances import sample
-from ocdlib.probing.frozen import freeze
+from ocdlib.probing.inspection import freeze
 from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.probing.stages import is_script
 
@@ -35,7 +35,7 @@ def calibrate(
     layer: str | None = None,
     train_data: Iterable[Any] | None = None,
     unlabelled: Iterable[Any] | None = None,
-    flip: bool = True,
+    flip: bool | None = None,
     random_state: int | None = 0,
 ) -> CalibratedModel:
     """Calibrate a trained torch classifier for domains that it has not seen. The default changes no prediction.
@@ -48,7 +48,7 @@ def calibrate(
     model
         Takes images, token ids, rows of a table or anything else. Returns logits (n, K), or one sigmoid logit a row:
         as a tensor, as an object or a dict with ``logits``, or in a tuple or dict. Of several tensors, the logits are
-        the first that has a column for each label and no more, or else the first.
+        the one that has a column for each class and predicts the labels. K may vary, as in multiple choice.
     data
         Validation batches, whose sizes and lengths may vary. A few hundred rows that the model was not trained on are
         enough. A batch is ``(inputs, labels)``, ``(inputs, labels, domains)``, or a dict of the model's keyword
@@ -67,8 +67,8 @@ def calibrate(
     unlabelled
         Batches from the target domain, for a method that has ``settle``, as ATC does.
     flip
-        Whether a mirrored image keeps its class. Pass ``False`` for digits, writing, and wherever left and right
-        matter. Images are then shifted instead.
+        Whether the shift-aware method looks at each image mirrored, or else shifted. By default it is mirrored unless
+        that makes the model wrong on the validation images, as it does on digits and writing.
     random_state
         Seeds the choice of references and partners, the noise, and the clusters of styles.
 
@@ -99,7 +99,7 @@ def probe(
     layer: str | None = None,
     fields: Collection[str] = ("features", "style", "content"),
     train_data: Iterable[Any] | None = None,
-    flip: bool = True,
+    flip: bool | None = None,
     random_state: int | None = 0,
 ) -> tuple[Outputs, np.ndarray]:
     """A model's `ocdlib.Outputs` on validation data, and the labels in the same order, to fit calibrators yourself.
@@ -119,7 +119,7 @@ class Fitting:
     model: nn.Module
     layer: str | None
     train_data: Iterable[Any] | None
-    flip: bool
+    flip: bool | None
     random_state: int | None
 
     def calibrate(
@@ -145,8 +145,7 @@ class Fitting:
 
     def probe(self, validation: Validation, look_inside: bool) -> Probe:
         """A probe that has tried the model and, if asked to and if it can, has found its stages."""
-        first, n_labels = next(iter(validation)), max(2, int(np.nan_to_num(validation.labels).max()) + 1)
-        model = freeze(self.model, first, validation.n_first, n_labels)
+        first, model = next(iter(validation)), freeze(self.model, validation)
         is_readable = first.has_images and not is_script(model.module)
         if self.layer is not None and not is_readable:
             raise ValueError(f"{_obstacle(model.module, first)} Leave layer out, and pass method='ts'.")

@@ -2,10 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -34,6 +34,10 @@ class FrozenModel:
         Whether floating-point inputs get the type of the weights, as the oldest saved calibrations expect.
     channels_last
         The layers whose output has its channels on the last axis.
+    learning
+        The buffers that it writes to even in evaluation mode. Each call gets copies of them.
+    n_options
+        If the number of logits differs from batch to batch, as in multiple choice, the most. Fewer are padded.
     """
 
     module: nn.Module
@@ -41,6 +45,8 @@ class FrozenModel:
     single: bool = False
     casts: bool = False
     channels_last: list[str] = field(default_factory=list)
+    learning: list[str] = field(default_factory=list)
+    n_options: int = 0
 
     def logits(
         self,
@@ -63,8 +69,7 @@ class FrozenModel:
             for name, edit in (edits or {}).items()
         }
         output = self.run(as_call(batch), {**editors, **(hooks or {})})
-        scores = getattr(output, "logits", output)
-        return scores if self.output is None else candidates(scores)[self.output]
+        return output if self.output is None else candidates(output)[self.output]
 
     def columns(self, scores: Any) -> Tensor:
         if self.single:
@@ -72,13 +77,17 @@ class FrozenModel:
             return torch.cat([torch.zeros_like(column), column], dim=1)
         if not isinstance(scores, Tensor) or scores.ndim not in (1, 2):
             raise ValueError(f"The model must return logits of shape (n, classes), but returned {summary(scores)}.")
-        return scores if scores.ndim == 2 else scores[None]  # A `squeeze()` in the model has taken a batch of one.
+        logits = scores if scores.ndim == 2 else scores[None]  # A `squeeze()` in the model has taken a batch of one.
+        if not self.n_options:
+            return logits
+        n_absent: Any = torch.sym_max(self.n_options - logits.shape[1], 0)
+        return nn.functional.pad(logits, (0, n_absent), value=-torch.inf)
 
     def run(self, call: Call, hooks: Mapping[nn.Module, Hook]) -> Any:
-        """Whatever the module returns."""
+        """The ``logits`` of what the module returns or, if it has none, the whole."""
         # Hooks that are traced become part of the graph. If the module breaks the graph, `torch.compile` gives up on
         # this whole function because of its `with`, and so takes the second way too.
-        if not hooks or torch.compiler.is_compiling():
+        if not (hooks or self.learning) or torch.compiler.is_compiling():
             with torch.no_grad(), evaluating(self.module), hooked(hooks):
                 return self._call(call)
         return torch.compiler.disable(self._run_eagerly)(call, hooks)
@@ -90,41 +99,19 @@ class FrozenModel:
             return self._call(call)
 
     def _call(self, call: Call) -> Any:
-        weight = next(self.module.parameters(), None)
-        device, dtype = (None, None) if weight is None else (weight.device, weight.dtype if self.casts else None)
+        device = device_of(self.module)
+        dtype = next((weight.dtype for weight in self.module.parameters()), None) if self.casts else None
         # A copy, because a model may change its input in place.
         given = call.map(lambda tensor: tensor.to(device, dtype if tensor.is_floating_point() else None, copy=True))
-        return self.module(*given.args, **given.kwargs)
+        with on_copies(self.module, self.learning):
+            output = self.module(*given.args, **given.kwargs)
+        return getattr(output, "logits", output)
 
 
-def freeze(module: nn.Module, call: Call, n_rows: int, n_labels: int) -> FrozenModel:
-    """Try a module on a batch of ``n_rows``, and find its logits.
-
-    Of several tensors they are the one called ``logits``, or else the first with ``n_labels`` columns, or the first.
-    """
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, but is {summary(module)}.")
-    model = FrozenModel(unwrapped(module))
-    try:
-        output = model.run(call, {})
-    except Exception as error:
-        raise ValueError(
-            f"The model failed on its first batch, when called as model{call}: {type(error).__name__}: {error}\n"
-            "Let data yield (inputs, labels), where inputs is what the model takes: a tensor of the right type, a "
-            "tuple of its arguments, or a dict of its keyword arguments."
-        ) from error
-    output = getattr(output, "logits", output)
-    widths = {key: _width(value, n_rows) for key, value in candidates(output).items()}
-    if not (possible := [key for key, width in widths.items() if width]):
-        found = ", ".join(map(summary, candidates(output).values())) or "nothing"
-        raise ValueError(
-            f"The model must return logits of shape (n, classes), or one sigmoid logit a row. For {n_rows} rows it "
-            f"returned {found}. Wrap it in a module whose forward returns the logits."
-        )
-    fitting = [key for key in possible if max(widths[key], 2) == n_labels]
-    model.output = "logits" if "logits" in possible else (fitting or possible)[0]
-    model.single = widths[model.output] == 1
-    return model
+def device_of(module: nn.Module) -> torch.device | None:
+    """Where its first weight lies. None if it has no weights, or if that one is offloaded and fetched on demand."""
+    weight = next(module.parameters(), None)
+    return None if weight is None or weight.is_meta else weight.device
 
 
 def candidates(output: Any) -> dict[Any, Any]:
@@ -136,14 +123,6 @@ def candidates(output: Any) -> dict[Any, Any]:
     return {None: output}
 
 
-def _width(value: Any, n_rows: int) -> int:
-    """How many logits a row this would be, or 0 if it cannot be logits."""
-    if not isinstance(value, Tensor) or not value.is_floating_point() or value.ndim > 2:
-        return 0
-    has_rows = value.shape[:1] == (n_rows,) or (n_rows == 1 and value.ndim < 2)
-    return value.numel() // n_rows if has_rows else 0
-
-
 def unwrapped(module: nn.Module) -> nn.Module:
     """The module inside those from ``torch.compile`` and ``DataParallel``."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -152,13 +131,17 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def layer_name(module: nn.Module, name: str) -> str:
-    """What this module calls a layer that was named with more or fewer `WRAPPERS` around it."""
+    """What this module calls a layer or a buffer that was named with more or fewer `WRAPPERS` around it."""
 
     def bare(path: str) -> list[str]:
         return [part for part in path.split(".") if part not in WRAPPERS]
 
-    names = dict(module.named_modules())
+    names = names_in(module)
     return name if name in names else next((own for own in names if bare(own) == bare(name)), name)
+
+
+def names_in(module: nn.Module) -> list[str]:
+    return [name for name, _ in (*module.named_modules(), *module.named_buffers())]
 
 
 def feature_tensor(output: Any) -> Any:
@@ -173,14 +156,35 @@ def with_feature_tensor(output: Any, features: Tensor) -> Any:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Inside the block the model is in evaluation mode. Each module gets its own mode back."""
-    training = [module for module in model.modules() if module.training]
+    training = [each for each in model.modules() if getattr(each, "training", False)]  # A frozen script has no mode.
     try:
         for module in training:
             module.training = False
         yield
     finally:
         for module in training:
+            # A layer with a `train` of its own drops there what it cached for evaluation, as TinyViT's attention does.
+            if type(module).train is not nn.Module.train and set(module.modules()) <= set(training):
+                module.train()
+        for module in training:
             module.training = True
+
+
+@contextmanager
+def on_copies(model: nn.Module, buffers: Sequence[str]) -> Iterator[None]:
+    """Inside the block, the model has copies in place of the named buffers."""
+    originals = []
+    for path in buffers:
+        *layers, name = path.split(".")
+        layer = reduce(getattr, layers, model)
+        originals.append((layer, name, getattr(layer, name)))
+    try:
+        for layer, name, buffer in originals:
+            setattr(layer, name, buffer.clone())
+        yield
+    finally:
+        for layer, name, buffer in originals:
+            setattr(layer, name, buffer)
 
 
 @contextmanager

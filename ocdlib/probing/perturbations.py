@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
 from ocdlib.probing.calls import Batches, Call, as_call
@@ -13,6 +14,7 @@ from ocdlib.probing.styles import restyle, style_of
 
 SHIFT = 12  # An image is shifted by its side divided by this.
 MAX_COLOURS = 4
+MIRROR_SIGNIFICANCE = 0.05
 N_NOISY_COPIES = 5
 NOISE_GRID = np.geomspace(0.02, 2, 8)  # In units of the pixel range. The cap matters: accuracy may never reach chance.
 NOISE_SEARCH_IMAGES = 256
@@ -44,6 +46,15 @@ def moved(images: Tensor, flip: bool) -> Tensor:
         positions = torch.arange(images.shape[axis], device=images.device) - max(1, images.shape[axis] // SHIFT)
         images = images.index_select(axis, positions.clamp(min=0))
     return images
+
+
+def mirroring_harms(logits: np.ndarray, mirrored: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a mirror turns more images wrong than right, beyond chance: of all images, or of any one class."""
+    was_right, is_right = logits.argmax(axis=1) == labels, mirrored.argmax(axis=1) == labels
+    lost, gained = np.bincount(labels, was_right & ~is_right), np.bincount(labels, ~was_right & is_right)
+    p_all = binom.cdf(gained.sum(), gained.sum() + lost.sum(), 0.5)
+    p_class = binom.cdf(gained, gained + lost, 0.5).min() * np.count_nonzero(gained + lost)
+    return bool(lost.any() and 2 * min(p_all, p_class) < MIRROR_SIGNIFICANCE)
 
 
 def restyled(model: FrozenModel, layer: str, call: Call, styles: np.ndarray) -> np.ndarray:

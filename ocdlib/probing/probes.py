@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS
-from ocdlib.core.checks import as_labels, as_logits
+from ocdlib.core.checks import as_labels, as_logits, refuse_rows
 from ocdlib.core.outputs import Outputs
 from ocdlib.probing.calls import Batches, Call, as_call
 from ocdlib.probing.distances import all_distances, sample, unit_vectors
 from ocdlib.probing.frozen import Edit, FrozenModel, Hook, layer_name
-from ocdlib.probing.perturbations import draw_partners, moved, noise_views, partner_views, to_numpy
+from ocdlib.probing.perturbations import draw_partners, mirroring_harms, moved, noise_views, partner_views, to_numpy
 from ocdlib.probing.stages import Trace
 from ocdlib.probing.styles import restyle, style_of
 
@@ -55,6 +55,7 @@ class Probe:
         Where styles are swapped, and where distances are measured.
     flip
         Whether a mirrored image keeps its class. If not, the view ``"moved"`` shifts the image instead.
+        If None, `fit` finds out.
     forks
         Whether all views of an image can be had from one forward pass, whose batch grows at ``layer``.
     styles, banks
@@ -63,7 +64,7 @@ class Probe:
 
     model: FrozenModel
     layer: str | None = None
-    flip: bool = True
+    flip: bool | None = True
     stages: list[str] = field(default_factory=list)
     forks: bool = False
     styles: dict[str, Tensor] = field(default_factory=dict)
@@ -79,7 +80,7 @@ class Probe:
             edits = [{str(self.layer): partial(restyle, style=style[None])} for style in styles]
             own.views[name] = torch.stack([self.model.logits(call, edit) for edit in edits])
         if "moved" in fields:
-            own.views["moved"] = self.model.logits(call.with_images(moved(call.images, self.flip)))[None]
+            own.views["moved"] = self.model.logits(call.with_images(moved(call.images, bool(self.flip))))[None]
         return own
 
     def describe(self, batches: Batches, fields: Collection[str] = ("features",)) -> Description:
@@ -89,11 +90,13 @@ class Probe:
         if not parts:
             raise ValueError("The data has no rows.")
         _, logits, styles, features, views = zip(*parts, strict=True)
+        if len(widths := {part.shape[1] for part in logits}) > 1:
+            self.model.n_options = max(widths)
         return Description(
-            as_logits(np.concatenate(logits), "The model's output"),
+            as_logits(_joined(logits), "The model's output"),
             {name: np.concatenate([part[name] for part in styles]) for name in styles[0]},
             None if features[0] is None else np.concatenate(features),
-            {name: np.concatenate([part[name] for part in views], axis=1) for name in views[0]},
+            {name: _joined([part[name] for part in views]) for name in views[0]},
         )
 
     def vectors(self, described: Description | Reading) -> list[Tensor]:
@@ -116,6 +119,9 @@ class Probe:
         """Remember the validation data, and return its outputs with ``fields``."""
         own = self.describe(batches, {"features"} & set(fields))
         labels, styles = as_labels(labels, own.logits.shape), own.styles.get(str(self.layer), np.empty(0))
+        if self.model.n_options:
+            is_absent = np.isneginf(own.logits[np.arange(len(labels)), labels])
+            refuse_rows(is_absent, "labels", "names an option that its row does not have", labels)
         in_bank = np.zeros(len(labels), bool)
         if "validation" in fields:
             # A generator of its own, so that the limit changes nothing but the references.
@@ -127,8 +133,7 @@ class Probe:
         if "cluster_styles" in fields:
             self.styles["cluster_styles"] = _typical_styles(styles, rng)
 
-        image_views = set(IMAGE_VIEWS) & set(fields)
-        views = replace(self, stages=[]).describe(batches, image_views).views if image_views else {}
+        views = self._image_views(batches, set(IMAGE_VIEWS) & set(fields), own.logits, labels)
         partners = np.stack([draw_partners(labels, rng) for _ in range(N_DRAWS)])
         if self.layer and {"style", "content"} & set(fields):
             views |= partner_views(self.model, self.layer, batches, styles, partners)
@@ -146,7 +151,7 @@ class Probe:
 
     def can_fork(self, call: Call) -> bool:
         """Try it. It fails if a connection skips ``layer``, or if the model holds on to the size of its batch."""
-        if self.layer is None or len(call.tensors) > 1:
+        if self.layer is None or len(call.tensors) > 1 or self.model.learning:
             return False
         call = call.rows(slice(2))
         alone = self._read_once(call, (), {})
@@ -158,6 +163,19 @@ class Probe:
         pairs = [(forked.logits, alone.logits), (forked.views["own"][0, :1], alone.logits[:1])]
         tolerance = 0.02 * float(alone.logits.nan_to_num(0, 0, 0).abs().max())
         return all(ours.shape == theirs.shape and ours.allclose(theirs, 0, tolerance) for ours, theirs in pairs)
+
+    def _image_views(
+        self, batches: Batches, names: set[str], logits: np.ndarray, labels: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The views of the validation images, which also settle `flip` if that is open."""
+        if not names:
+            return {}
+        views = replace(self, stages=[], flip=self.flip is not False).describe(batches, names).views
+        if self.flip is None and "moved" in names:
+            self.flip = not mirroring_harms(logits, views["moved"][0], labels)
+            if not self.flip:
+                views |= replace(self, stages=[]).describe(batches, {"moved"}).views
+        return views
 
     def _read_once(self, call: Call, fields: Collection[str], edits: Mapping[str, Edit], n: Any = None) -> Reading:
         """One forward pass. Styles and features are those of the first ``n`` rows of each layer."""
@@ -191,7 +209,7 @@ class Probe:
         # A transformer that is being traced may build an attention mask for its batch, so there the batch starts whole.
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
         stand_ins = [images] * len(styles) if is_traced and self.model.channels_last else []
-        together = call.with_images(torch.cat([images, moved(images, self.flip), *stand_ins]))
+        together = call.with_images(torch.cat([images, moved(images, bool(self.flip)), *stand_ins]))
         joint = self._read_once(together, fields, {str(self.layer): fork}, n)
         draws = joint.logits.unflatten(0, (2 + len(styles), n))
         views = dict(zip(lent, draws[2:].split([len(each) for each in lent.values()]), strict=True))
@@ -218,7 +236,7 @@ class Probe:
 
 
 def make_probe(
-    model: nn.Module | FrozenModel, example: Call | Tensor, layer: str | None = None, flip: bool = True
+    model: nn.Module | FrozenModel, example: Call | Tensor, layer: str | None = None, flip: bool | None = True
 ) -> Probe:
     """A probe of an image model, whose stages are found from a batch of images. So is ``layer``, if not given."""
     frozen, call = model if isinstance(model, FrozenModel) else FrozenModel(model), as_call(example)
@@ -232,6 +250,13 @@ def make_probe(
     probe = Probe(frozen, layer, flip, stages)
     probe.forks = probe.can_fork(call)
     return probe
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The logits of all batches, (..., n, K). An option that a batch lacks gets -inf."""
+    width = max(part.shape[-1] for part in parts)
+    absent = [np.full((*part.shape[:-1], width - part.shape[-1]), -np.inf, part.dtype) for part in parts]
+    return np.concatenate([np.concatenate(pair, axis=-1) for pair in zip(parts, absent, strict=True)], axis=-2)
 
 
 def _typical_styles(styles: np.ndarray, rng: np.random.Generator) -> Tensor:

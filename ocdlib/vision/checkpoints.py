@@ -1,5 +1,6 @@
 """Keep a training after each epoch, so that a killed one goes on as if it had never stopped."""
 
+import io
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,8 +41,15 @@ class Checkpoint:
             _generator(kind).set_rng_state(self.random_states[kind])
 
     def write(self, path: Path) -> None:
-        with whole_or_nothing(path) as scratch, scratch.open("wb") as file:
-            torch.save(vars(self), file)
+        torch.save(vars(self), content := io.BytesIO())  # On a file, torch would hide why a write failed.
+        try:
+            with whole_or_nothing(path) as scratch:
+                scratch.write_bytes(content.getbuffer())
+        except OSError as error:
+            raise OSError(
+                f"Cannot write a checkpoint to {path.parent} ({error.strerror}). Make room, or set OCDLIB_CACHE to "
+                "another folder."
+            ) from error
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -49,9 +57,9 @@ class Checkpoint:
         try:
             with zipfile.ZipFile(path) as archive:
                 is_damaged = archive.testzip() is not None  # torch.load does not look at the checksums.
-        except (OSError, EOFError, zipfile.BadZipFile):
+            return None if is_damaged else cls(**torch.load(path, map_location="cpu", weights_only=True))
+        except Exception:  # Damage shows as almost any kind of error.
             return None
-        return None if is_damaged else cls(**torch.load(path, map_location="cpu", weights_only=True))
 
 
 def _generator(device_type: str) -> Any:

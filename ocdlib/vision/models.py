@@ -1,9 +1,8 @@
 """The classifiers that `ocdlib train` fine-tunes. They take pixels in [0, 1]."""
 
+import re
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from ocdlib.core.checks import suggestion
 from ocdlib.vision import torchvision_weights
-from ocdlib.vision.pretrained import fetching
+from ocdlib.vision.pretrained import any_size_options, fetching, load_processor, load_weights, taking
 
 SMALL_CNN = "small_cnn"
 
@@ -24,6 +23,8 @@ def build_model(backbone: str, n_classes: int, size: int, pretrained: bool = Tru
     """
     if backbone == SMALL_CNN:
         return small_cnn(n_classes)
+    if not Path(backbone).is_dir():
+        backbone = re.sub(r"^(hf[-_]hub:)?timm/", "", backbone)  # As Hugging Face names the models of timm.
     if backbone in torchvision_weights.NAMES:
         model = _from_timm(torchvision_weights.TIMM_NAME, n_classes, size, pretrained=False)
         if pretrained:
@@ -33,18 +34,9 @@ def build_model(backbone: str, n_classes: int, size: int, pretrained: bool = Tru
         model = HubClassifier(backbone, n_classes)
     else:
         model = _from_timm(backbone, n_classes, size, pretrained)
-    with taking_size(backbone, size):
+    with taking(backbone, f"images of {size} pixels"):
         _drop_idle_weights(model, size)
     return model
-
-
-@contextmanager
-def taking_size(model: str, size: int) -> Iterator[None]:
-    """Turn a failure of a model on images into one message that names the model and their size."""
-    try:
-        yield
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"{model} cannot take images of {size} pixels ({error}). Give another size.") from error
 
 
 def _from_timm(backbone: str, n_classes: int, size: int, pretrained: bool) -> nn.Module:
@@ -59,7 +51,9 @@ def _from_timm(backbone: str, n_classes: int, size: int, pretrained: bool) -> nn
     with fetching(backbone):
         model = timm.create_model(backbone, pretrained=pretrained, num_classes=n_classes, **sized)
     config = timm.data.resolve_model_data_config(model)
-    _take_pixels(model, config["mean"], config["std"])
+    for name in ("mean", "std"):
+        model.register_buffer(f"pixel_{name}", torch.tensor(config[name]).view(1, -1, 1, 1), persistent=False)
+    model.register_forward_pre_hook(_normalise)
     return model
 
 
@@ -71,27 +65,12 @@ class HubClassifier(nn.Module):
 
         super().__init__()
         with fetching(name):
-            processor = transformers.AutoImageProcessor.from_pretrained(name)
-            self.model = transformers.AutoModelForImageClassification.from_pretrained(
-                name, num_labels=n_classes, ignore_mismatched_sizes=True, use_kernels=False
-            )
-        _take_pixels(self, processor.image_mean, processor.image_std)
+            self.process, classifier = load_processor(name), transformers.AutoModelForImageClassification
+            self.model = load_weights(classifier, name, num_labels=n_classes, ignore_mismatched_sizes=True)
         self.options = any_size_options(self.model)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.model(pixel_values=pixels, **self.options).logits
-
-
-def any_size_options(model: nn.Module) -> dict[str, bool]:
-    """What a `transformers` model has to be told before it takes images of another size than it was trained on."""
-    return dict.fromkeys({"interpolate_pos_encoding"} & set(signature(model.forward).parameters), True)
-
-
-def _take_pixels(model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
-    """Make a model normalise its own input."""
-    for name, values in {"pixel_mean": mean, "pixel_std": std}.items():
-        model.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
-    model.register_forward_pre_hook(_normalise)
+        return self.model(pixel_values=self.process(pixels), **self.options).logits
 
 
 def _drop_idle_weights(model: nn.Module, size: int) -> None:

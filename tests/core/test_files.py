@@ -49,3 +49,18 @@ def test_a_newer_format_and_another_kind_are_named(tmp_path):
     files.write_archive(tmp_path / "other.npz", "record", {}, {})
     with pytest.raises(ValueError, match="holds a record, not a calibrator"):
         files.read_archive(tmp_path / "other.npz", "calibrator")
+
+
+def test_an_archive_with_any_one_bit_flipped_is_read_rightly_or_refused(tmp_path):
+    path, arrays = tmp_path / "saved.npz", {"x": np.arange(3), "y": np.ones(2)}
+    files.write_archive(path, "calibrator", {"a": 1}, arrays)
+    whole, expected, messages = path.read_bytes(), files.read_archive(path, "calibrator"), set()
+    for bit in range(8 * len(whole)):
+        path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        try:
+            found = files.read_archive(path, "calibrator")
+        except ValueError as error:
+            messages.add(str(error).partition(",")[0])
+        else:
+            np.testing.assert_equal(found, expected)
+    assert messages == {f"{path} is damaged"}

@@ -5,6 +5,7 @@ from collections import UserDict, namedtuple
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 from torch import nn
 
 import ocdlib
@@ -44,6 +45,10 @@ class TakesADict(Returning):
         lambda z: (z.sum(), z, None),
         lambda z: {"embedding": -z, "logits": z},
         lambda z: {"embedding": z.repeat(1, 4), "out": z},
+        lambda z: (z.softmax(dim=1), z),
+        lambda z: {"probabilities": z.softmax(dim=1), "scores": z, "loss": z.sum()},
+        lambda z: (z.roll(1, 1), z, z / 2),
+        lambda z: (nn.functional.normalize(z), z),
         lambda z: namedtuple("Output", ["aux", "logits"])(-z, z),
     ],
 )
@@ -51,6 +56,58 @@ def test_the_logits_are_found_in_any_output(wrap):
     calibrated = ocdlib.calibrate(Returning(wrap), [(X, Y)])
     assert (calibrated.method, calibrated.layer) == ("ts", None)
     torch.testing.assert_close(calibrated(X), X @ W / T)
+
+
+def test_a_sigmoid_logit_is_told_from_its_probability_and_logits_from_features_though_a_class_is_missing():
+    calibrated = ocdlib.calibrate(Returning(lambda z: (z[:, 0].sigmoid(), z[:, 0])), [(X, Y == 0)], method="none")
+    torch.testing.assert_close(calibrated(X), (X @ W)[:, 0])
+    model, seen = Returning(lambda z: (z.repeat(1, 4).roll(1, 1), z)), Y < 2
+    torch.testing.assert_close(ocdlib.calibrate(model, [(X[seen], Y[seen])], method="none")(X), X @ W)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda z: (z.repeat(1, 2).roll(1, 1), torch.ones(3, 6), torch.tensor(100.0)),
+        lambda z: (nn.functional.normalize(z), torch.eye(3), torch.tensor(100.0)),
+        lambda z: (nn.functional.normalize(z), torch.tensor(100.0)),
+        lambda z: (z.softmax(dim=1), z.repeat(1, 2).roll(1, 1)),
+        lambda z: (-z, -2 * z),
+    ],
+)
+def test_outputs_that_hold_no_plain_logits_are_refused_with_their_shapes(wrap):
+    with pytest.raises(ValueError, match=r"returned float32 of shape \(60, [36]\).*logits alone"):
+        ocdlib.calibrate(Returning(wrap), [(X, Y)])
+
+
+def questions(widths=(4, 3, 5)):
+    """Batches of multiple choice for `nn.Identity`, and all their logits padded by hand."""
+    torch.manual_seed(0)
+    logits = [3 * torch.randn(80, width) for width in widths]
+    labels = [torch.multinomial((each / 2).softmax(dim=1), 1)[:, 0] for each in logits]
+    padded = [nn.functional.pad(each, (0, 5 - each.shape[1]), value=-torch.inf) for each in logits]
+    return list(zip(logits, labels, strict=True)), torch.cat(padded), torch.cat(labels)
+
+
+@pytest.mark.parametrize("method", ["ts", "vector"])
+def test_the_number_of_options_may_differ_between_batches(method, tmp_path):
+    batches, padded, labels = questions()
+    expected = clone(ocdlib.evaluation.METHODS[method].calibrator).fit(padded, labels).predict_proba(padded)
+    ocdlib.save(ocdlib.calibrate(nn.Identity(), batches, method=method), tmp_path / "saved")
+    calibrated = ocdlib.load(tmp_path / "saved", nn.Identity())
+    for (logits, _), proba in zip(batches, np.split(expected, 3), strict=True):
+        np.testing.assert_allclose(calibrated(logits).softmax(dim=1), proba[:, : logits.shape[1]], atol=1e-5)
+
+
+def test_a_temperature_serves_more_options_than_it_has_seen_and_an_absent_option_is_no_label():
+    (batches, _, _), longer = questions(), torch.randn(2, 7)
+    calibrated = ocdlib.calibrate(nn.Identity(), batches, method="ts")
+    torch.testing.assert_close(calibrated(longer), longer / calibrated.calibrator.temperature_)
+    with pytest.raises(ValueError, match="7 columns, but had 5"):
+        ocdlib.calibrate(nn.Identity(), batches, method="vector")(longer)
+    batches[1][1][0] = 3
+    with pytest.raises(ValueError, match="option that its row does not have in row 80"):
+        ocdlib.calibrate(nn.Identity(), batches)
 
 
 OFFSET = torch.arange(60.0)

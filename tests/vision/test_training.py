@@ -1,5 +1,7 @@
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import timm
 import torch
 
 from ocdlib.records.recipes import Recipe
-from ocdlib.vision import devices
+from ocdlib.vision import checkpoints, devices
 from ocdlib.vision.augmentations import dsu, mixstyle, restyle, style_of
 from ocdlib.vision.digits import make_digit_domains
 from ocdlib.vision.models import build_model
@@ -136,3 +138,10 @@ def test_a_gpu_is_chosen_where_torch_offers_one(monkeypatch, cuda, mps, expected
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert devices.best_device().type == expected
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
+def test_a_checkpoint_that_cannot_be_written_gives_one_message(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "whole_or_nothing", lambda path: nullcontext(Path("/dev/full")))
+    with pytest.raises(OSError, match=r"Cannot write a checkpoint.*No space left.*OCDLIB_CACHE"):
+        train(data, np.arange(32), RECIPE, checkpoint=tmp_path / "checkpoint.pt")
