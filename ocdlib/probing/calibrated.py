@@ -17,7 +17,7 @@ from ocdlib.probing.buffers import Calibration, from_buffers, is_portable, probe
 from ocdlib.probing.calls import Call
 from ocdlib.probing.distances import neighbour_distances, precise
 from ocdlib.probing.fingerprints import fingerprint, is_same
-from ocdlib.probing.frozen import unwrapped
+from ocdlib.probing.frozen import drop_caches, unwrapped
 from ocdlib.probing.perturbations import to_numpy
 from ocdlib.probing.probes import Probe, Reading
 
@@ -96,6 +96,8 @@ class CalibratedModel(nn.Module):
         self.calibration = Calibration(probe, calibrator, method)
         self._probe, self._fields = replace(probe, styles={}, banks={}), sorted(calibrator.needs(fitting=False))
         self.flip, self._is_portable = probe.flip, is_portable(calibrator)
+        if self._is_portable and calibrator.is_temperature and not self._fields:  # It serves any number of options.
+            self._probe.model = replace(probe.model, n_options=0)
 
     def _state(self) -> dict[str, Any]:
         probe = probe_settings(self._probe)
@@ -115,6 +117,7 @@ class CalibratedModel(nn.Module):
 
 def _load_calibration(calibrated: CalibratedModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Before a ``state_dict`` is copied in, take on its method, its layers and the sizes of its buffers."""
+    drop_caches(calibrated.model.modules())
     prefix += "calibration."
     buffers = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
     if "settings" in buffers:

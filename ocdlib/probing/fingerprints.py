@@ -17,7 +17,7 @@ def fingerprint(model: nn.Module) -> list[tuple[int, float]]:
     """For each tensor of weights or statistics, the number of its negative values and its length."""
     state: Any = model.state_dict()
     if isinstance(model, torch.jit.ScriptModule) and not state:  # Freezing turns the weights into constants.
-        state = model.code_with_constants[1].const_mapping  # type: ignore[union-attr]
+        state = model.code_with_constants[1].const_mapping
     return [(int(each.signbit().sum()), float(each.nan_to_num(0, 0, 0).norm())) for each in _values(state)]
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -163,11 +163,16 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         for module in training:
-            # A layer with a `train` of its own drops there what it cached for evaluation, as TinyViT's attention does.
-            if type(module).train is not nn.Module.train and set(module.modules()) <= set(training):
-                module.train()
-        for module in training:
             module.training = True
+        drop_caches(training)
+
+
+def drop_caches(layers: Iterable[nn.Module]) -> None:
+    """A layer that caches weights for evaluation, as TinyViT's attention does, forgets them in its own ``train``."""
+    for layer in layers:
+        if type(layer).train is not nn.Module.train and len(modes := {each.training for each in layer.modules()}) == 1:
+            layer.train()
+            layer.train(modes.pop())
 
 
 @contextmanager

@@ -103,6 +103,9 @@ def test_a_temperature_serves_more_options_than_it_has_seen_and_an_absent_option
     (batches, _, _), longer = questions(), torch.randn(2, 7)
     calibrated = ocdlib.calibrate(nn.Identity(), batches, method="ts")
     torch.testing.assert_close(calibrated(longer), longer / calibrated.calibrator.temperature_)
+    free = ({0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(calibrated, (batches[0][0],), dynamic_shapes=free).module()
+    torch.testing.assert_close(exported(longer), calibrated(longer))
     with pytest.raises(ValueError, match="7 columns, but had 5"):
         ocdlib.calibrate(nn.Identity(), batches, method="vector")(longer)
     batches[1][1][0] = 3

@@ -109,6 +109,13 @@ def test_calibrating_in_the_middle_of_training_leaves_nothing_cached():
     assert model.eval()(0 * X).eq(7).all()
 
 
+def test_a_state_dict_replaces_what_calibrating_has_cached():
+    source, target = (ocdlib.calibrate(nn.Sequential(Caching(5, 3)).eval(), [(X, Y)]) for _ in range(2))
+    target.load_state_dict(source.state_dict())
+    assert torch.equal(target(X), source(X))
+    assert not target.model[0].training
+
+
 def test_an_offloaded_model_is_calibrated_and_one_without_weights_is_refused(tmp_path):
     whole, model = network(), network()
     empty = model[0].to("meta").state_dict()
