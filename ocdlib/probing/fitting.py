@@ -17,7 +17,7 @@ from ocdlib.probing.batches import Validation, read_batches
 from ocdlib.probing.calibrated import CalibratedModel
 from ocdlib.probing.calls import Call
 from ocdlib.probing.distances import sample
-from ocdlib.probing.inspection import freeze
+from ocdlib.probing.inspection import freeze, refuse_squashed
 from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.probing.stages import is_script
 
@@ -137,6 +137,7 @@ class Fitting:
                 raise ValueError("ATC needs target batches as unlabelled=..., and a method without settle reads none.")
             probe = _pruned(probe, calibrator, next(iter(validation)))
             outputs = self.outputs(probe, validation, _fields(calibrator))
+        refuse_squashed(outputs.logits)
         calibrator.fit(outputs, validation.labels)
         if unlabelled is not None:
             target = probe.measure(self._calls(unlabelled, "unlabelled"), calibrator.needs(fitting=False))

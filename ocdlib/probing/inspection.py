@@ -8,6 +8,7 @@ import torch
 from scipy.stats import binom
 from torch import Tensor, nn
 
+from ocdlib.core.checks import FEWEST_TELLING_ROWS
 from ocdlib.probing.batches import Validation
 from ocdlib.probing.calls import Call, summary
 from ocdlib.probing.frozen import FrozenModel, candidates, on_copies, unwrapped
@@ -38,6 +39,15 @@ def freeze(module: nn.Module, validation: Validation) -> FrozenModel:
         )
     model.output, model.single = possible[0], logits.shape[1] == 1
     return model
+
+
+def refuse_squashed(logits: np.ndarray) -> None:
+    """Logits do not fill the range from 0 to 1 and never leave it, as a sigmoid on each class does."""
+    if len(logits) >= FEWEST_TELLING_ROWS and 0 <= logits.min() < 0.1 and 0.9 < logits.max() <= 1:
+        raise ValueError(
+            "The model's outputs all lie between 0 and 1, so they look like probabilities. Pass the model without its "
+            "last softmax or sigmoid."
+        )
 
 
 def _first_run(model: FrozenModel, call: Call) -> tuple[Any, list[str]]:

@@ -158,9 +158,10 @@ def test_a_sigmoid_logit_keeps_its_shape(shape):
         torch.testing.assert_close(calibrated(rows), model(rows).detach() / expected.temperature_)
 
 
-def test_a_model_that_ends_in_softmax_is_refused():
+@pytest.mark.parametrize("last", [nn.Softmax(dim=1), nn.Sigmoid(), lambda z: z[:, 0].sigmoid()])
+def test_a_model_that_ends_in_softmax_or_a_sigmoid_is_refused(last):
     with pytest.raises(ValueError, match="look like probabilities"):
-        ocdlib.calibrate(Returning(lambda z: z.softmax(dim=1)), [(X, Y)])
+        ocdlib.calibrate(Returning(last), [(X, Y == 0)])
 
 
 def test_unlabelled_rows_choose_atc():
