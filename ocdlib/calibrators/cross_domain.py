@@ -39,8 +39,9 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     - *margin*: how far the predicted class's logit stands above the others.
 
     The classifier is then fitted on all rows, and `predict` is always its own. If it expects other shares of the
-    classes than there are, as after class weights or resampling, the probabilities get an offset for each class. The
-    predicted class may then not be the most probable one. It needs no target data.
+    classes than there are, as after class weights or resampling, or if one class has over 80% of the rows, the
+    probabilities get an offset for each class. The predicted class may then not be the most probable one. It needs no
+    target data.
 
     Fitting costs at most 11 fits of the classifier, and at most 7 from 10,000 rows on. Predicting costs one pass, and a
     search among ``max_reference`` rows.

@@ -2,7 +2,7 @@
 
 A trial is a copy of the classifier, scored on held-out rows of the domains that it was fitted on (*home*) and on
 domains that it never saw (*away*). The probabilities are softmax(logits / T + offsets). The offsets are 0, unless the
-classifier expects other shares of the classes than there are at home.
+classifier expects other shares of the classes than there are at home, or nearly all rows are of one class.
 """
 
 from collections.abc import Sequence
@@ -27,6 +27,7 @@ MAX_LOG_RATIO = 8
 FALSE_ALARMS = 0.05  # At most this often, a model with the right class shares gets offsets.
 # By what share a class's expected count may miss: where the classifier's own does too, and where T alone is to blame.
 OWN_MISS, TEMPERED_MISS = 0.1, 0.3
+DOMINANT = 0.8  # Where one class has more of the rows, any change of T moves the mean risk of the others.
 OFFSET_SPREAD = 10  # Of a prior that keeps the offset of an absent class finite.
 
 
@@ -87,7 +88,8 @@ def home_temperature(rows: Scored, offsets: np.ndarray) -> float:
 def class_offsets(rows: Scored, totals: np.ndarray) -> np.ndarray:
     """What to add to each class's scaled logit, so that the classes are expected in the proportions of ``totals``.
 
-    They are 0 unless a temperature alone clearly fails at that, as it does after class weights or resampling.
+    They are 0 unless a temperature alone clearly fails at that, as it does after class weights or resampling, or
+    one class is `DOMINANT`.
     """
     n_classes, weights = len(totals), rows.weights / rows.weights.mean()
     seen, temperature = np.bincount(rows.labels, weights, n_classes), home_temperature(rows, np.zeros(n_classes))
@@ -97,7 +99,8 @@ def class_offsets(rows: Scored, totals: np.ndarray) -> np.ndarray:
         noise = -ndtri(FALSE_ALARMS / 2 / n_classes) * np.sqrt(weights**2 @ (proba * (1 - proba)) + 1)
         return (abs(seen - weights @ proba) > np.maximum(noise, share * seen)).any()
 
-    if not misses(temperature, OWN_MISS if misses(1, OWN_MISS) else TEMPERED_MISS):
+    is_lopsided = totals.max() > DOMINANT * totals.sum()
+    if not is_lopsided and not misses(temperature, OWN_MISS if misses(1, OWN_MISS) else TEMPERED_MISS):
         return np.zeros(n_classes)
     weights = rows.weights * totals[rows.labels] / seen[rows.labels]
     return _with_offsets(rows._replace(weights=weights * rows.weights.sum() / weights.sum()))[1]

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
@@ -109,53 +110,57 @@ def fitted_copy(estimator: Any, X: Any, y: np.ndarray, **metadata: np.ndarray | 
 def takes_weights(estimator: Any) -> bool:
     """Whether `fitted_copy` gets weights to the step that classifies."""
     _, routes, names = _prepared(estimator, ["sample_weight"])
-    return bool(names) and (routes or bool(_keys(last_step(estimator), "sample_weight")))
+    return bool(names) and (routes or bool(_keys(last_step(estimator))))
 
 
 def _prepared(estimator: Any, names: list[str]) -> tuple[Any, bool, dict[str, str]]:
     """A clone, whether to fit it with metadata routing, and which of ``names`` each argument of its ``fit`` gets.
 
-    The user's own requests come first. Without any, routing serves where nothing else reaches the classifier.
+    The user's own requests come first. Without any, routing serves where nothing else reaches the part in need.
     """
-    model, weights = clone(estimator), {"sample_weight"} & set(names)
-    if get_config()["enable_metadata_routing"] and (asked := _asked(model, names)) and weights <= asked.keys():
+    model = clone(estimator)
+    splits_groups = any(_asked(getattr(part, "cv", None), ["groups"], "split") for part in _parts(model))
+    names = [name for name in names if name != "groups" or splits_groups]
+    if get_config()["enable_metadata_routing"] and names and len(asked := _asked(model, names)) == len(names):
         return model, True, asked
-    if weights and not _keys(last_step(model), "sample_weight") and not _resamples(model):
+    # After a sampler, the classifier gets other rows than the weights are for.
+    weighs = "sample_weight" in names and not any(hasattr(part, "fit_resample") for part in _parts(model))
+    if "groups" in names or (weighs and not _keys(last_step(model))):
         with config_context(enable_metadata_routing=True):
-            for part in _parts(model):
-                if has_fit_parameter(part, "sample_weight"):
-                    part.set_fit_request(sample_weight=True)
-            if any(is_classifier(part) and _asked(part, ["sample_weight"]) for part in _parts(model)):
-                return model, True, _asked(model, names)
-    return model, False, {key: name for name in names for key in _keys(model, name)}
+            weighs = weighs and _request_weights(model)
+            if asked := _asked(model, [name for name in names if name == "groups" or weighs]):
+                return model, True, asked
+    return model, False, dict.fromkeys(_keys(model) if weighs else [], "sample_weight")
 
 
-def _asked(estimator: Any, names: list[str]) -> dict[str, str]:
-    return {name: name for name in get_routing_for_object(estimator).consumes("fit", names)}
+def _request_weights(model: Any) -> bool:
+    """Let each part and score of ``model`` ask for weights if it takes them. Whether a classifier then asks."""
+    for part in _parts(model):
+        if has_fit_parameter(part, "sample_weight"):
+            part.set_fit_request(sample_weight=True)
+        if hasattr(part, "set_score_request"):
+            part.set_score_request(sample_weight=True)
+        if isinstance(getattr(part, "scoring", None), str):
+            part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
+    return any(is_classifier(part) and has_fit_parameter(part, "sample_weight") for part in _parts(model))
+
+
+def _asked(estimator: Any, names: list[str], method: str = "fit") -> dict[str, str]:
+    return {name: name for name in get_routing_for_object(estimator).consumes(method, names)}
 
 
 def _parts(estimator: Any) -> list[Any]:
-    return [part for part in estimator.get_params().values() if isinstance(part, BaseEstimator)]
+    return [part for part in (estimator, *estimator.get_params().values()) if isinstance(part, BaseEstimator)]
 
 
-def _resamples(estimator: Any) -> bool:
-    """Whether the classifier gets other rows than were given, so that their weights are of no use."""
-    return any(hasattr(part, "fit_resample") for part in _parts(estimator))
-
-
-def _keys(estimator: Any, name: str) -> list[str]:
-    """The arguments of ``fit`` through which ``name`` reaches each part that takes it, without metadata routing."""
+def _keys(estimator: Any) -> list[str]:
+    """The arguments of ``fit`` through which weights reach each part that takes them, without metadata routing."""
     if isinstance(estimator, Pipeline):
-        if _resamples(estimator):
-            return []
-        return [f"{step_name}__{key}" for step_name, step in estimator.steps for key in _keys(step, name)]
-    if not hasattr(estimator, "fit"):
-        return []
-    if name == "groups":
-        wanted = get_routing_for_object(getattr(estimator, "cv", None)).consumes("split", [name])
-        return [name] if wanted and isinstance(estimator, BaseSearchCV) else []
+        return [f"{name}__{key}" for name, step in estimator.steps for key in _keys(step)]
+    if isinstance(estimator, BaseSearchCV):
+        return _keys(estimator.estimator)
     if members := getattr(estimator, "estimators", None):  # Voting and stacking give all members the same.
-        return [name] if all(member == "drop" or _keys(member, name) == [name] for _, member in members) else []
-    if has_fit_parameter(estimator, name):
-        return [name]
-    return _keys(estimator.estimator, name) if isinstance(estimator, BaseSearchCV) else []
+        takes = all(member == "drop" or _keys(member) == ["sample_weight"] for _, member in members)
+    else:
+        takes = has_fit_parameter(estimator, "sample_weight")
+    return ["sample_weight"] if takes else []

@@ -1,5 +1,7 @@
 """`CrossDomainCalibrator` with its defaults, on the classifiers and tables that people have."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,7 +170,14 @@ def test_weights_that_undo_a_sampling_are_believed():
 
 
 def test_a_model_with_the_right_shares_gets_no_offsets():
-    assert not CrossDomainCalibrator(LogisticRegression()).fit(*risks(2000)[:3]).offsets_.any()
+    assert not CrossDomainCalibrator(LogisticRegression()).fit(*risks(2000, intercept=-1)[:3]).offsets_.any()
+
+
+@pytest.mark.parametrize("intercept", [-3.6, -5])
+def test_a_rare_class_keeps_its_share(intercept):
+    X, y, domains, _ = risks(2000, intercept)
+    proba = CrossDomainCalibrator(LogisticRegression()).fit(X, y, domains).predict_proba(risks(5000, seed=1)[0])
+    assert proba[:, 1].mean() == pytest.approx(y.mean(), rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -247,6 +256,8 @@ def test_repeats_are_found_and_strangers_are_not(monkeypatch):
         lambda model: VotingClassifier([("only", make_pipeline(model))], voting="soft"),
         lambda model: make_pipeline(FixedThresholdClassifier(model)),
         OneVsRestClassifier,
+        lambda model: GridSearchCV(OneVsRestClassifier(model), {}, cv=2, scoring="roc_auc"),
+        lambda model: TunedThresholdClassifierCV(model, cv=2, thresholds=3),
     ],
 )
 def test_weights_reach_the_classifier(wrap, routing):
@@ -255,6 +266,13 @@ def test_weights_reach_the_classifier(wrap, routing):
     with sklearn.config_context(enable_metadata_routing=routing):
         fitted = CrossDomainCalibrator(wrap(GaussianNB())).fit(X, y, domains, weights)
     np.testing.assert_allclose(fitted.estimator_.predict_proba(X), GaussianNB().fit(X, y, weights).predict_proba(X))
+
+
+@pytest.mark.parametrize("wrap", [CalibratedClassifierCV, partial(TunedThresholdClassifierCV, thresholds=3)])
+def test_groups_reach_a_splitter_inside_the_classifier(wrap):
+    X, y, domains, person = people(60, visits=3)
+    fitted = CrossDomainCalibrator(wrap(GaussianNB(), cv=GroupKFold(2)), cv=2).fit(X, y, domains, groups=person)
+    assert fitted.score(X, y) > 0.6
 
 
 def test_requests_for_metadata_are_followed():
