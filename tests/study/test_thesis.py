@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 from statsmodels.stats.multitest import multipletests
 
 from ocdlib.cli import main
@@ -160,3 +162,20 @@ def test_records_of_two_versions_of_a_table_are_not_mixed():
 def test_a_table_refuses_the_options_of_images(capsys):
     assert main(["train", "oulad", "--data", ".", "--single-source"]) == 1
     assert "is a table" in capsys.readouterr().err
+
+
+def test_a_readers_classifier_meets_the_data_and_splits_of_the_shipped_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCDLIB_RESULTS", str(tmp_path))
+    thesis.experiment_a(2, classifiers={"logistic": LogisticRegression(class_weight="balanced")})
+    assert not list(tmp_path.rglob("*.npz"))
+
+    scores = thesis.experiment_a(2, classifiers={"bayes": GaussianNB(), "Mine": GaussianNB()})
+    scores = scores.pivot_table("brier", ["dataset", "arm"], "classifier")
+    np.testing.assert_allclose(scores["Mine"], scores["bayes"], atol=1e-4)
+    changed = thesis.experiment_a(2, classifiers={"bayes": GaussianNB(var_smoothing=1)})
+    assert abs(changed["brier"].mean() - scores["bayes"].mean()) > 1e-3
+
+    task = {"dataset": 0, "order": 0, "n_rows": 500, "n_spurious": 2}
+    named = domain_count.compute(task | {"classifier": "bayes"})
+    own = domain_count.compute(task | {"classifier": "Mine"}, GaussianNB())
+    np.testing.assert_array_equal(own.arrays["accuracy"], named.arrays["accuracy"])

@@ -3,9 +3,12 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib.core.files import digest
@@ -36,6 +39,22 @@ def converged_or_not() -> Iterator[None]:
 def fingerprint(data: SyntheticDomains) -> str:
     """Of the draws that involve no linear algebra, and so are the same on every machine."""
     return digest([data.y.tolist(), data.means.tolist()])[:16]
+
+
+def seeded(classifier: Any, seed: int) -> Any:
+    """An unfitted copy, with ``seed`` for each ``random_state`` that was left open."""
+    settings = (copy := clone(classifier)).get_params()
+    return copy.set_params(**{key: seed for key in settings if key.endswith("random_state") and settings[key] is None})
+
+
+def own_settings(name: str, classifier: Any, shipped: Mapping[str, Any]) -> dict[str, str]:
+    """The parameter that tells a reader's classifier's records from all others. One of ``shipped`` needs none."""
+
+    def settings(classifier: Any) -> str:
+        return repr([type(classifier), seeded(classifier, 0).get_params()])
+
+    is_shipped = name in shipped and settings(classifier) == settings(shipped[name])
+    return {} if is_shipped else {"settings": joblib.hash(clone(classifier))[:12]}
 
 
 def with_ids(table: pd.DataFrame, **titles: Mapping[str, str]) -> pd.DataFrame:

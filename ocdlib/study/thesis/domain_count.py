@@ -1,6 +1,7 @@
 """Experiment B: do more training domains raise accuracy on unseen ones?"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -26,14 +27,16 @@ Rows = list[dict[str, Any]]
 class Trial:
     """One data set with its source domains in one order. Classifiers are fitted on the first few of these."""
 
-    def __init__(self, task: Parameters, settings: Settings, classifiers: Iterable[str]) -> None:
+    def __init__(self, task: Parameters, settings: Settings, classifiers: Iterable[str], own: Any = None) -> None:
         draw = {name: task[name] for name in ("dataset", "order", "n_rows", "n_spurious")}
         seed = seed_of({"dataset": task["dataset"], "n_spurious": task["n_spurious"]})
         self.rng = np.random.default_rng(seed_of(draw))  # Every classifier meets the same order and splits.
         self.order = self.rng.permutation(N_SOURCES)
         self.n_rows, self.scaler = task["n_rows"], settings.scaler
         self.data = settings.draw(self.n_rows, task["n_spurious"], self.order[0], seed)
-        self.classifiers = {name: settings.classifiers(seed)[name] for name in classifiers}
+        self.classifiers = {
+            name: settings.classifiers(seed)[name] if own is None else common.seeded(own, seed) for name in classifiers
+        }
 
     def curves(self, designs: Iterable[str]) -> Rows:
         """Every step of these designs. A fit that two designs share is made once."""
@@ -66,11 +69,12 @@ class Trial:
         return rows
 
 
-def compute(task: Parameters) -> Result:
-    trial = Trial(task, STORED, [task["classifier"]])
+def compute(task: Parameters, own: Any = None) -> Result:
+    """One data set in one order, with the classifier that the task names or with the reader's ``own``."""
+    trial = Trial(task, STORED, [task["classifier"]], own)
     if task["n_spurious"] != N_SPURIOUS:  # These runs serve only to look for a threshold.
         return Result.from_rows(trial.curves(["fixed_total"]), common.fingerprint(trial.data))
-    script = Trial(task, SCRIPT, [task["classifier"]])
+    script = Trial(task, SCRIPT, [task["classifier"]], own)
     rows = trial.curves(DESIGNS) + trial.invariant_only() + script.step("script", 1) + script.step("script", N_SOURCES)
     return Result.from_rows(rows, common.fingerprint(trial.data))
 
@@ -79,7 +83,7 @@ def experiment_b(
     n_datasets: int = 10,
     n_orders: int = 1,
     n_rows: int = 5000,
-    classifiers: Sequence[str] = tuple(CLASSIFIERS),
+    classifiers: Sequence[str] | Mapping[str, Any] = tuple(CLASSIFIERS),
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """Accuracy on five unseen domains, as ten training domains are added one by one.
@@ -91,7 +95,8 @@ def experiment_b(
     n_rows
         The size of a domain, at least 500.
     classifiers
-        Ids from `CLASSIFIERS`.
+        Ids from `CLASSIFIERS`, or any scikit-learn classifiers by name. One that is not the thesis's is run on the same
+        data sets and splits, and recorded under its name and settings.
     scheduler
         A Dask scheduler's address, on which to compute the records that are missing.
 
@@ -110,13 +115,18 @@ def experiment_b(
     check_count(n_orders, "n_orders")
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     check_count(len(classifiers), "The number of classifiers")
-    for name in classifiers:
-        check_choice(name, "A classifier", CLASSIFIERS)
-    cases = [(name, N_SPURIOUS) for name in dict.fromkeys(classifiers)]
-    if "logistic" in classifiers:
-        cases += [("logistic", n_spurious) for n_spurious in OTHER_SPURIOUS]
-    tasks = [
-        {"classifier": name, "dataset": dataset, "order": order, "n_rows": n_rows, "n_spurious": n_spurious}
-        for (name, n_spurious), dataset, order in product(cases, range(n_datasets), range(n_orders))
-    ]
-    return records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
+    shipped, frames = STORED.classifiers(0), []
+    if not isinstance(classifiers, Mapping):
+        for name in classifiers:
+            check_choice(name, "A classifier", CLASSIFIERS)
+        classifiers = {name: shipped[name] for name in classifiers}
+    for name, classifier in classifiers.items():
+        settings = common.own_settings(name, classifier, shipped)
+        counts = [N_SPURIOUS, *OTHER_SPURIOUS] if name == "logistic" else [N_SPURIOUS]
+        tasks = [
+            {"classifier": name, "dataset": dataset, "order": order, "n_rows": n_rows, "n_spurious": count} | settings
+            for count, dataset, order in product(counts, range(n_datasets), range(n_orders))
+        ]
+        records = EXPERIMENT.run(partial(compute, own=classifier if settings else None), tasks, scheduler=scheduler)
+        frames.append(records_table(records).drop(columns=list(settings)))
+    return pd.concat(frames, ignore_index=True)

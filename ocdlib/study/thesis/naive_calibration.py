@@ -1,5 +1,9 @@
 """Experiment A: does naive calibration raise accuracy on unseen domains?"""
 
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from sklearn.preprocessing import normalize
@@ -15,15 +19,18 @@ EXPERIMENT = Experiment("naive_calibration", 1)
 N_SOURCES = N_UNSEEN = 4
 
 
-def compute(task: Parameters) -> Result:
-    seed = seed_of(task)
+def compute(task: Parameters, own: Any = None) -> Result:
+    """One data set, with the thesis's classifiers or with the reader's ``own``."""
+    seed = seed_of({name: task[name] for name in ("dataset", "n_rows")})
+    classifiers = {CLASSIFIERS[name]: classifier for name, classifier in thesis_classifiers(seed).items()}
+    classifiers = classifiers if own is None else {task["classifier"]: common.seeded(own, seed)}
     data = make_domains(N_SOURCES + N_UNSEEN, task["n_rows"], 4, 4, random_state=seed)
     X, y, unseen = normalize(data.X), data.y, data.domains >= N_SOURCES
     rng = np.random.default_rng(seed)
     train, validation = split_rows(np.flatnonzero(~unseen), data.domains, rng)
     validation = rng.permutation(validation)  # Folds are cut in order, and none should leave out a whole domain.
     rows = []
-    for name, classifier in thesis_classifiers(seed).items():
+    for name, classifier in classifiers.items():
         with common.converged_or_not():
             classifier.fit(X[train], y[train])
             refit = five_fold_refit(classifier, X[validation], y[validation])
@@ -38,12 +45,17 @@ def compute(task: Parameters) -> Result:
         }
         for arm, scores in arms.items():
             means = common.domain_scores(y[unseen], scores, data.domains[unseen])
-            rows.append({"classifier": CLASSIFIERS[name], "arm": arm, **means})
+            rows.append({"classifier": name, "arm": arm, **means})
     return Result.from_rows(rows, common.fingerprint(data))
 
 
-def experiment_a(n_datasets: int = 200, n_rows: int = 6000, scheduler: str | None = None) -> pd.DataFrame:
-    """Seven classifiers trained on four domains and scored on four others, before and after calibration.
+def experiment_a(
+    n_datasets: int = 200,
+    n_rows: int = 6000,
+    scheduler: str | None = None,
+    classifiers: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Classifiers trained on four domains and scored on four others, before and after calibration.
 
     Parameters
     ----------
@@ -51,6 +63,9 @@ def experiment_a(n_datasets: int = 200, n_rows: int = 6000, scheduler: str | Non
         The number of synthetic data sets, and the size of a domain, at least 500.
     scheduler
         A Dask scheduler's address, on which to compute the records that are missing.
+    classifiers
+        Any scikit-learn classifiers by name, by default the thesis's seven. Those seven have shipped records. Any other
+        is run on the same data sets and splits, and recorded under its name and settings.
 
     Returns
     -------
@@ -63,5 +78,22 @@ def experiment_a(n_datasets: int = 200, n_rows: int = 6000, scheduler: str | Non
     check_count(n_datasets, "n_datasets", 2)
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     tasks = [{"dataset": number, "n_rows": n_rows} for number in range(n_datasets)]
-    scores = records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler))
-    return common.with_ids(scores, classifier=CLASSIFIERS)
+    shipped, frames = thesis_classifiers(), []
+
+    @cache
+    def recorded() -> pd.DataFrame:
+        return common.with_ids(
+            records_table(EXPERIMENT.run(compute, tasks, scheduler=scheduler)), classifier=CLASSIFIERS
+        )
+
+    if classifiers is None:
+        return recorded()
+    check_count(len(classifiers), "The number of classifiers")
+    for name, classifier in classifiers.items():
+        if settings := common.own_settings(name, classifier, shipped):
+            own = [task | {"classifier": name} | settings for task in tasks]
+            records = EXPERIMENT.run(partial(compute, own=classifier), own, scheduler=scheduler)
+            frames.append(records_table(records).drop(columns="settings"))
+        else:
+            frames.append(recorded()[recorded()["classifier"] == name])
+    return pd.concat(frames, ignore_index=True)
