@@ -1,20 +1,28 @@
-"""Reliability diagrams."""
+"""Reliability diagrams, smooth calibration curves, and a figure of each domain side by side or over time."""
 
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from ocdlib.core.checks import as_array
-from ocdlib.metrics import reliability
+from ocdlib.core.checks import check_choice
+from ocdlib.metrics import across_domains, calibration_curve, reliability
+from ocdlib.metrics.forecasts import Predictions, is_one_column
+from ocdlib.metrics.risks import IDEALS
 
-__all__ = ["reliability_diagram"]
+__all__ = ["calibration_plot", "forest_plot", "reliability_diagram", "time_plot"]
 
 BAR_HEIGHT = 0.12
 FEW_ROWS, FEW_SHARE = 20, 0.1
+MAX_NAMED, MAX_LETTERS = 30, 22  # Of the domains on an axis.
+TITLES = {"oe_ratio": "Observed / expected", "intercept": "Calibration intercept", "slope": "Calibration slope"}
+TITLES |= {"ece": "ECE"}
 
 
 def reliability_diagram(
@@ -59,6 +67,120 @@ def reliability_diagram(
     ax.scatter(full["confidence"], full["accuracy"], 6 + 70 * full["fullness"], facecolors=curve.get_color(), **points)
     ax.scatter(thin["confidence"], thin["accuracy"], 8, facecolors="none", linewidths=0.6, alpha=0.6, **points)
     ax.set(xlim=(0, 1.03), ylim=(0, 1.03), xlabel="Confidence", ylabel="Accuracy", aspect="equal")
-    if as_array(proba).shape[1:] in ((), (1,)):
+    if is_one_column(proba):
         ax.set(xlabel="Predicted probability", ylabel="Observed share")
     return ax
+
+
+def calibration_plot(
+    y: ArrayLike,
+    risk: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    classes: Any = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """Draw `ocdlib.metrics.calibration_curve` with its band. Above the diagonal, the risks are too low.
+
+    The points are the tenths of the rows by risk, and the grey bars show the spread of the risks. The axes span only
+    the risks that occur, so rare events stay legible. Further arguments, such as ``color``, style the line.
+    """
+    curve, predictions = calibration_curve(y, risk, groups=groups, classes=classes), Predictions(y, risk, classes)
+    risks = predictions.proba[:, 1]
+    tenths = reliability(predictions.labels, risks, binning="mass")
+    shown = np.r_[np.quantile(risks, [0.005, 0.995]), tenths["accuracy"], curve["observed"]]
+    low = max(1 - 1.1 * (1 - shown.min()) - 1e-4, 0) if shown.min() > 0.5 else 0
+    high = min(1.1 * shown.max() + 1e-4, 1)
+
+    ax = ax or plt.gca()
+    ax.plot([0, 1], [0, 1], color="0.5", linestyle=":", linewidth=1)
+    counts, edges = np.histogram(risks, 50, (low, high))
+    heights = BAR_HEIGHT * counts / counts.max(initial=1)
+    ax.stairs(heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), zorder=0)
+    (drawn,) = ax.plot(curve["risk"], curve["observed"], **line)
+    edge = 1.5 if len(curve) == 1 else 0  # The band of a single risk is a whisker.
+    ax.fill_between(curve["risk"], curve["low"], curve["high"], color=drawn.get_color(), alpha=0.25, linewidth=edge)
+    ax.scatter(tenths["confidence"], tenths["accuracy"], 9, color=drawn.get_color(), clip_on=False, zorder=3)
+    ax.set(xlim=(low, high), ylim=(low, high), xlabel="Predicted risk", ylabel="Observed share", aspect="equal")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+    return ax
+
+
+def forest_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | None = None) -> Axes:
+    """Draw each domain's ``"oe_ratio"``, ``"intercept"`` or ``"slope"``, with its interval.
+
+    ``table`` is `ocdlib.metrics.risk_table`, or an audit's ``by_domain``. Below the domains stand the random-effects
+    summary and the prediction interval of `ocdlib.metrics.across_domains`. Above 30 domains, they are sorted by the
+    figure, and have no names.
+    """
+    check_choice(figure, "figure", IDEALS)
+    ax, pooled, estimates = ax or plt.gca(), across_domains(table).loc[figure], _as_columns(table[figure])
+    is_named = len(table) <= MAX_NAMED
+    estimates = estimates if is_named else estimates.sort_values("mean").dropna(subset="mean")
+    places = np.linspace(-min(len(estimates), MAX_NAMED // 3 if not is_named else MAX_NAMED), -1, len(estimates))
+    names = dict(zip(places, map(_short, estimates.index), strict=True)) if is_named else {}
+
+    ax.axvline(IDEALS[figure], color="0.5", linestyle=":", linewidth=1)
+    ax.hlines(places, estimates["low"], estimates["high"], "C0", linewidth=1.2 if is_named else 0.3)
+    ax.plot(estimates["mean"], places, "s", color="C0" if is_named else "k", markersize=4 if is_named else 0.7)
+    summary, new = pooled["summary"], pooled["new_domain"]
+    if np.isfinite(summary.low):
+        ax.fill([summary.low, summary.mean, summary.high, summary.mean], [0.3, 0.05, 0.3, 0.55], color="0.15")
+        names[0.3] = "Summary"
+    if np.isfinite(new.low):
+        ax.hlines(1.3, new.low, new.high, "C1", linewidth=4)
+        names[1.3] = "A new domain"
+    ax.set_yticks(list(names), names.values(), parse_math=False)
+    ax.tick_params(axis="y", length=0)
+    ax.set(ylim=(max(names, default=-1) + 0.7, places.min(initial=-1) - 0.7), xlabel=TITLES[figure])
+    _fit_axis(ax, "x", figure, estimates, [summary.low, summary.high, new.low, new.high])
+    return ax
+
+
+def time_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | None = None) -> Axes:
+    """Draw a figure with its interval over the periods that are the rows of ``table``, in their order.
+
+    ``table`` is as for `forest_plot`. That of an audit also has the figure ``"ece"``.
+    """
+    check_choice(figure, "figure", [name for name in TITLES if name in table])
+    ax, estimates, places = ax or plt.gca(), _as_columns(table[figure]), np.arange(len(table))
+    ax.axhline(IDEALS.get(figure, 0), color="0.5", linestyle=":", linewidth=1)
+    ax.vlines(places, estimates["low"], estimates["high"], "C0", alpha=0.35)
+    ax.plot(places, estimates["mean"], "o-", color="C0", markersize=3 if len(table) <= MAX_NAMED else 0, linewidth=1)
+    named = places[:: -(-len(table) // 8)]
+    ax.set_xticks(named, map(_short, table.index[named]), rotation=45, ha="right", parse_math=False)
+    ax.set_ylabel(TITLES[figure])
+    _fit_axis(ax, "y", figure, estimates, [])
+    return ax
+
+
+def _as_columns(estimates: pd.Series) -> pd.DataFrame:
+    return pd.DataFrame(estimates.tolist(), estimates.index)
+
+
+def _short(name: object) -> str:
+    """Cut in the middle, since names tend to differ at an end."""
+    text, half = str(name), MAX_LETTERS // 2
+    return text if len(text) <= MAX_LETTERS else f"{text[:half]}…{text[-half + 1 :]}"
+
+
+def _fit_axis(ax: Axes, which: str, figure: str, estimates: pd.DataFrame, also: list[float]) -> None:
+    """Show the estimates and the usual intervals. One tiny domain's endless interval runs off the axis."""
+    is_log, axis = figure == "oe_ratio", getattr(ax, f"{which}axis")
+    with np.errstate(divide="ignore"):
+        values = np.r_[IDEALS.get(figure, 0), estimates["mean"].quantile([0.01, 0.99], "nearest"), also]
+        values, ends = (np.log(each) if is_log else each for each in (values, estimates[["low", "high"]].to_numpy()))
+    values, ends = values[np.isfinite(values)], ends[np.isfinite(ends).all(axis=1)]
+    reach = np.median(np.diff(ends)) if len(ends) else 0
+    values = np.r_[values, ends.ravel().clip(values.min() - reach, values.max() + reach)]
+    limits = np.array([values.min(), values.max()]) + np.array([-0.05, 0.05]) * (np.ptp(values) or 1)
+    if is_log:
+        ax.set(**{f"{which}scale": "log"})
+        span = limits[1] - limits[0]
+        locator = MaxNLocator(4) if span < 1.7 else LogLocator(subs=(1, 2, 5) if span < 4.5 else (1,))
+        axis.set(major_locator=locator, major_formatter="{x:g}", minor_locator=NullLocator())
+    elif figure == "ece":
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.set(**{f"{which}lim": np.exp(limits) if is_log else limits})

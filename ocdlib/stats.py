@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.proportion import proportion_confint
 
 from ocdlib.core.checks import as_floats, check_length, refuse_rows
@@ -16,6 +17,7 @@ __all__ = [
     "mean_interval",
     "paired_interval",
     "proportion_interval",
+    "random_effects",
 ]
 
 N_RESAMPLES = 5000
@@ -97,9 +99,41 @@ def mean_correlation(correlations: ArrayLike) -> Estimate:
     return Estimate(float(np.tanh(z.mean)), float(np.tanh(z.low)), float(np.tanh(z.high)), z.n)
 
 
-def proportion_interval(hits: ArrayLike, count: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def proportion_interval(hits: ArrayLike, count: ArrayLike, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
     """The Clopper-Pearson interval of ``hits / count``, as its low and its high ends."""
-    return proportion_confint(np.asarray(hits), np.asarray(count), method="beta")
+    return proportion_confint(np.asarray(hits), np.asarray(count), alpha, method="beta")
+
+
+class RandomEffects(NamedTuple):
+    """The mean effect, where the effect of one more study may lie, and the variance between the studies."""
+
+    summary: Estimate
+    prediction: Estimate
+    variance: float
+
+
+def random_effects(effects: np.ndarray, variances: np.ndarray) -> RandomEffects:
+    """A meta-analysis of k estimates, with Paule and Mandel's variance between them.
+
+    The summary has a t interval with k - 1 degrees of freedom, and takes two estimates. The prediction has k - 2, and
+    takes three.
+
+    Examples
+    --------
+    >>> pooled = random_effects(np.array([0.1, 0.3, 0.5, 0.7]), np.full(4, 0.01))
+    >>> f"{pooled.summary:.2f}, {pooled.prediction:.2f}"
+    '0.40 [-0.01, 0.81], 0.40 [-0.77, 1.57]'
+    """
+    if (k := len(effects)) < 2:
+        unknown = Estimate(np.nan, np.nan, np.nan, k)
+        return RandomEffects(unknown, unknown, np.nan)
+    unit = np.sqrt(np.median(variances))  # The search for the variance has an absolute tolerance.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fit = combine_effects(effects / unit, variances / unit**2, method_re="pm")
+    mean, error, between = float(unit * fit.mean_effect_re), unit * fit.sd_eff_w_re, float(unit**2 * fit.tau2)
+    margins = stats.t.ppf(0.975, [k - 1, k - 2]) * [error, np.sqrt(error**2 + between)]
+    summary, prediction = (Estimate(mean, mean - margin, mean + margin, k) for margin in margins.tolist())
+    return RandomEffects(summary, prediction, between)
 
 
 def bootstrap_mean(values: ArrayLike) -> tuple[Estimate, float]:

@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ocdlib.audit.calibrator import ScoreCalibrator
+from ocdlib.audit.calibrator import NEW, ScoreCalibrator, scored_rows
 from ocdlib.core.files import StrPath
-from ocdlib.reading.cells import plain, refuse
+from ocdlib.reading.cells import plain
 from ocdlib.reading.copying import check_copy, copy_with_columns
-from ocdlib.reading.scores import as_names, one_kind, read_scores
+from ocdlib.reading.labels import match_classes
+from ocdlib.reading.scores import as_frame, as_names, one_kind, read_scores
 from ocdlib.reading.tables import Source, header, read_table
 
 Columns = str | Sequence[str] | None
@@ -39,68 +41,91 @@ def apply(
     output
         For a file: where to write its copy, in the same format.
     logits, probabilities
-        The columns of scores, in the order of the classes, for a calibrator that does not come from an audit.
+        The columns of scores, for a calibrator that does not come from an audit. They are matched to its classes by
+        name, or else by order.
 
     Returns
     -------
     DataFrame
-        For a DataFrame, its copy with the new columns. For a file, the new columns alone, by row number.
+        For a DataFrame, its copy with the new columns. For a file, the new columns alone, by row number; its
+        ``attrs["n_calibrated"]`` counts the rows whose domain has a calibrator.
     """
+    table = as_frame(table)
     if output is not None:
         if isinstance(table, pd.DataFrame):
             raise ValueError("output is for copying a file. For a DataFrame, save the one that apply returns.")
         check_copy(Path(table), Path(output))
-    kind, columns = _columns(calibrator, logits, probabilities)
-    classes = list(calibrator.classes_)
+    kind, columns, positions = _columns(calibrator, logits, probabilities)
+    classes = [calibrator.classes_[position] for position in positions[-len(columns) :]]
     names = ["calibrated_confidence"] if kind == "confidence" else [f"calibrated_p_{name}" for name in classes]
-    names, present = names[-len(columns) :], set(map(plain, header(table, columns)))
+    present = set(map(plain, header(table, columns)))
     if taken := [name for name in names if plain(name) in present]:
         raise ValueError(f"The table already has a column named {taken[0]!r}. Rename it, or use the original table.")
 
-    domain = calibrator.domain_column_ if getattr(calibrator, "needs_domains", False) else None
-    if domain is not None and plain(domain) not in present:
-        raise ValueError(
-            f"The calibrator treats the domains differently, but the table has no column named {domain!r}. "
-            "Add it. For a new domain, any name will do."
-        )
+    domain = _domain_column(calibrator, present)
     rows = read_table(table, [] if domain is None else [domain], columns, gaps=True)
-    scored = rows[columns].notna().any(axis=1).to_numpy()
-    if not scored.any():
+    if not (scored := scored_rows(rows[columns])).any():
         raise ValueError(f"No row has a score in {columns}.")
-    for name in columns:
-        refuse(rows[name], scored & rows[name].isna(), "is empty, though its row has other scores")
+    if isinstance(calibrator, ScoreCalibrator):
+        numbers = np.zeros(len(rows), int) if domain is None else _domain_numbers(calibrator, rows[domain], scored)
+        values = calibrator.calibrated(rows[columns], numbers).reshape(-1, len(names))
+        is_changed = np.where(numbers == NEW, calibrator.new_method_ != "none", calibrator.known_method_ != "none")
+    else:
+        outputs, _ = read_scores(rows.loc[scored, columns], kind)
+        outputs.logits = outputs.logits[:, np.argsort(positions)]
+        values, is_changed = np.full((len(rows), len(names)), np.nan), scored
+        values[scored] = calibrator.predict_proba(outputs)[:, positions[-len(columns) :]]
 
-    values = np.full((len(rows), len(names)), np.nan)
-    values[scored] = _calibrated(calibrator, rows[scored], columns, kind, domain).reshape(-1, len(names))
     added = pd.DataFrame(values, rows.index, names, copy=False)
     if isinstance(table, pd.DataFrame):
         return pd.concat([table, added.set_axis(table.index)], axis=1)
     if output is not None:
         copy_with_columns(Path(table), Path(output), added, list(rows), rows.attrs["decimal"])
+    added.attrs["n_calibrated"] = int((scored & is_changed).sum())
     return added
 
 
-def _columns(calibrator: Any, logits: Columns, probabilities: Columns) -> tuple[str, list[str]]:
+def _columns(calibrator: Any, logits: Columns, probabilities: Columns) -> tuple[str, list[str], np.ndarray]:
+    """The kind of the scores, their columns, and each one's position among the classes. One column implies a first."""
+    classes = list(map(str, calibrator.classes_))
     if isinstance(calibrator, ScoreCalibrator):
         if logits is not None or probabilities is not None:
             raise ValueError(f"This calibrator knows its columns, {calibrator.columns_}. Do not name them.")
-        return calibrator.kind_, calibrator.columns_
+        return calibrator.kind_, calibrator.columns_, np.arange(len(classes))
     if logits is None and probabilities is None:
         raise ValueError(f"A {type(calibrator).__name__} knows no columns. Name them with --logits or --probabilities.")
-    kind, columns = one_kind(logits=logits, probabilities=probabilities)
-    if max(len(as_names(columns)), 2) != len(calibrator.classes_):
-        raise ValueError(f"The calibrator has {len(calibrator.classes_)} classes. Name a column of scores for each.")
-    return kind, as_names(columns)
+    kind, given = one_kind(logits=logits, probabilities=probabilities)
+    if max(len(columns := as_names(given)), 2) != len(classes):
+        raise ValueError(f"The calibrator has {len(classes)} classes. Name a column of scores for each.")
+    with suppress(ValueError):  # Columns that are not named after the classes are in their order.
+        return kind, columns, np.argsort(match_classes(pd.Series(classes, dtype="category"), columns, [])[0])
+    for column, name in zip(columns, classes[-len(columns) :], strict=True):
+        if plain(column) != plain(name) and plain(column) in map(plain, classes):
+            raise ValueError(
+                f"The column {column!r} stands in the place of the class {name!r}. The order is {classes}."
+            )
+    return kind, columns, np.arange(len(classes))
 
 
-def _calibrated(calibrator: Any, rows: pd.DataFrame, columns: list[str], kind: str, domain: str | None) -> np.ndarray:
-    if not isinstance(calibrator, ScoreCalibrator):
-        return calibrator.predict_proba(read_scores(rows[columns], kind)[0])[:, -len(columns) :]
-    if domain is None:
-        return calibrator.calibrated(rows[columns], np.zeros(len(rows), int))
-    numbers = calibrator.domain_numbers(rows[domain])
-    if (new := numbers < 0).any():
-        which = sorted(rows[domain][new].dropna().unique())[:10] or "their domain is empty"
+def _domain_column(calibrator: Any, present: set[str]) -> str | None:
+    """The column to read, if the calibrator treats the domains differently."""
+    if not getattr(calibrator, "needs_domains", False):
+        return None
+    if plain(column := calibrator.domain_column_) in present:
+        return column
+    if len(calibrator.domains_) > 1:
+        raise ValueError(
+            f"The calibrator treats the domains differently, but the table has no column named {column!r}. "
+            "Add it. For a new domain, any name will do."
+        )
+    warnings.warn(f"With no column named {column!r}, all rows count as {calibrator.domains_[0]!r}.", stacklevel=3)
+    return None
+
+
+def _domain_numbers(calibrator: ScoreCalibrator, names: pd.Series, scored: np.ndarray) -> np.ndarray:
+    numbers = calibrator.domain_numbers(names)
+    if (new := scored & (numbers == NEW)).any():
+        which = sorted(names[new].dropna().unique())[:10] or "their domain is empty"
         treatment = "are left as they were" if calibrator.new_method_ == "none" else "get the method for new domains"
         warnings.warn(f"The rows of new domains, {new.sum():,} in all, {treatment}: {which}.", stacklevel=3)
-    return calibrator.calibrated(rows[columns], numbers)
+    return numbers

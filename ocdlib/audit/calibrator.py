@@ -6,13 +6,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ocdlib.audit import candidates
+from ocdlib.audit import candidates, trials
+from ocdlib.calibrators.logistic import LogisticUpdate
+from ocdlib.calibrators.method import Method
 from ocdlib.calibrators.saving import SavedEstimator
+from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_column
-from ocdlib.reading.cells import plain
+from ocdlib.reading.cells import plain, refuse
 from ocdlib.reading.predictions import Predictions
-from ocdlib.reading.scores import as_table, read_scores
-from ocdlib.reading.tables import read_table
+from ocdlib.reading.scores import as_frame, as_table, read_scores
+from ocdlib.reading.tables import Source, header, read_table
+
+NEW = -1  # The number of a domain that the audit never saw.
 
 
 class ScoreCalibrator(SavedEstimator):
@@ -29,41 +34,91 @@ class ScoreCalibrator(SavedEstimator):
     """
 
     def predict_proba(self, scores: ArrayLike | pd.DataFrame, domains: ArrayLike | None = None) -> np.ndarray:
-        """Calibrated probabilities: (n, K) for K columns of scores, and (n,) for one.
+        """Calibrated probabilities: (n, K) for K columns of scores, and (n,) for one. A row with no scores gets NaN.
 
-        ``scores`` are of the kind that was audited. A DataFrame is read by the names of its columns, and an array in
-        their order. Without ``domains``, the rows count as those of a new domain, unless the audit saw only one.
+        ``scores`` are of the kind that was audited. A data frame is read by the names of its columns, and an array in
+        their order. Without ``domains``, the rows count as those of a new domain. But if the audit saw only one, they
+        count as its own, unless the frame's column of domains says otherwise.
         """
-        table = scores if isinstance(scores, pd.DataFrame) else as_table(scores, self.columns_)
-        table = read_table(table, [], self.columns_)
-        names = [None] * len(table) if domains is None else as_column(domains, "domains", len(table))
-        return self.calibrated(table[self.columns_], self.domain_numbers(pd.Series(names)))
+        table = as_frame(scores)
+        if not isinstance(table, pd.DataFrame):
+            table = as_table(scores, self.columns_)
+        if domains is not None:
+            numbers = self.domain_numbers(pd.Series(as_column(domains, "domains", len(table))))
+        elif len(self.domains_) > 1:
+            numbers = np.full(len(table), NEW)
+        elif self.domain_column_ is not None and has_column(table, self.domain_column_, self.columns_):
+            numbers = self.domain_numbers(read_table(table, [self.domain_column_], gaps=True)[self.domain_column_])
+        else:
+            numbers = np.zeros(len(table), int)
+        return self.calibrated(read_table(table, [], self.columns_, gaps=True)[self.columns_], numbers)
+
+    def formulas(self) -> dict[str | None, str]:
+        """A logistic update as text to type into another system: for each domain, and under None for a new one.
+
+        It is in terms of the column that was audited. A method that has no such formula has no entry.
+        """
+        lines = {}
+        for number, name in [*enumerate(self.domains_), (NEW, None)]:
+            method = self.new_method_ if number == NEW else self.known_method_
+            if len(self.classes_) > 2 or method == "none":
+                continue
+            if type(fitted := self.fits_[method]) is LogisticUpdate:
+                lines[name] = fitted.lines_of(np.array([number]))[0, 0]
+            elif type(fitted) is TemperatureScaling:
+                lines[name] = 0.0, 1 / fitted.temperature_
+        first, last = self.columns_[0], self.columns_[-1]
+        if self.kind_ == "logits":
+            log_odds = last if first == last else f"({last} - {first})"
+        else:
+            log_odds = f"ln({last} / (1 - {last}))" if first == last else f"ln({last} / {first})"
+        return {
+            name: f"1 / (1 + exp(-({intercept:z.4f} {'+-'[int(slope < 0)]} {abs(slope):#.5g} * {log_odds})))"
+            for name, (intercept, slope) in lines.items()
+        }
 
     def domain_numbers(self, names: pd.Series) -> np.ndarray:
-        """Each row's position in ``domains_``, or -1 in a new domain."""
+        """Each row's position in ``domains_``, or `NEW`."""
         if self.domain_column_ is None:
             return np.zeros(len(names), int)
         codes, spellings = pd.factorize(names)
         positions = pd.Index(map(plain, self.domains_)).get_indexer([plain(name) for name in spellings])
-        return np.append(positions, -1)[codes]  # A missing name has the code -1.
+        return np.append(positions, NEW)[codes]  # A missing name has the code -1.
 
     def calibrated(self, scores: pd.DataFrame, domains: np.ndarray) -> np.ndarray:
         """`predict_proba`, for a table that is read and domains that are numbered."""
-        outputs, proba = read_scores(scores, self.kind_, domains, self.floor_)
-        for rows, method in ((domains >= 0, self.known_method_), (domains < 0, self.new_method_)):
-            if rows.any():
-                proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
-        return proba[:, 1] if len(self.columns_) == 1 else proba
+        result = np.full((len(scores), len(self.classes_)), np.nan)
+        if (scored := scored_rows(scores)).any():
+            outputs, proba = read_scores(scores[scored], self.kind_, domains[scored], self.floor_)
+            is_new = domains[scored] == NEW
+            for rows, method in ((~is_new, self.known_method_), (is_new, self.new_method_)):
+                if rows.any():
+                    proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
+            result[scored] = proba
+        return result[:, 1] if len(self.columns_) == 1 else result
 
     @property
     def needs_domains(self) -> bool:
         return self.domain_column_ is not None and self.known_method_ != self.new_method_
 
-    def fit(self, rows: Predictions, known_method: str, new_method: str) -> Self:
+    def fit(self, rows: Predictions, methods: dict[str, Method], known_method: str, new_method: str) -> Self:
         self.kind_, self.columns_, self.classes_ = rows.kind, rows.columns, rows.classes
-        self.floor_ = rows.outputs.floor
-        self.domain_column_ = rows.domain_column if len(rows.domain_names) > 1 else None
-        self.domains_ = rows.domain_names
+        self.floor_, self.domain_column_, self.domains_ = rows.outputs.floor, rows.domain_column, rows.domain_names
         self.known_method_, self.new_method_ = known_method, new_method
-        self.fits_: dict[str, Any] = {method: candidates.fit(method, rows) for method in {known_method, new_method}}
+        self.fits_: dict[str, Any] = {}
+        for name in dict.fromkeys([known_method, new_method]):
+            is_quick = rows.is_binary and isinstance(methods[name].calibrator, LogisticUpdate | TemperatureScaling)
+            self.fits_[name] = candidates.fit(methods[name], rows if is_quick else trials.sample(rows))
         return self
+
+
+def has_column(table: Source, name: str, scores: list[str]) -> bool:
+    return plain(name) in map(plain, header(table, scores))
+
+
+def scored_rows(scores: pd.DataFrame) -> np.ndarray:
+    """Which rows have scores. One that has only some is refused."""
+    scored = scores.notna().any(axis=1).to_numpy()
+    for _, column in scores.items():
+        refuse(column, scored & column.isna(), "is empty, though its row has other scores")
+    return scored

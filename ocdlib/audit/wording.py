@@ -1,36 +1,39 @@
 """An audit's findings in plain sentences. They hold a user's names as they are, so a page must escape them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from ocdlib.audit import trials
-from ocdlib.audit.candidates import CANDIDATES, is_per_domain
-from ocdlib.calibrators.registry import title
-
-if TYPE_CHECKING:
-    from ocdlib.audit.report import Audit
+from ocdlib.audit.candidates import is_per_domain
+from ocdlib.audit.findings import Findings
+from ocdlib.audit.trials import Trial
+from ocdlib.audit.verdicts import RARE
+from ocdlib.metrics.risks import FEWEST_TO_POOL
 
 MAX_NAMED = 5
-ATC = "A temperature from the new domain's unlabelled scores. It is shown for comparison, and never saved."
+SETTLES = "It learns from the new domain's unlabelled scores. It is shown for comparison, and never saved."
 
 
-class Finding(NamedTuple):
-    """A sentence to read first, and those that back it up."""
+class Paragraph(NamedTuple):
+    """A sentence to read first, those that back it up, and formulas by what they are for."""
 
     headline: str
     details: list[str]
+    formulas: tuple[tuple[str, str], ...] = ()
 
 
-def findings(audit: "Audit") -> list[Finding]:
+def paragraphs(audit: Findings) -> list[Paragraph]:
     return [_which_are_off(audit), _in_known_domains(audit), _in_new_domains(audit)]
 
 
-def verdict_text(audit: "Audit") -> str:
-    return "\n\n".join("\n".join([finding.headline, *finding.details]) for finding in findings(audit))
+def verdict_text(audit: Findings) -> str:
+    return "\n\n".join(
+        "\n".join([headline, *details, *map(": ".join, formulas)]) for headline, details, formulas in paragraphs(audit)
+    )
 
 
-def notes(audit: "Audit") -> list[str]:
+def notes(audit: Findings) -> list[str]:
     """How the table was read, and what else bears on the figures."""
     predictions, used = audit.predictions, audit.known_domains.by_domain.loc["none", "n"].sum()
     pairs = zip(predictions.columns, predictions.classes[-len(predictions.columns) :], strict=True)
@@ -41,7 +44,9 @@ def notes(audit: "Audit") -> list[str]:
     else:
         said = [f"The score columns were read as: {', '.join(f'{column} for {name}' for column, name in pairs)}."]
     if used < len(predictions):
-        said.append(f"The calibrators were tried and fitted on a seeded sample of {used:,} rows.")
+        said.append(f"The calibrators were tried on a seeded sample of {used:,} rows.")
+    if predictions.groups is None:
+        said.append("Each row counts as a case of its own. If a patient has several, name their column with --group.")
     said.append(
         "All of this assumes that the model was not trained on these rows, and that they are a random sample of their "
         "domain. If the classes were balanced on purpose, a calibrator learns the wrong shares."
@@ -50,120 +55,119 @@ def notes(audit: "Audit") -> list[str]:
     return said + list(dict.fromkeys(complaints))
 
 
-def meaning(audit: "Audit", method: str) -> str:
-    text = CANDIDATES[method].meaning if method in CANDIDATES else ATC
-    if audit.predictions.kind == "confidence":
-        text = text.replace("makes one class likelier, or less likely", "raises or lowers every confidence")
-    return text if len(audit.by_domain) > 1 else text.partition(" Each domain")[0]
+def meaning(audit: Findings, name: str) -> str:
+    method = audit.methods[name]
+    return SETTLES if method.settles else method.candidate.meaning if method.candidate else "You asked for it."
 
 
-def worst_first(audit: "Audit") -> pd.DataFrame:
-    """The domains by the error that they are sure to have, so that a small one cannot lead by chance."""
-    return audit.by_domain.sort_values("ece", key=lambda eces: eces.map(lambda ece: -ece.low), kind="stable")
-
-
-def event(audit: "Audit") -> str:
-    """What the probability is of, in a binary task."""
-    return f'the class "{audit.predictions.classes[1]}"'
-
-
-def is_about_a_class(audit: "Audit") -> bool:
-    """Whether the ECE judges the probability of one class, and not the confidence of the prediction."""
-    return audit.predictions.is_binary and audit.predictions.kind != "confidence"
-
-
-def ece_meaning(audit: "Audit") -> str:
-    gap = (
-        f"the probability given to {event(audit)} and how often that class occurs"
-        if is_about_a_class(audit)
-        else "the model's confidence in a prediction and how often it is right"
-    )
-    return (
-        f"ECE, the expected calibration error, is the mean gap between {gap}, in percentage points. Brackets hold 95% "
-        f'intervals. "Off" means that the whole interval is above {_tolerance(audit)}.'
-    )
-
-
-def _which_are_off(audit: "Audit") -> Finding:
-    table = worst_first(audit)
+def _which_are_off(audit: Findings) -> Paragraph:
+    table, overall = audit.worst_first, audit.overall
     off, fine, unclear = (list(table.index[table["verdict"] == verdict]) for verdict in ("off", "fine", "unclear"))
     if len(table) == 1:
         headline = {
             "off": "The probabilities are off.",
-            "fine": f"The probabilities are fine: they are right to within {_tolerance(audit)}.",
-            "unclear": f"These rows cannot tell whether the probabilities are right to within {_tolerance(audit)}.",
-        }[table["verdict"].item()]
-        return Finding(headline, [_evidence(audit, table.index[0]), ece_meaning(audit)])
-    details = [f"{name}: {_evidence(audit, name)}" for name in off[:MAX_NAMED]]
-    if off[MAX_NAMED:]:
-        details.append(f"Also off: {_listed(off[MAX_NAMED:])}.")
-    if fine:
-        details.append(f"Right to within {_tolerance(audit)}: {_listed(fine)}.")
-    if unclear:
-        details.append(
-            f"Unclear, as these rows cannot tell whether the ECE is above {_tolerance(audit)}: {_listed(unclear)}."
-        )
+            "fine": "The probabilities are fine.",
+            "unclear": "These rows cannot tell whether the probabilities are right.",
+        }[overall.verdict]
+        return Paragraph(headline, [_evidence(table.iloc[0]), *_terms(audit)])
+    details = [f"{name}: {_evidence(table.loc[name])}" for name in off[:MAX_NAMED] or unclear[:1]]
+    for verdict, names in {"Also off": off[MAX_NAMED:], "Fine": fine, "Unclear from these rows": unclear}.items():
+        details += [f"{verdict}: {_listed(names)}."] * bool(names)
+    together = [f"All rows together are off. {overall.reason}"] * (overall.verdict == "off")
     if off:
+        details += together
         headline = f"The probabilities are off in {len(off)} of {len(table)} domains: {_listed(off)}."
+    elif together:
+        headline, details = "The probabilities are off, though no domain alone shows it.", together + details
     else:
         headline = "No domain is clearly off." if unclear else "The probabilities are fine in every domain."
-    return Finding(headline, [*details, ece_meaning(audit)])
+    return Paragraph(headline, [*details, *_terms(audit)])
 
 
-def _evidence(audit: "Audit", domain: str) -> str:
-    row = audit.by_domain.loc[domain]
-    claimed, observed = f"{row['claimed']:.1%}", f"{row['observed']:.1%}"
-    if is_about_a_class(audit):
-        gap = f"The model gives {event(audit)} {claimed} on average, and its base rate is {observed}"
-    else:
-        gap = f"The model is {claimed} confident on average, and right in {observed}"
-    return f"ECE {row['ece'].scaled(100):.1f}. {gap} of {row['n']:,} rows."
+def _evidence(row: pd.Series) -> str:
+    slope = ""
+    if "slope" in row and (row["slope"].high < 0.9 or row["slope"].low > 1.1):
+        fault = "too timid" if row["slope"].low > 1 else "reversed" if row["slope"].high < 0 else "too extreme"
+        slope = f" The risks are {fault}: their slope is {row['slope']:.2f}, where 1 is right."
+    return f"{row['reason']}{slope} ECE {row['ece'].scaled(100):.1f} in {row['n']:,} row{'s' * int(row['n'] > 1)}."
 
 
-def _in_known_domains(audit: "Audit") -> Finding:
-    trial, where = audit.known_domains, "rows like these" if len(audit.by_domain) == 1 else "these domains"
+def _terms(audit: Findings) -> list[str]:
+    """What counts as a case, an event, and an error."""
+    rows, said = audit.predictions, []
+    if rows.groups is not None and audit.group_column is None:
+        said.append(
+            f"The {len(rows):,} rows repeat, and count as about {len(np.unique(rows.groups)):,} cases: neighbouring "
+            "rows share their outcome too often. Name the patient's column with --group, for exact intervals."
+        )
+    elif rows.groups is not None:
+        said.append(f"The {len(rows):,} rows are {len(np.unique(rows.groups)):,} groups by {audit.group_column}.")
+    event = f'An event is the class "{rows.classes[1]}". ' * rows.is_risk
+    points = f"{100 * audit.tolerance:g} point{'s' * (audit.tolerance != 0.01)}"
+    said.append(
+        f'{event}"Off" means clearly wrong by more than {points}, or in rare outcomes by a factor above '
+        f"{1 + audit.tolerance / RARE:.3g}. ECE, the expected calibration error, is the mean gap between a probability "
+        "and how often it comes true, in percentage points. Brackets hold 95% intervals."
+    )
+    return said
+
+
+def _in_known_domains(audit: Findings) -> Paragraph:
+    trial, names = audit.known_domains, list(audit.by_domain.index)
+    where = "rows like these" if len(names) == 1 else "these domains"
+    is_off = audit.overall.verdict == "off" or (audit.by_domain["verdict"] == "off").any()
     if trial.choice == "none":
         details = ["None that was tried did clearly better than the scores as they are, on rows that it had not seen."]
-        if (audit.by_domain["verdict"] == "off").any():
-            details.append("More labelled rows may change that.")
-        return Finding(f"For {where}, use no calibrator.", details)
-    each = " for each" * (is_per_domain(trial.choice) and len(audit.by_domain) > 1)
+        return Paragraph(f"For {where}, use no calibrator.", details + ["More labels may change that."] * int(is_off))
+    is_each = is_per_domain(audit.methods[trial.choice]) and len(names) > 1
     details = [_introduced(audit, trial.choice), f"On rows that it was not fitted on, {_gain(trial)}"]
-    if not (audit.by_domain["verdict"] == "off").any():
-        details.append("The choice rests on the Brier score, which can show an error where the ECE cannot.")
-    return Finding(f"For {where}, use {CANDIDATES[trial.choice].phrase}{each}.", details)
+    if not is_off:
+        details.append("The choice rests on the Brier score, which can show an error that is within the tolerance.")
+    formulas = audit.calibrator.formulas()
+    for_each = tuple((name if is_each else "New probability", formulas[name]) for name in names if name in formulas)
+    headline = f"For {where}, use {_phrase(audit, trial.choice)}{' for each' * is_each}."
+    return Paragraph(headline, details, for_each if is_each else for_each[:1])
 
 
-def _in_new_domains(audit: "Audit") -> Finding:
+def _in_new_domains(audit: Findings) -> Paragraph:
     trial, label_some = audit.new_domains, "If you can, label some of its rows at random, and audit those."
     if trial is None:
         cause = "That takes rows from two domains or more, such as hospitals or cameras, and a column that names them."
-        return Finding("What would happen in a new domain was not tested.", [cause])
+        return Paragraph("What would happen in a new domain was not tested.", [cause])
     if trial.choice == "none":
-        return Finding(
-            "For a new domain, use no calibrator.",
-            [
-                "Each domain was left out in turn, and the calibrators were fitted on the others. None both gained "
-                "clearly and helped in most domains.",
-                f"A new domain may still be off. {label_some}",
-            ],
-        )
-    return Finding(
-        f"For a new domain, use {CANDIDATES[trial.choice].phrase}.",
-        [
-            *([_introduced(audit, trial.choice)] if trial.choice != audit.known_domains.choice else []),
-            f"With each domain left out of the fit in turn, {_gain(trial)}",
-            f"It helped in {trial.summary.loc[trial.choice, 'helps']} of {len(audit.by_domain)} domains, and a new one "
-            f"may differ from them all. {label_some}",
-        ],
-    )
+        tried = "With each domain left out of the fit in turn, none both gained clearly and helped in most domains."
+        details = [tried, *_range_for_a_new_domain(audit), f"A new domain may still be off. {label_some}"]
+        return Paragraph("For a new domain, use no calibrator.", details)
+    details = [
+        *[_introduced(audit, trial.choice)] * (trial.choice != audit.known_domains.choice),
+        f"With each domain left out of the fit in turn, {_gain(trial)}",
+        *_range_for_a_new_domain(audit),
+        f"The calibrator helped in {trial.summary.loc[trial.choice, 'helps']} of {len(audit.by_domain)} domains, and a "
+        f"new one may differ from them all. {label_some}",
+    ]
+    formula = audit.calibrator.formulas().get(None)
+    headline = f"For a new domain, use {_phrase(audit, trial.choice)}."
+    return Paragraph(headline, details, (("New probability", formula),) if formula else ())
 
 
-def _introduced(audit: "Audit", method: str) -> str:
-    return f'{meaning(audit, method)} The tables call this "{title(method)}".'
+def _range_for_a_new_domain(audit: Findings) -> list[str]:
+    if audit.across_domains is None:
+        return []
+    if np.isfinite((ratio := audit.across_domains.loc["oe_ratio", "new_domain"]).low):
+        return [f"Uncalibrated, a new domain may have {ratio.low:.2f} to {ratio.high:.2f} times the events expected."]
+    return [f"To foretell its figures takes three domains, most with {FEWEST_TO_POOL} events and as many other rows."]
 
 
-def _gain(trial: trials.Trial) -> str:
+def _phrase(audit: Findings, name: str) -> str:
+    candidate = audit.methods[name].candidate
+    return candidate.phrase if candidate else audit.title(name)
+
+
+def _introduced(audit: Findings, name: str) -> str:
+    return f'{meaning(audit, name)} The tables call this "{audit.title(name)}".'
+
+
+def _gain(trial: Trial) -> str:
     before, after = trial.summary.loc["none"], trial.summary.loc[trial.choice]
     changes = "It changes no prediction."
     if after["changes"]:
@@ -178,11 +182,7 @@ def _gain(trial: trials.Trial) -> str:
     )
 
 
-def _tolerance(audit: "Audit") -> str:
-    return f"{100 * audit.tolerance:g} point{'s' * (audit.tolerance != 0.01)}"
-
-
 def _listed(names: list[str]) -> str:
     if len(names) > MAX_NAMED + 1:
         names = [*names[:MAX_NAMED], f"{len(names) - MAX_NAMED} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -5,6 +5,7 @@ from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling
 from ocdlib.calibrators.density import DensityAwareTemperatureScaling
 from ocdlib.calibrators.groups import ClusterTemperatureScaling, MultiDomainTemperatureScaling
+from ocdlib.calibrators.logistic import LogisticUpdate
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
 from ocdlib.calibrators.transductive import ATCTemperatureScaling
@@ -17,6 +18,7 @@ __all__ = [
     "ConsistencyTemperatureScaling",
     "DensityAwareTemperatureScaling",
     "FixedTemperature",
+    "LogisticUpdate",
     "MultiDomainTemperatureScaling",
     "PerturbedTemperatureScaling",
     "ShiftAwareTemperatureScaling",

@@ -42,23 +42,23 @@ METHODS = {
     "naive": _method(
         "naive",
         "Naive isotonic",
-        5,
+        6,
         "isotonic regression",
         "A rising curve of any shape turns each score into a probability.",
     ),
     "robust": _method(
         "robust",
         "Robust isotonic",
-        6,
+        7,
         "robust isotonic regression",
         "It is the rising curve that does best in its worst domain.",
     ),
     "bbq": _method(
         "bbq",
         "BBQ",
-        7,
+        8,
         "Bayesian binning",
         "It puts scores into bins in several ways, and averages what came true in them.",
     ),
-    "platt": _method("platt", "Platt", 2, "Platt scaling", "An S-shaped curve turns each score into a probability."),
+    "platt": Method(ProbabilityMap("platt"), "Platt", BROWN, SOURCE),
 }

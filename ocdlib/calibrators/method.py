@@ -34,6 +34,7 @@ class Candidate(NamedTuple):
     tasks: tuple[str, ...]  # Those of `TASKS` that the method suits.
     phrase: str  # It completes "For a new domain, use ...".
     meaning: str  # What the method does, for a reader who has never heard of it.
+    rows_a_class: int = 0  # With fewer rows for each class, it has too much to learn, and is not tried.
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import numpy as np
 
 from ocdlib.calibrators import posterior
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.method import GREEN, INFORMED, MANY_CLASSES, TASKS, TWO_CLASSES, Candidate, Method
+from ocdlib.calibrators.method import GREEN, INFORMED, MANY_CLASSES, Candidate, Method
 from ocdlib.calibrators.solver import centre, check_possible
 from ocdlib.core.outputs import Outputs
 
-MAX_ROWS = 2000  # Of one domain, for its own few numbers.
+MAX_ROWS, MAX_SCORES = 2000, 200_000  # Of one domain, for its own few numbers.
 
 
 class PerDomainCalibrator(Calibrator):
@@ -36,7 +36,7 @@ class PerDomainCalibrator(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
         def fit_rows(rows: np.ndarray, start: float, with_offsets: bool) -> tuple[float, float, np.ndarray]:
-            rows = np.random.default_rng(0).permutation(rows)[:MAX_ROWS]
+            rows = np.random.default_rng(0).permutation(rows)[: min(MAX_ROWS, MAX_SCORES // outputs.shape[1])]
             given = centre(outputs.logits[rows].astype(float)), labels[rows], start
             offsets = posterior.fit_offsets(*given) if with_offsets else np.zeros(outputs.shape[1])
             return *posterior.fit_temperature_and_mixing(*given, offsets), offsets
@@ -65,13 +65,15 @@ METHODS = {
         "Own temperature",
         GREEN,
         INFORMED,
-        candidate=Candidate(3, (MANY_CLASSES, TWO_CLASSES), "a temperature", f"{TEMPERATURE} {EACH}"),
+        candidate=Candidate(4, (MANY_CLASSES,), "a temperature", f"{TEMPERATURE} {EACH}"),
     ),
     "own_offsets": Method(
         PerDomainCalibrator(class_shift=True),
         "Own offsets",
         GREEN,
         INFORMED,
-        candidate=Candidate(4, TASKS, "a temperature and class offsets", f"{TEMPERATURE} {OFFSET} {EACH}"),
+        candidate=Candidate(
+            5, (MANY_CLASSES,), "a temperature and class offsets", f"{TEMPERATURE} {OFFSET} {EACH}", rows_a_class=20
+        ),
     ),
 }

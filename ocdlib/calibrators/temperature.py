@@ -119,7 +119,7 @@ METHODS = {
         "TS",
         BLUE,
         SOURCE,
-        candidate=Candidate(1, (MANY_CLASSES, TWO_CLASSES), "temperature scaling", MEANING),
+        candidate=Candidate(2, (MANY_CLASSES, TWO_CLASSES), "temperature scaling", MEANING),
     ),
     "ts_published": Method(TemperatureScaling(published=True), "TS, unguarded", BLUE, SOURCE),
     "perturb_ts": Method(PerturbedTemperatureScaling(), "PerturbTS", BROWN, SOURCE),

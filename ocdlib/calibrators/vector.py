@@ -76,6 +76,6 @@ METHODS = {
         "Vector scaling",
         NAVY,
         SOURCE,
-        candidate=Candidate(2, (MANY_CLASSES,), "vector scaling", MEANING),
+        candidate=Candidate(3, (MANY_CLASSES,), "vector scaling", MEANING, rows_a_class=20),
     )
 }

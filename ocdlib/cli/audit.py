@@ -1,6 +1,7 @@
 """The commands on a user's own file of predictions."""
 
 import argparse
+import shlex
 import sys
 import warnings
 from pathlib import Path
@@ -13,8 +14,10 @@ def declare(add: Add) -> None:
     option = auditing.add_argument
     option("file", type=Path, help=FILE)
     declare_columns(auditing)
+    option("--group", metavar="COLUMN", help="the patient, if one may have several rows")
+    option("--methods", type=names, metavar="A,B,C", help="the ids of the calibrators to try, from the simplest on")
     option("--bins", type=int, default=10, help="bins of the ECE (default: 10)")
-    option("--tolerance", type=float, default=0.02, help="the ECE that is acceptable (default: 0.02, two points)")
+    option("--tolerance", type=float, default=0.02, help="the error that is acceptable (default: 0.02, two points)")
     option("--output", type=Path, help="the HTML report (default: FILE-audit.html, in the current folder)")
     option("--save", type=Path, metavar="PATH", help="write the recommended calibrator, for ocdlib apply")
 
@@ -38,17 +41,17 @@ def audit(options: argparse.Namespace) -> None:
     check_output(output, options.file)
     if options.save:
         check_output(options.save, options.file, output)
-    columns = ("label", "domain", "logits", "probabilities", "prediction", "confidence", "classes")
+    columns = ("label", "domain", "group", "logits", "probabilities", "prediction", "confidence", "classes")
     chosen = {name: getattr(options, name) for name in columns}
-    report = audit(options.file, **chosen, n_bins=options.bins, tolerance=options.tolerance)
-    print(report)
-    report.write(output)
-    print(f"\nThe report is at {output}")
+    report = audit(options.file, **chosen, methods=options.methods, n_bins=options.bins, tolerance=options.tolerance)
+    if options.save:  # The files come first, since whatever reads the text may stop early.
+        save(report.calibrator, options.save)
+    report.write(output, options.save)
+    print(f"{report}\n\nThe report is at {output}")
     helps = {report.calibrator.known_method_, report.calibrator.new_method_} != {"none"}
     if options.save:
-        save(report.calibrator, options.save)
         print(f"The calibrator is at {options.save}." + " It leaves the probabilities as they are." * (not helps))
-        print(f"To use it: ocdlib apply {options.save} NEW_FILE --output CALIBRATED_FILE")
+        print(f"To use it: ocdlib apply {shlex.quote(str(options.save))} NEW_FILE --output CALIBRATED_FILE")
     elif helps:
         print("To keep the calibrator, add --save calibrator.npz")
 
@@ -67,8 +70,10 @@ def apply(options: argparse.Namespace) -> None:
         )
     for warning in caught:
         print(f"ocdlib: {warning.message}", file=sys.stderr)
-    n_scored = added.iloc[:, 0].count()
+    n_scored, n_calibrated = added.iloc[:, 0].count(), added.attrs["n_calibrated"]
     columns = ", ".join(added.columns[:5]) + ", ..." * (added.shape[1] > 5)
-    print(f"Calibrated {n_scored:,} rows. The copy is at {options.output}, with the further columns {columns}.")
+    print(f"Calibrated {n_calibrated:,} rows. The copy is at {options.output}, with the further columns {columns}.")
+    if n_calibrated < n_scored:
+        print(f"Rows whose domain has no calibrator keep their probabilities: {n_scored - n_calibrated:,}.")
     if n_scored < len(added):
         print(f"Rows that have no scores are kept as they were: {len(added) - n_scored:,}.")

@@ -7,7 +7,7 @@ from ocdlib.cli.options import Add
 
 def declare(add: Add) -> None:
     jobs = "temperature, ece, one_temperature, shift_aware, fitting, cross_domain, weights, networks, training, audit"
-    add(speed).add_argument("jobs", nargs="*", metavar="JOB", help=f"{jobs} (default: all)")
+    add(speed).add_argument("jobs", nargs="*", metavar="JOB", help=f"{jobs}, audit_limits (default: all)")
 
 
 def speed(options: argparse.Namespace) -> None:

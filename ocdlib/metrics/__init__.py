@@ -8,12 +8,15 @@ of 3 counts as three such rows. Every score is a fraction, never a percentage.
 from ocdlib.metrics.breakdowns import class_table, domain_table, scores
 from ocdlib.metrics.calibration import classwise_ece, density_ece, ece, positive_class_ece, reliability
 from ocdlib.metrics.quality import accuracy, auroc, brier, nll
+from ocdlib.metrics.risks import across_domains, calibration_curve, risk_table
 from ocdlib.metrics.sampling import ece_floor, ece_interval
 
 __all__ = [
     "accuracy",
+    "across_domains",
     "auroc",
     "brier",
+    "calibration_curve",
     "class_table",
     "classwise_ece",
     "density_ece",
@@ -24,5 +27,6 @@ __all__ = [
     "nll",
     "positive_class_ece",
     "reliability",
+    "risk_table",
     "scores",
 ]

@@ -56,7 +56,10 @@ class Forecasts:
         return np.bincount(groups, values if self.weights is None else self.weights * values, n_groups)
 
     def bins(self, n_bins: int, binning: str) -> Bins:
-        numbers = self.bin_numbers(n_bins, binning)
+        return self.totals(self.bin_numbers(n_bins, binning))
+
+    def totals(self, numbers: np.ndarray) -> Bins:
+        """For any numbering of the rows into bins."""
         count = np.bincount(numbers, self.weights)
         used = count > 0
         return Bins(count[used], self.sums(numbers, self.probability)[used], self.sums(numbers, self.happened)[used])

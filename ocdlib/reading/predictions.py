@@ -56,6 +56,11 @@ class Predictions:
     def is_binary(self) -> bool:
         return len(self.classes) == 2
 
+    @property
+    def is_risk(self) -> bool:
+        """Whether the scores are the probability of an event, and not the confidence of a prediction."""
+        return self.is_binary and self.kind != "confidence"
+
     def judged(self, proba: np.ndarray) -> np.ndarray:
         """What the ECE is measured on: with two classes, the second's probability alone."""
         return proba[:, 1] if self.is_binary else proba

@@ -28,6 +28,11 @@ def as_names(columns: Any) -> list[str]:
     return [str(name) for name in (columns if pd.api.types.is_list_like(columns) else [columns])]
 
 
+def as_frame(table: Any) -> Any:
+    """A table of polars or Arrow as one of pandas, with the names of its columns. Anything else stays as it is."""
+    return table.to_pandas() if hasattr(table, "to_pandas") else table
+
+
 def as_table(scores: Any, names: Sequence[str] = ()) -> pd.DataFrame:
     """Bare scores of shape (n,) or (n, K) as a table. Its columns are ``names``, or else the numbers of the classes."""
     values = as_array(scores)

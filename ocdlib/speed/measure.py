@@ -26,6 +26,7 @@ Timed = tuple[float, float]  # The processor seconds of one call, and its answer
 EXPERIMENT = Experiment("speed", 1)
 OURS = "ocdlib"
 SHAPES = ["1000x10", "10000x65", "50000x1000"]
+AUDITS = ["1000000x2x8", "100000x2x500", "100000x10x500", "2000x1000x8"]
 MIN_SECONDS = 2
 
 
@@ -50,6 +51,7 @@ JOBS = {
     "networks": Job("Train small networks for three epochs (networks)", races.networks, ["400"]),
     "training": Job("Train ResNet-18 for one epoch (images)", races.training, ["320"]),
     "audit": Job("Audit a CSV file (rows × classes)", races.audit_file, ["100000x10"], parts=()),
+    "audit_limits": Job("Audit a CSV file (rows × classes × domains)", races.audit_file, AUDITS, (1,), parts=()),
 }
 
 

@@ -67,12 +67,17 @@ def weights(folder: Path, n_runs: int) -> Race:
     return Race(lambda: weight_grid(runs, "reversed", [step / 10 for step in range(21)]))
 
 
-def audit_file(folder: Path, n_rows: int, n_classes: int) -> Race:
+def audit_file(folder: Path, n_rows: int, n_classes: int, n_domains: int = 8) -> Race:
+    """From the file to the report. Two classes are one column of risks, with a patient for every four rows."""
     logits, labels = _logits_and_labels(n_rows, n_classes)
-    path, columns = folder / "predictions.csv", [str(k) for k in range(n_classes)]
-    table = pd.DataFrame(logits, columns=columns).assign(label=labels, site=np.resize(list("abcdefgh"), n_rows))
-    table.to_csv(path, index=False)
-    return Race(lambda: audit(path, label="label", domain="site", logits=columns).write(folder / "report.html"))
+    path, classes = folder / "predictions.csv", [str(k) for k in range(n_classes)]
+    table = pd.DataFrame(logits, columns=classes)
+    columns: dict[str, Any] = {"logits": classes}
+    if n_classes == 2:
+        table = pd.DataFrame({"risk": softmax(logits)[:, 1], "patient": np.arange(n_rows) % (n_rows // 4)})
+        columns = {"probabilities": "risk", "group": "patient"}
+    table.assign(label=labels, site=np.arange(n_rows) % n_domains).to_csv(path, index=False)
+    return Race(lambda: audit(path, label="label", domain="site", **columns).write(folder / "report.html"), rounds=1)
 
 
 def cross_domain(folder: Path, n_rows: int, n_features: int) -> Race:

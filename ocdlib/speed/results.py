@@ -41,6 +41,11 @@ TARGETS = [
     Target("training", "320", "speed_up", 1.5),
     Target("audit", "100000x10", "seconds", 15, scale=10),
     Target("audit", "100000x10", "gigabytes", 1, scale=10),
+    Target("audit_limits", "1000000x2x8", "seconds", 15),
+    Target("audit_limits", "1000000x2x8", "gigabytes", 1),
+    Target("audit_limits", "100000x2x500", "seconds", 30),
+    Target("audit_limits", "100000x10x500", "seconds", 30),
+    Target("audit_limits", "2000x1000x8", "seconds", 30),
 ]
 WORDING = {
     "speed_up": "at least {:g} times as fast",

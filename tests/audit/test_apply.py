@@ -8,9 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from scipy.special import expit
 
 import ocdlib
 from ocdlib.audit import apply, audit
+from ocdlib.calibrators import LogisticUpdate
 from ocdlib.cli import main
 
 # In the north, scores of 0.8 and 0.4 come true half and a tenth of the time. In the south they are right.
@@ -145,3 +147,52 @@ def test_a_mistake_is_named_and_no_file_changes(run, capsys, command, message):
     assert run(command) == 1
     assert message in capsys.readouterr().err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_row_with_no_score_keeps_its_place(calibrator):
+    found = calibrator.predict_proba([0.8, np.nan, 0.4], ["north"] * 3)
+    np.testing.assert_allclose(found, [0.5, np.nan, 0.1], atol=0.035)
+
+
+@pytest.mark.parametrize("columns", ["dog,cat", "logit_dog,logit_cat", "dog"])
+def test_columns_are_matched_to_a_calibrators_classes_by_name(run, columns):
+    update = LogisticUpdate(slope=False).fit([[0, 0]] * 400, ["cat", "cat", "cat", "dog"] * 100, ["cat", "dog"])
+    ocdlib.save(update, "update.npz")
+    Path("new.csv").write_text("dog,cat,logit_dog,logit_cat\n2,0,2,0\n")
+    assert run(f"apply update.npz new.csv --output out.csv --logits {columns}") == 0
+    assert pd.read_csv("out.csv")["calibrated_p_dog"].item() == pytest.approx(expit(2 - np.log(3)))
+
+
+def test_a_table_of_another_library_is_read_by_name():
+    table = LABELLED.assign(well=1 - LABELLED["p"])
+    calibrator = audit(pa.table(table), label="ill", probabilities=["well", "p"], classes=[0, 1]).calibrator
+    swapped = pa.table(table[["p", "well"]])
+    np.testing.assert_array_equal(
+        calibrator.predict_proba(swapped), calibrator.predict_proba(table[["well", "p"]].to_numpy())
+    )
+
+
+def test_a_calibrator_from_one_site_leaves_another_alone_and_counts_truly(run, capsys):
+    north = audit(LABELLED[LABELLED["site"] == "north"], label="ill", domain="site", probabilities="p").calibrator
+    ocdlib.save(north, "north.npz")
+    Path("new.csv").write_text("p,site\n0.8,north\n0.8,south\n0.8,south\n")
+    assert run("apply north.npz new.csv --output out.csv") == 0
+    assert "Calibrated 1 rows" in capsys.readouterr().out
+    for found in (pd.read_csv("out.csv")["calibrated_p_1"], north.predict_proba(pd.read_csv("new.csv"))):
+        np.testing.assert_allclose(found, [0.5, 0.8, 0.8], atol=0.035)
+    with pytest.warns(UserWarning, match="all rows count as 'north'"):
+        assert apply(north, pd.DataFrame({"p": [0.8]}))["calibrated_p_1"].item() == pytest.approx(0.5, abs=0.035)
+
+
+def test_the_files_are_written_before_anything_is_printed_and_the_report_names_the_calibrator(run, monkeypatch):
+    class ClosedPipe(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    LABELLED.to_csv("old.csv")
+    monkeypatch.setattr("sys.stdout", ClosedPipe())
+    run("audit old.csv --label ill --probabilities p --methods logistic --save hosp.npz")
+    assert ocdlib.load("hosp.npz").known_method_ == "logistic"
+    page = Path("old-audit.html").read_text("utf-8")
+    assert "ocdlib apply hosp.npz" in page
+    assert "calibrator.npz" not in page

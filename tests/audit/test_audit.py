@@ -95,8 +95,9 @@ def test_six_rows_take_neither_the_headline_nor_a_share_of_the_means():
 def test_with_two_classes_the_positive_class_and_its_base_rate_come_first():
     y, p = np.arange(1000) < 90, np.full(1000, 0.31)
     report = audit(label=y, probabilities=p)
-    assert report.verdict.splitlines()[1].startswith("ECE 22.0 [")
-    assert "31.0% on average, and its base rate is 9.0%" in report.verdict
+    assert report.verdict.splitlines()[1].startswith(
+        "Risks are too high: 90 events where 310 were expected. ECE 22.0 ["
+    )
     assert report.calibrator.predict_proba([0.31]) == pytest.approx([0.09], abs=0.005)
 
 
@@ -110,7 +111,7 @@ def test_a_prediction_with_its_confidence_has_the_top_label_ece():
     )
     accuracy = (table["said"].str.lower() == table["truth"]).mean()
     assert report.calibrator.predict_proba(table).mean() == pytest.approx(accuracy, abs=0.02)
-    assert report.known_domains.summary["accuracy"].tolist() == pytest.approx([accuracy] * 6)
+    assert report.known_domains.summary["accuracy"].tolist() == pytest.approx([accuracy] * 8)
     with pytest.raises(ValueError, match="Write the classes in the same way"):
         audit(table.assign(said=1), label="truth", prediction="said", confidence="sure")
 
@@ -159,4 +160,4 @@ def test_the_command_prints_each_domain_and_writes_one_page_where_names_stay_tex
     printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text("utf-8")
     assert all(site in printed for site in sites)
     assert "<script" not in page
-    assert page.count('src="data:image/png') == page.count("src=") == len(sites)
+    assert page.count('src="data:image/png') == page.count("src=") == len(sites) + (len(sites) > 1)

@@ -1,0 +1,149 @@
+"""The update that risk models usually get in a new hospital: an intercept and a slope on the log-odds."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, log_expit, log_softmax
+from sklearn.exceptions import ConvergenceWarning
+
+from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators.method import CONFIDENCE, SKY, SOURCE, TWO_CLASSES, Candidate, Method
+from ocdlib.calibrators.solver import Weights, softmax
+from ocdlib.core.outputs import Outputs
+
+UNCHANGED = np.array([0.0, 1.0])  # A *line* is an intercept and a slope.
+PRIOR_SD = np.array([0.5, 0.3])  # Of the change in the mean log-odds, and in the slope.
+ENOUGH_EVENTS = 25
+
+
+class LogisticUpdate(Calibrator):
+    """Logistic recalibration: the new log-odds are ``intercept + slope * log_odds``. **It may change predictions.**
+
+    With 25 events and 25 others whose scores overlap, the two numbers are those of a plain logistic regression. With
+    fewer, a prior holds them near 0 and 1. Wild rows are left out, as in `ocdlib.TemperatureScaling`. Of more than two
+    classes, each is updated against the rest.
+
+    Parameters
+    ----------
+    slope
+        ``False`` keeps the slope at 1, which only raises or lowers all risks.
+    per_domain
+        Whether each domain gets its own. One with few events stays near those of all, and one with no labels gets them.
+
+    Attributes
+    ----------
+    lines_ : array of shape (1, 2) for two classes, or else (K, 2)
+        The intercept and the slope, from all rows.
+    domains_, domain_lines_
+        With ``per_domain``: each domain, and its lines.
+
+    Examples
+    --------
+    >>> risk, y = [0.8] * 500 + [0.4] * 500, [1] * 200 + [0] * 300 + [1] * 50 + [0] * 450
+    >>> LogisticUpdate().fit(Outputs.from_probabilities(risk), y).lines_.round(2)
+    array([[-1.79,  1.  ]])
+    """
+
+    def __init__(self, slope: bool = True, per_domain: bool = False) -> None:
+        self.slope = slope
+        self.per_domain = per_domain
+
+    def needs(self, fitting: bool) -> set[str]:
+        return {"domains"} if self.per_domain else set()
+
+    def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Its temperature is not used.
+            seen = weigh(outputs, labels, weights)
+        log_odds = _log_odds(seen.outputs)
+        events = (seen.labels[:, None] == np.arange(outputs.shape[1]))[:, -log_odds.shape[1] :]
+
+        def fit_rows(rows: np.ndarray | slice, starts: np.ndarray) -> np.ndarray:
+            columns = zip(log_odds[rows].T, events[rows].T, starts, strict=True)
+            return np.array([_fit_line(x, y, seen.counts[rows], start, self.slope) for x, y, start in columns])
+
+        self.lines_ = fit_rows(slice(None), np.tile(UNCHANGED, (log_odds.shape[1], 1)))
+        if self.per_domain:
+            self.domains_, numbers = np.unique(seen.outputs.require("domains"), return_inverse=True)
+            each_domain = np.split(np.argsort(numbers), np.bincount(numbers).cumsum()[:-1])
+            self.domain_lines_ = np.array([fit_rows(rows, self.lines_) for rows in each_domain])
+
+    def lines_of(self, domains: np.ndarray) -> np.ndarray:
+        """The lines that rows of these domains get, of shape (n, 1, 2) or (n, K, 2)."""
+        if not self.per_domain:
+            return np.broadcast_to(self.lines_, (len(domains), *self.lines_.shape))
+        positions = {name: position for position, name in enumerate(self.domains_.tolist())}
+        return np.concatenate([self.domain_lines_, [self.lines_]])[
+            [positions.get(name, -1) for name in domains.tolist()]
+        ]
+
+    def predict_proba(self, outputs: Outputs | ArrayLike) -> np.ndarray:
+        outputs = self._checked(outputs)
+        lines = self.lines_of(outputs.require("domains")) if self.per_domain else self.lines_
+        log_odds = _log_odds(outputs)
+        is_open = np.isfinite(log_odds)  # An absent option stays absent.
+        updated = np.where(is_open, lines[..., 0] + lines[..., 1] * np.where(is_open, log_odds, 0), log_odds)
+        return expit(np.hstack([-updated, updated])) if outputs.shape[1] == 2 else softmax(log_expit(updated))
+
+
+def _log_odds(outputs: Outputs) -> np.ndarray:
+    """Of the second of two classes, (n, 1), or else of each against the rest, (n, K)."""
+    if outputs.shape[1] == 2:
+        return np.diff(outputs.floats("logits"))
+    log_proba = log_softmax(outputs.floats("logits"), axis=1)
+    return log_proba - np.log(np.maximum(-np.expm1(log_proba), np.finfo(float).eps))
+
+
+def _fit_line(x: np.ndarray, y: np.ndarray, counts: np.ndarray, start: np.ndarray, slope: bool) -> np.ndarray:
+    """By Newton's method, written out since an audit of 500 domains calls it thousands of times."""
+    is_open = np.isfinite(x)
+    if not is_open.any():
+        return start
+    x, y, counts = x[is_open], y[is_open], counts[is_open]
+    evidence = _overlap(x, y, counts) if slope else min(counts @ y, counts @ ~y)
+    centre, offset = counts @ x / counts.sum(), start[0] + start[1] * x
+    design = np.array([np.ones(len(x)), (x - centre) * slope])
+    precision = max(1 - evidence / ENOUGH_EVENTS, 1e-7) / PRIOR_SD**2  # Never 0: equal scores determine no slope.
+
+    def loss(change: np.ndarray) -> float:
+        return precision @ change**2 / 2 - counts @ log_expit((offset + change @ design) * (2 * y - 1))
+
+    change = np.zeros(2)
+    for _ in range(100):
+        risk = expit(offset + change @ design)
+        gradient = design @ (counts * (risk - y)) + precision * change
+        step = np.linalg.solve(design * (counts * risk * (1 - risk)) @ design.T + np.diag(precision), gradient)
+        while abs(step @ design).max() > 0.5 and loss(change - step) > loss(change):  # Only a long step overshoots.
+            step /= 2
+        change -= step
+        if abs(step).max() < 1e-5:
+            break
+    return start + np.array([change[0] - centre * change[1], change[1]])
+
+
+def _overlap(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
+    """The events within reach of the others' scores, or the reverse if that is less. With none, no slope is finite."""
+
+    def within_reach(own: np.ndarray) -> float:
+        lowest, highest = x[~own].min(initial=np.inf), x[~own].max(initial=-np.inf)
+        return min(counts @ (own & (x >= lowest)), counts @ (own & (x <= highest)))
+
+    return min(within_reach(y), within_reach(~y))
+
+
+def _method(title: str, flexibility: int, slope: bool, per_domain: bool) -> Method:
+    phrase = "a logistic update" if slope else "a new intercept"
+    meaning = "One number, the intercept, raises or lowers all probabilities."
+    meaning += " Another, the slope, spreads them out or draws them together." * slope
+    meaning += " Each domain gets its own, from its own labels." * per_domain
+    candidate = Candidate(flexibility, (TWO_CLASSES, CONFIDENCE), phrase, meaning)
+    return Method(LogisticUpdate(slope, per_domain), title, SKY, SOURCE, candidate=candidate)
+
+
+METHODS = {
+    "intercept": _method("Intercept update", 1, slope=False, per_domain=False),
+    "logistic": _method("Logistic update", 3, slope=True, per_domain=False),
+    "own_intercept": _method("Own intercept", 4, slope=False, per_domain=True),
+    "own_logistic": _method("Own logistic update", 5, slope=True, per_domain=True),
+}
