@@ -34,4 +34,5 @@ dependencies:
   - transformers>=5
   - pip
   - pip:
+      - mapie>=1.6
       - --editable .[book]

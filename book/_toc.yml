@@ -25,8 +25,9 @@ parts:
   - caption: What works in a new domain
     chapters:
       - file: shift_aware
-      - file: any_model
+      - file: leaderboard
       - file: few_labels
+      - file: language_models
   - caption: Use it
     chapters:
       - file: choosing

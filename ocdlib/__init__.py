@@ -20,6 +20,7 @@ from ocdlib.core.outputs import Outputs
 from ocdlib.core.parts import is_installed
 from ocdlib.evaluation import compare, evaluate, predictions, summarise
 from ocdlib.intake.own_predictions import record_runs
+from ocdlib.ranking import leaderboard
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.tabular.selection import select_model
@@ -45,6 +46,7 @@ __all__ = [
     "evaluate",
     "evaluation",
     "guarantees",
+    "leaderboard",
     "load",
     "load_runs",
     "metrics",

@@ -1,7 +1,8 @@
 import re
 from pathlib import Path
 
-from ocdlib.study import few_labels, papers, scoreboard
+from ocdlib.ranking import MODELS
+from ocdlib.study import few_labels, papers
 from ocdlib.study.cts import claims
 
 README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
@@ -32,10 +33,12 @@ def test_the_figures_on_cts_are_those_of_the_front_page():
     assert figures_after("- The verdict on CTS")[:2] == in_percent(accuracies)
 
 
-def test_the_table_is_what_the_scoreboard_gives():
-    means = scoreboard.by_case(scoreboard.load_scores()).groupby(["role", "model"], sort=False).mean()
+def test_the_table_is_what_the_leaderboard_gives(first_cases):
+    means = first_cases().groupby(["role", "model"], sort=False).mean(numeric_only=True).rename(index=MODELS)
     expected = [[*keys, *in_percent(row[["ts", "ours", "atc", "oracle", "floor"]])] for keys, row in means.iterrows()]
-    assert [row.split(" | ") for row in re.findall(r"^\| (.*\d\.\d) \|$", README, re.MULTILINE)] == expected
+    assert [row.split(" | ") for row in re.findall(r"^\| (.*\d\.\d) \|$", README, re.MULTILINE)] == sorted(
+        expected, key=lambda row: row[0] != "design"
+    )
 
 
 def test_the_figures_on_labels_are_those_of_their_chapter():

@@ -9,6 +9,8 @@ from ocdlib.core.checks import suggestion
 from ocdlib.core.files import shipped
 from ocdlib.core.parameters import assignments, defaults_of
 
+FORMER_NAMES = {"any_model": "leaderboard"}
+
 
 def shipped_notebooks() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("notebooks").glob("*.ipynb"))}
@@ -19,7 +21,8 @@ def find_notebook(name: str) -> Path:
     if Path(name).is_file():
         return Path(name)
     known = shipped_notebooks()
-    if (stem := Path(name).name.removesuffix(".ipynb")) not in known:
+    stem = Path(name).name.removesuffix(".ipynb")
+    if (stem := FORMER_NAMES.get(stem, stem)) not in known:
         hint = suggestion(stem, known)
         raise FileNotFoundError(f"There is no notebook {name!r}.{hint} The book has: {', '.join(known)}.")
     return known[stem]

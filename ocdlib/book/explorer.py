@@ -18,11 +18,11 @@ from ocdlib.book.readable import title
 from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import check_count
 from ocdlib.evaluation import METHODS
+from ocdlib.ranking.scores import recorded_refits
 from ocdlib.records.benchmarks import is_frozen
 from ocdlib.records.catalogue import recorded_profiles, whole_seeds
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
-from ocdlib.study.scoreboard import recorded_refits
 
 __all__ = ["explorer_html", "load_models"]
 
@@ -55,7 +55,7 @@ def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> 
 def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
     """The explorer of some runs, one for each benchmark, profile and target, with every method that applies.
 
-    A method that refits the model is there if `ocdlib.study.scoreboard` has recorded it. It starts at ``n_bins`` bins.
+    A method that refits the model is there if the leaderboard has recorded it. It starts at ``n_bins`` bins.
     Show it with `ocdlib.book.show.html`.
     """
     check_count(n_bins, "n_bins")

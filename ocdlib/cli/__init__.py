@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ocdlib.cli import audit, book, record, speed, train
+from ocdlib.cli import audit, book, leaderboard, record, speed, train
 from ocdlib.cli.options import Command
 
 
@@ -34,6 +34,6 @@ def parser() -> argparse.ArgumentParser:
         added.set_defaults(command=command)
         return added
 
-    for group in (book, train, record, audit, speed):
+    for group in (book, train, record, leaderboard, audit, speed):
         group.declare(add)
     return root

@@ -13,7 +13,7 @@ from ocdlib.core.files import cache_folder
 
 def remembered(function: Callable[..., Any], *arguments: Any, ignore: Sequence[str] = ()) -> Any:
     """``function(*arguments)``, computed once. It must run no code but ocdlib's and its libraries'."""
-    memory = joblib.Memory(cache_folder() / "results" / _code_version(), verbose=0)
+    memory = joblib.Memory(cache_folder() / "results" / code_version(), verbose=0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Persisting input arguments")  # joblib says this whenever the disk is slow.
         return memory.cache(function, ignore=list(ignore))(*arguments)
@@ -25,6 +25,6 @@ def is_ours(calibrator: Any) -> bool:
 
 
 @cache
-def _code_version() -> str:
+def code_version() -> str:
     """joblib sees an edit of the function itself, but not of what it calls. So any edit of ocdlib starts afresh."""
     return joblib.hash([path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))])

@@ -22,7 +22,7 @@ TRAINING = ("torch", "huggingface_hub", "safetensors", "timm", "torchvision", "t
 EXTRAS = {  # With the modules that ocdlib imports from each.
     "torch": ("torch",),
     "train": TRAINING,
-    "book": (*TRAINING, "ipykernel", "jupyter_book", "markdown_it", "nbformat", "papermill", "seaborn"),
+    "book": (*TRAINING, "ipykernel", "jupyter_book", "mapie", "markdown_it", "nbformat", "papermill", "seaborn"),
     "speed": (*TRAINING, "probmetrics", "torchmetrics"),
     "dask": ("distributed",),
 }

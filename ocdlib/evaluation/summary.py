@@ -86,15 +86,7 @@ class Summary:
 
     def to_latex(self, caption: str | None = None, label: str | None = None, decimals: int | None = None) -> str:
         """`to_frame` as a table for the LaTeX package ``booktabs``. Names are escaped; the caption is not."""
-        table = self.to_frame(decimals).map(_escape).rename(index=_escape, columns=_escape)
-        return table.rename_axis([None, None]).style.to_latex(
-            column_format="ll" + "r" * table.shape[1],
-            caption=caption,
-            label=label,
-            hrules=True,
-            multirow_align="naive",
-            multicol_align="c",
-        )
+        return latex_table(self.to_frame(decimals), caption, label)
 
     def __repr__(self) -> str:
         return self.to_frame().to_string()
@@ -149,6 +141,19 @@ def summarise(scores: pd.DataFrame, metric: str = "ece", columns: str | Sequence
     if floor in rows:
         se.loc[floor] = np.nan
     return Summary(metric, mean, se, access)
+
+
+def latex_table(text: pd.DataFrame, caption: str | None, label: str | None) -> str:
+    """A table of text, whose rows have two names each, for ``booktabs``."""
+    table = text.map(_escape).rename(index=_escape, columns=_escape)
+    return table.rename_axis([None, None]).style.to_latex(
+        column_format="ll" + "r" * table.shape[1],
+        caption=caption,
+        label=label,
+        hrules=True,
+        multirow_align="naive",
+        multicol_align="c",
+    )
 
 
 def _unused(name: str, taken: pd.Index) -> str:

@@ -68,10 +68,10 @@ BENCHMARKS = {
     "office_home": Benchmark("Office-Home", YOURS, IMAGES),
     "digits_dg": Benchmark("Digits-DG", YOURS, IMAGES, digits=True),
     "aerial5": Benchmark("Aerial-5", DESIGN, IMAGES, extras=False),
-    "office31": Benchmark("Office-31", CONFIRMATION, IMAGES, extras=False),
+    "office31": Benchmark("Office-31", DESIGN, IMAGES, extras=False),
     "sentiment3": Benchmark("Sentiment-3", DESIGN, TEXT),
     # MR holds the film reviews that Sentiment-3 has too.
-    "fdu_mtl": Benchmark("FDU-MTL", CONFIRMATION, TEXT, frozen_rows=9000, left_out=("MR",)),
+    "fdu_mtl": Benchmark("FDU-MTL", DESIGN, TEXT, frozen_rows=9000, left_out=("MR",)),
     "gas_drift": Benchmark("Gas drift", DESIGN, TABLE, frozen_rows=7000),
     "heart_disease": Benchmark("Heart disease", DESIGN, TABLE),
     "oulad": Benchmark("OULAD", DESIGN, TABLE),
@@ -103,6 +103,8 @@ FURTHER = {
     "soccer": Benchmark("Soccer forecasts", CONFIRMATION, OUTPUTS),
 }
 BENCHMARKS |= FURTHER
+#: The benchmarks that the shift-aware method and `ocdlib.CrossDomainCalibrator` had not seen when they were frozen.
+UNSEEN = ("office31", "fdu_mtl", *FURTHER)
 FROZEN = "frozen"  # The profile that trains no network. The others fine-tune one.
 PROFILES = {
     "cpu": Recipe("resnet18.a1_in1k", size=96, epochs=4, frozen=("conv1", "bn1", "layer1")),

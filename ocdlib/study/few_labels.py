@@ -18,7 +18,7 @@ from ocdlib.calibrators.transductive import FEWEST_ROWS
 from ocdlib.core.checks import as_list, check_count
 from ocdlib.core.outputs import Outputs
 from ocdlib.records.arrays import nest, under
-from ocdlib.records.benchmarks import FROZEN, YOURS, benchmark
+from ocdlib.records.benchmarks import CONFIRMATION, FROZEN, UNSEEN, YOURS, benchmark
 from ocdlib.records.catalogue import FINE_TUNED, OWN_RUNS, fingerprint, select
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
@@ -275,7 +275,8 @@ def _scores(y: np.ndarray, proba: np.ndarray) -> Row:
 
 def _table(part: str, record: Record) -> pd.DataFrame:
     name, profile = record.parameters["benchmark"], record.parameters["profile"]
-    role, experiment = benchmark(name).role, select(name, profile)[0].experiment
+    role = CONFIRMATION if name in UNSEEN else benchmark(name).role  # As it was when the method was frozen.
+    experiment = select(name, profile)[0].experiment
     if experiment == FINE_TUNED:
         kind, model = "Images, fine-tuned", "fine-tuned"
     elif experiment == OWN_RUNS:

@@ -3,19 +3,19 @@
 import pytest
 
 import ocdlib
-from ocdlib.study import few_labels, scoreboard
+from ocdlib.study import few_labels
 
 WITHOUT_LABELS = ["none", "ts", "ts_softened", "ts_unrelated", "ours", "atc"]
 
 
-@pytest.fixture(scope="module")
-def scores():
-    return scoreboard.load_scores()
+def named(cases):
+    """With an index such as "pacs, images head"."""
+    return cases.set_index(cases["benchmark"] + ", " + cases["data"] + " " + cases["model"])
 
 
-@pytest.fixture(scope="module")
-def ece(scores):
-    return scoreboard.by_case(scores).reset_index().set_index("case")
+@pytest.fixture
+def ece(first_cases):
+    return named(first_cases())
 
 
 def rows_of(ece, word):
@@ -34,24 +34,24 @@ def test_25_labels_beat_every_method_without_labels_in_the_blind_test(ece):
 
 
 def test_atc_leads_on_fine_tuned_networks_but_not_on_heads(ece):
-    assert rows_of(ece, "ResNet")[[*WITHOUT_LABELS, "cts"]].mean().idxmin() == "atc"
-    heads = ece[(ece["role"] == "design") & (ece["model"] == scoreboard.HEAD)]
+    assert rows_of(ece, "network")[[*WITHOUT_LABELS, "cts"]].mean().idxmin() == "atc"
+    heads = ece[(ece["role"] == "design") & (ece["model"] == "head")]
     assert heads["ours"].mean() < heads["atc"].mean()
 
 
-def test_what_to_expect_with_nothing_from_the_new_domain(ece, scores):
+def test_what_to_expect_with_nothing_from_the_new_domain(ece, first_cases):
     ece = ece.assign(gain=ece["ts"] - ece["ours"])
     assert ece.query("shift < 0.04").eval("ts - floor").max() < 0.015
-    closed = scoreboard.aims(scores).xs(scoreboard.FINE_TUNED, level="model")["gap_closed"]
+    closed = rows_of(ece, "network").groupby("role").mean(numeric_only=True).eval("gain / (ts - oracle)")
     assert closed["confirmation"] < 0.01 < 0.5 < closed["design"]
-    assert rows_of(ece, "DINOv2")["gain"].min() > 0
-    assert rows_of(ece, "Gas drift")["gain"].min() > 0
-    for word in ("Heart", "OULAD", "MiniLM"):
+    assert rows_of(ece, "images head")["gain"].min() > 0
+    assert rows_of(ece, "gas_drift")["gain"].min() > 0
+    for word in ("heart_disease", "oulad", "text head"):
         assert rows_of(ece, word)["gain"].abs().max() < 0.005
-    at_home = rows_of(scoreboard.by_case(scores, "home_ece").droplevel(["role", "model"]), "MiniLM")
+    at_home = rows_of(named(first_cases("home_ece")), "text head")
     assert (at_home["ours"] - at_home["ts"] > 0.005).sum() == 1
     assert ece["gain"].min() > -0.01
-    assert ece.loc["Office-31, DINOv2", WITHOUT_LABELS].astype(float).idxmin() == "none"
+    assert ece.loc["office31, images head", WITHOUT_LABELS].astype(float).idxmin() == "none"
 
 
 @pytest.mark.parametrize(("profile", "highest"), [("paper-short", 0.8), ("paper-short,epochs=10", 0.9)])
@@ -63,9 +63,9 @@ def test_briefly_trained_networks_were_better_with_no_calibration(profile, highe
 
 
 def test_what_did_not_win(ece):
-    design = rows_of(ece.query("role == 'design'"), "ResNet")
+    design = rows_of(ece.query("role == 'design'"), "network")
     assert design["cts"].mean() > design["ts_softened"].mean() - 0.001
-    mild = ece.loc["Office-Caltech-10, ResNet-18"]
+    mild = ece.loc["office_caltech10, images network"]
     assert [mild["cts"], mild["ts_softened"]] == pytest.approx([2 * mild["ts"]] * 2, rel=0.15)
 
     earlier = ["mdts", "ccdg_nn", "ccdg_reg", "ccdg_ens"]

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import ocdlib
 from ocdlib.book.explorer import explorer_html, load_models
-from ocdlib.study.scoreboard import recorded_refits
+from ocdlib.ranking.scores import recorded_refits
 
 PAGE = Path(__file__).parents[2] / "_build" / "html" / "explorer.html"
 MENUS = ["benchmark", "model", "target", "bins", "method"]

@@ -1,0 +1,139 @@
+"""The leaderboard's cases, and their runs. A case is one kind of model on one benchmark."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from ocdlib.core.files import digest
+from ocdlib.core.outputs import Outputs
+from ocdlib.records import benchmarks, catalogue, heads
+from ocdlib.records.catalogue import Entry
+from ocdlib.records.loading import load_runs
+from ocdlib.records.run import Run
+
+#: The kinds of model, with their titles.
+MODELS = {
+    "network": "Fine-tuned network",
+    "head": "Head on a frozen encoder",
+    "table": "Model of a table",
+    "outputs": "Recorded outputs",
+}
+DATA_OF_INPUT = {"images": benchmarks.IMAGES, "text": benchmarks.TEXT, "features": benchmarks.TABLE}
+TREES = "frozen,head=trees"
+MOST_VALIDATION_ROWS = 3000  # Of the book's files of outputs, where all other domains together would be ten times more.
+
+
+class Case(NamedTuple):
+    benchmark: str
+    profile: str
+    model: str  # A key of `MODELS`.
+    data: str  # One of `benchmarks.DATA`.
+    role: str
+
+
+class Suite(NamedTuple):
+    """The cases of one benchmark, and a hash that changes whenever their runs would."""
+
+    benchmark: str
+    cases: tuple[Case, ...]
+    fingerprint: str
+
+
+def suites(names: Sequence[str]) -> list[Suite]:
+    """Those of some benchmarks. Only the headers of records are read."""
+    found = [entry for entry in catalogue.entries() if entry.is_asked_for(_profile(entry), None, single_source=False)]
+    for name in set(names) - {entry.keys["benchmark"] for entry in found}:
+        catalogue.select(name)  # This raises the usual error.
+    return [_suite(name, [entry for entry in found if entry.keys["benchmark"] == name]) for name in names]
+
+
+def _profile(entry: Entry) -> str:
+    return entry.keys["profile"]
+
+
+def _suite(name: str, entries: Sequence[Entry]) -> Suite:
+    cases, role = {}, benchmarks.benchmark(name).role
+    for entry in entries:
+        profile, data = _profile(entry), DATA_OF_INPUT[entry.header["details"].get("input", "images")]
+        if entry.experiment == catalogue.OWN_RUNS:
+            cases[profile] = Case(name, profile, "outputs", benchmarks.OUTPUTS, role)
+        elif entry.experiment == catalogue.FINE_TUNED:
+            cases[profile] = Case(name, profile, "network", data, role)
+        elif data == benchmarks.TABLE:
+            trees = TREES + profile.removeprefix(benchmarks.FROZEN)
+            cases |= {each: Case(name, each, "table", data, role) for each in (profile, trees)}
+        else:
+            cases[profile] = Case(name, profile, "head", data, role)
+    headers = {entry.path.name: entry.header for entry in entries}
+    return Suite(name, tuple(cases.values()), digest([headers, heads.EXPERIMENT.version])[:16])
+
+
+@lru_cache(maxsize=1)
+def runs_of(suite: Suite) -> dict[str, list[Run]]:
+    """By profile. The last benchmark stays in memory, for the next method."""
+    runs = {case.profile: load_runs(case.benchmark, case.profile) for case in suite.cases}
+    if benchmarks.benchmark(suite.benchmark).data != benchmarks.OUTPUTS:
+        return runs
+    return {profile: [_thinned(run) for run in of_case] for profile, of_case in runs.items()}
+
+
+def with_views(runs: Sequence[Run], needed: set[str]) -> list[Run]:
+    """The runs of one case, with those of the views "seeds" and "unrelated" that are needed and can be made."""
+    if "seeds" in needed:
+        runs = [_with_other_seeds(run, runs) for run in runs]
+    return [_with_unrelated_data(run) if "unrelated" in needed else run for run in runs]
+
+
+def _thinned(run: Run) -> Run:
+    rows = np.sort(np.random.default_rng(0).permutation(len(run.validation))[:MOST_VALIDATION_ROWS])
+    return replace(run, validation=run.validation[rows], validation_labels=run.validation_labels[rows])
+
+
+def _with_other_seeds(run: Run, runs: Sequence[Run]) -> Run:
+    others = [
+        other
+        for other in runs
+        if other is not run
+        and other.keys() | {"seed": run.seed} == run.keys()
+        and np.array_equal(other.validation_labels, run.validation_labels)
+        and np.array_equal(other.test_labels, run.test_labels)
+    ]
+    if not others:
+        return run
+    validation = _with_view(run.validation, "seeds", [other.validation.logits for other in others])
+    return replace(
+        run, validation=validation, test=_with_view(run.test, "seeds", [each.test.logits for each in others])
+    )
+
+
+def _with_unrelated_data(run: Run) -> Run:
+    """The run with the view "unrelated", from the nearest thing to unrelated data that the records hold.
+
+    That is validation images under the strongest noise for a fine-tuned network, another benchmark's images for a head
+    on the book's image encoder, and otherwise validation rows in which each feature is shuffled on its own.
+    """
+    validation, rng = run.validation, np.random.default_rng(0)
+    if run.training is None:
+        if "noise" not in validation.views:
+            return run
+        logits = validation.views["noise"][-1]
+    else:
+        other = load_runs("pacs" if run.benchmark == "aerial5" else "aerial5", "frozen")[0]
+        if other.header["details"]["encoder"] == run.header.get("details", {}).get("encoder"):
+            features = rng.choice(other.validation.require("features"), len(validation))
+        else:
+            features = rng.permuted(validation.require("features"), axis=0)
+        head = clone(run.training.estimator).fit(run.training.features, run.training.labels)
+        logits = Outputs(head.decision_function(features)).logits
+    return replace(run, validation=_with_view(validation, "unrelated", [logits]))
+
+
+def _with_view(outputs: Outputs, name: str, draws: Sequence[np.ndarray]) -> Outputs:
+    extended = copy(outputs)
+    extended.views = outputs.views | {name: np.stack(draws)}
+    return extended
