@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ocdlib import evaluation, guarantees, metrics, stats, tabular
+from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.density import DensityAwareTemperatureScaling
@@ -28,6 +29,7 @@ from ocdlib.tabular.selection import select_model
 __version__ = version("ocdlib")
 __all__ = [
     "ATCTemperatureScaling",
+    "AutoCalibrator",
     "ClusterTemperatureScaling",
     "ConsistencyTemperatureScaling",
     "CrossDomainCalibrator",

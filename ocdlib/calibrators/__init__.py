@@ -1,6 +1,7 @@
 """The calibrators, one family a file. `base` has their contract, and `registry` finds them all."""
 
 from ocdlib.calibrators import registry
+from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling
 from ocdlib.calibrators.density import DensityAwareTemperatureScaling
@@ -13,6 +14,7 @@ from ocdlib.calibrators.vector import VectorScaling
 
 __all__ = [
     "ATCTemperatureScaling",
+    "AutoCalibrator",
     "Calibrator",
     "ClusterTemperatureScaling",
     "ConsistencyTemperatureScaling",

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
-from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags
+from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from ocdlib.calibrators.method import GREEN, INFORMED, Method
 from ocdlib.calibrators.saving import SavedEstimator
+from ocdlib.calibrators.settling import Opinions, Settling, enough_of, wobble
 from ocdlib.calibrators.softening import SIGNALS, Home, Scored, Trial, class_offsets, fit_softening, pooled, ratio
 from ocdlib.calibrators.solver import softmax
 from ocdlib.calibrators.sources import ENOUGH_ROWS, Sources, read_model
@@ -28,7 +29,7 @@ MAX_TRIALS = 5  # More domains than this are left out several at a time.
 CHECKED_ROWS = 500
 
 
-class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator):
+class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, SavedEstimator):
     """Fit a classifier on several domains, with probabilities that are meant to hold in a new one.
 
     Each source domain in turn plays the new one: a copy of the classifier is fitted without it, and scored on it. These
@@ -40,8 +41,10 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
 
     The classifier is then fitted on all rows, and `predict` is always its own. If it expects other shares of the
     classes than there are, as after class weights or resampling, or if one class has over 80% of the rows, the
-    probabilities get an offset for each class. The predicted class may then not be the most probable one. It needs no
-    target data.
+    probabilities get an offset for each class. The predicted class may then not be the most probable one.
+
+    It needs no target data: this is the method ``"auto"``. With unlabelled rows of the new domain, `settle` makes it
+    ``"auto_unlabelled"``.
 
     Fitting costs at most 11 fits of the classifier, and at most 7 from 10,000 rows on. Predicting costs one pass, and a
     search among ``max_reference`` rows.
@@ -143,16 +146,25 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         # As many rows as in the folds, or every distance would seem shorter than is usual at home.
         classes = np.arange(len(totals))
         self.neighbours_ = data.neighbours(model, splits[0][0], self.max_reference, classes) if trials else None
+        opinions = self._opinions(held_out.logits, self._temperature(held_out.logits, held_out.own, held_out.other))
+        self._remember_home(opinions, held_out.labels, held_out.weights, wobble(data.labels, data.domains, data.counts))
         return self
+
+    def settle(self, X: Any) -> Self:
+        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_`` there, as `AutoCalibrator` does."""
+        check_is_fitted(self)
+        n_rows = _num_samples(X)
+        rows = _safe_indexing(*indexable(X), enough_of(n_rows, len(self.classes_)))
+        return self._settle_on(self._opinions(*self._logits_and_temperature(rows)), n_rows)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, (n, K), in the order of ``classes_``."""
         logits, temperature = self._logits_and_temperature(X)
-        return softmax(logits / temperature[:, None] + self.offsets_)
+        return softmax(logits / temperature[:, None] + self.offsets_, self.factor_)
 
     def predict_temperature(self, X: Any) -> np.ndarray:
         """The temperature of each row, (n,)."""
-        return self._logits_and_temperature(X)[1]
+        return self.factor_ * self._logits_and_temperature(X)[1]
 
     def predict(self, X: Any) -> np.ndarray:
         """The classifier's own predictions."""
@@ -170,11 +182,17 @@ class CrossDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     def _logits_and_temperature(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         logits, features = read_model(self.estimator_, X, self.response_)
+        distances = self.neighbours_.distances(features, logits.argmax(axis=1)) if self.neighbours_ else ()
+        return logits, self._temperature(logits, *distances)
+
+    def _temperature(self, logits: np.ndarray, *distances: np.ndarray) -> np.ndarray:
         if self.neighbours_ is None:
-            return logits, np.full(len(logits), self.source_temperature_)
-        signals = Home(*self.home_).signals(logits, *self.neighbours_.distances(features, logits.argmax(axis=1)))
+            return np.full(len(logits), self.source_temperature_)
         coefficients = np.array([self.coefficients_[name] for name in SIGNALS])
-        return logits, self.source_temperature_ * ratio(signals, coefficients)
+        return self.source_temperature_ * ratio(Home(*self.home_).signals(logits, *distances), coefficients)
+
+    def _opinions(self, logits: np.ndarray, temperature: np.ndarray) -> Opinions:
+        return Opinions(*(logits / each + self.offsets_ for each in (temperature[:, None], self.source_temperature_)))
 
     def _check_parameters(self) -> None:
         check_count(self.max_reference, "max_reference", 10)

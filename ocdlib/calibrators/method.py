@@ -57,6 +57,8 @@ class Method:
         these keywords, it also gets those other rows as ``unlabelled``, and ``source=(validation outputs, labels)``.
     candidate
         Only for a method that every audit tries.
+    refitting
+        A method that takes this one's place on a run whose model can be refitted.
     """
 
     calibrator: Any
@@ -65,6 +67,7 @@ class Method:
     access: str = YOURS
     fitted_on: str = "validation"
     candidate: Candidate | None = None
+    refitting: "Method | None" = None
 
     def __post_init__(self) -> None:
         check_choice(self.access, "access", ACCESS)

@@ -38,7 +38,9 @@ def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
     """
     with _naming(run, method), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         method = as_method(method)
-        if method.fitted_on == "training":
+        if method.refitting and applies(run, method.refitting):
+            fitted = _refit(run, method.refitting)
+        elif method.fitted_on == "training":
             fitted = _refit(run, method)
         elif method.fitted_on == "target":
             fitted = _fit(method.calibrator, run.test, run.test_labels)
@@ -47,7 +49,7 @@ def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
         else:
             fitted = _fit(method.calibrator, run.validation, run.validation_labels)
         if method.settles:
-            fitted.settle(_inputs(method, run.test))
+            fitted.settle(inputs(method, fitted, run.test))
         return fitted
 
 
@@ -87,7 +89,7 @@ def predicted(run: Run, method: Any, fitted: Any, rows: np.ndarray) -> np.ndarra
 
 def probabilities(method: Method, fitted: Any, outputs: Outputs) -> np.ndarray:
     """What the result of `fit_method` says about some rows."""
-    proba = fitted.predict_proba(_inputs(method, outputs))
+    proba = fitted.predict_proba(inputs(method, fitted, outputs))
     if np.shape(proba) != outputs.shape:
         raise ValueError(f"predict_proba gave the shape {np.shape(proba)}, where {outputs.shape} is expected.")
     return as_probabilities(proba, "The result of predict_proba")
@@ -126,10 +128,12 @@ def _naming(run: Run, method: Any) -> Iterator[None]:
         raise ValueError(f"The method {name_of(method)!r} failed on the run ({run.name}). {error}") from error
 
 
-def _inputs(method: Method, outputs: Outputs) -> Any:
-    """What a method reads of some rows. A user's method gets a copy, since it might write into it."""
-    inputs = outputs.require("features") if method.fitted_on == "training" else outputs
-    return inputs if is_ours(method.calibrator) else deepcopy(inputs)
+def inputs(method: Method, fitted: Any, outputs: Outputs) -> Any:
+    """What a fitted method reads of some rows. A user's method gets a copy, since it might write into it."""
+    if method.refitting and isinstance(fitted, type(method.refitting.calibrator)):
+        method = method.refitting
+    read = outputs.require("features") if method.fitted_on == "training" else outputs
+    return read if is_ours(method.calibrator) else deepcopy(read)
 
 
 def _refit(run: Run, method: Method) -> Any:
@@ -143,7 +147,7 @@ def _fit_on_sample(run: Run, method: Method, is_labelled: np.ndarray) -> Any:
     calibrator = clone(method.calibrator, safe=False)
     offered = {
         "unlabelled": run.test[~is_labelled],
-        "source": (_inputs(method, run.validation), run.validation_labels.copy()),
+        "source": (inputs(method, calibrator, run.validation), run.validation_labels.copy()),
     }
     taken = {name: value for name, value in offered.items() if name in signature(calibrator.fit).parameters}
     calibrator.fit(run.test[is_labelled], run.test_labels[is_labelled], **taken)

@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.base import clone
 from torch import nn
 
+from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.method import UNLABELLED
 from ocdlib.calibrators.registry import as_method, name_of
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS, ShiftAwareTemperatureScaling, distance_columns
 from ocdlib.core.checks import check_choice
@@ -56,8 +58,8 @@ def calibrate(
         arguments. If ``domains`` has several columns, the first is read.
     method
         An id from `ocdlib.evaluation.METHODS`, such as ``"ts"``, ``"cts"`` or ``"vector"``, or any `Calibrator`.
-        The default is ``"atc"`` if ``unlabelled`` is given, ``"shift_aware"`` if the model takes images and has a
-        layer to restyle them at, and otherwise ``"ts"``. CTS, PerturbTS and DAC also need images.
+        The default is ``"auto"``, or ``"auto_unlabelled"`` if ``unlabelled`` is given: see `AutoCalibrator`. It looks
+        at views of each image if the model has a layer to restyle images at. CTS, PerturbTS and DAC need images.
     layer
         Where the shift-aware method and CTS swap styles. By default an early stage is found: ``"layer1"`` in a
         ResNet, or the block a quarter of the way through a Vision Transformer.
@@ -65,7 +67,8 @@ def calibrate(
         Training batches, with or without labels. DAC needs them, and the shift-aware method uses them if they are
         given. Distances are measured to at most 2,000 images, drawn from these or else from ``data``.
     unlabelled
-        Batches from the target domain, for a method that has ``settle``, as ATC does.
+        Batches from the new domain, without labels. The model's ``calibrator.accuracy_`` then estimates its accuracy
+        there.
     flip
         Whether the shift-aware method looks at each image mirrored, or else shifted. By default it is mirrored unless
         that makes the model wrong on the validation images, as it does on digits and writing.
@@ -87,7 +90,7 @@ def calibrate(
     >>> labels[0] = (labels[0] + 1) % 3
     >>> calibrated = calibrate(model, [(images, labels)])
     >>> calibrated.method, calibrated.layer, calibrated(images[:2]).shape
-    ('shift_aware', 'layer1', torch.Size([2, 3]))
+    ('auto', 'layer1', torch.Size([2, 3]))
     """
     return Fitting(model, layer, train_data, flip, random_state).calibrate(data, method, unlabelled)
 
@@ -125,18 +128,18 @@ class Fitting:
     def calibrate(
         self, data: Iterable[Any], method: str | Calibrator | None, unlabelled: Iterable[Any] | None
     ) -> CalibratedModel:
+        if method is None:
+            method = "auto" if unlabelled is None else "auto_unlabelled"
+        _check_method(method, has_unlabelled=unlabelled is not None)
         with Validation(self.model, data) as validation:
-            if method is None and unlabelled is None:
-                probe = self.probe(validation, look_inside=True)
-                method = "shift_aware" if probe.layer else "ts"
-                calibrator = self._calibrator(method, validation)
-            else:
-                calibrator = self._calibrator(method := method or "atc", validation)
-                probe = self.probe(validation, look_inside=_reads_layers(_fields(calibrator)))
-            if hasattr(calibrator, "settle") != (unlabelled is not None):
-                raise ValueError("ATC needs target batches as unlabelled=..., and a method without settle reads none.")
-            probe = _pruned(probe, calibrator, next(iter(validation)))
-            outputs = self.outputs(probe, validation, _fields(calibrator))
+            calibrator = self._calibrator(method, validation)
+            fields = calibrator.needs(fitting=True) | calibrator.needs(fitting=False)
+            is_auto = isinstance(calibrator, AutoCalibrator)
+            probe = self.probe(validation, look_inside=is_auto or _reads_layers(fields))
+            if isinstance(calibrator, AutoCalibrator) and probe.layer:
+                fields = calibrator.uses()
+            probe = _pruned(probe, calibrator, fields, next(iter(validation)))
+            outputs = self.outputs(probe, validation, fields)
         refuse_squashed(outputs.logits)
         calibrator.fit(outputs, validation.labels)
         if unlabelled is not None:
@@ -175,18 +178,11 @@ class Fitting:
         return probe.fit(validation, validation.labels, validation.domains, fields, rng, MAX_REFERENCES)
 
     def _calibrator(self, method: str | Calibrator, validation: Validation) -> Calibrator:
-        if method == "shift_aware":
+        calibrator = clone(as_method(method).calibrator)
+        if method in ("auto", "auto_unlabelled", "shift_aware"):
             styles = "clusters" if validation.domains is None else "domains"
-            reference = "validation" if self.train_data is None else "train"
-            return ShiftAwareTemperatureScaling(styles, reference)
-        found, refusal = as_method(method), f"calibrate cannot carry out {name_of(method)!r}"
-        if found.fitted_on != "validation":
-            raise ValueError(f"{refusal}, which is fitted on {found.fitted_on} rows. Choose another method.")
-        if not isinstance(found.calibrator, Calibrator):
-            raise TypeError(f"{refusal}: make it a subclass of ocdlib.calibrators.Calibrator.")
-        if "domains" in found.needs(fitting=False):
-            raise ValueError(f"{refusal}, which needs the domain of each new input. Choose another method.")
-        return clone(found.calibrator)
+            calibrator.set_params(styles=styles, reference="validation" if self.train_data is None else "train")
+        return calibrator
 
     def _calls(self, data: Iterable[Any], name: str) -> Iterator[Call]:
         return (batch.call for batch in read_batches(self.model, data, name))
@@ -196,14 +192,24 @@ def _reads_layers(fields: Collection[str]) -> bool:
     return bool({*NEED_A_LAYER, *NEED_STAGES, "features"} & set(fields))
 
 
-def _fields(calibrator: Calibrator) -> set[str]:
-    return calibrator.needs(fitting=True) | calibrator.needs(fitting=False)
+def _check_method(method: str | Calibrator, has_unlabelled: bool) -> None:
+    found, refusal = as_method(method), f"calibrate cannot carry out {name_of(method)!r}"
+    if found.fitted_on != "validation":
+        raise ValueError(f"{refusal}, which is fitted on {found.fitted_on} rows. Choose another method.")
+    if not isinstance(found.calibrator, Calibrator):
+        raise TypeError(f"{refusal}: make it a subclass of ocdlib.calibrators.Calibrator.")
+    if "domains" in found.needs(fitting=False):
+        raise ValueError(f"{refusal}, which needs the domain of each new input. Choose another method.")
+    if has_unlabelled and not found.settles:
+        raise ValueError(f"{name_of(method)!r} reads no unlabelled=... batches. Leave them out, or leave method out.")
+    if found.access == UNLABELLED and not has_unlabelled:
+        raise ValueError(f"{name_of(method)!r} needs batches of the new domain as unlabelled=....")
 
 
-def _pruned(probe: Probe, calibrator: Calibrator, first: Call) -> Probe:
+def _pruned(probe: Probe, calibrator: Calibrator, fields: set[str], first: Call) -> Probe:
     """The probe without the layers that this calibrator does not read."""
-    fields, stages = _fields(calibrator), probe.stages
-    if type(calibrator) is ShiftAwareTemperatureScaling and stages:
+    stages = probe.stages
+    if isinstance(calibrator, ShiftAwareTemperatureScaling) and fields & NEED_STAGES and stages:
         n_classes = probe.model.logits(first.rows(slice(1))).shape[1]
         columns = distance_columns(len(stages) + 1, n_classes, calibrator.check_views)
         stages = [stage for column, stage in enumerate(stages) if column in columns]

@@ -111,7 +111,7 @@ def test_the_default_uses_what_it_is_given_and_runs_the_stem_twice():
     assert (alone.calibrator.styles, alone.calibrator.reference) == ("clusters", "validation")
     assert (full.calibrator.styles, full.calibrator.reference) == ("domains", "train")
     assert full.calibrator.checked_
-    assert "method='shift_aware', layer='stem'" in repr(full)
+    assert "method='auto', layer='stem'" in repr(full)
     for layer in (model.stem[0], model.body):
         layer.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     full(unseen(3))
@@ -202,7 +202,7 @@ def test_an_exported_file_gives_the_same_on_batches_that_it_never_saw(method, tm
         torch.testing.assert_close(loaded(images), calibrated(images))
 
 
-@pytest.mark.parametrize("method", ["ts", "shift_aware"])
+@pytest.mark.parametrize("method", ["auto_unlabelled", "ts", "shift_aware"])
 def test_onnxruntime_gives_the_same_on_batches_that_it_never_saw(method, tmp_path):
     calibrated, path = fitted(method), tmp_path / "model.onnx"
     torch.onnx.export(calibrated, (unseen(4),), path, dynamic_shapes=FREE_BATCH, verbose=False)
@@ -213,14 +213,14 @@ def test_onnxruntime_gives_the_same_on_batches_that_it_never_saw(method, tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("method", ["ts", "shift_aware"])
+@pytest.mark.parametrize("method", ["auto_unlabelled", "ts", "shift_aware"])
 def test_a_trace_is_no_constant(method):
     calibrated = fitted(method)
     traced = torch.jit.trace(calibrated, unseen(4))
     torch.testing.assert_close(traced(unseen(13)), calibrated(unseen(13)))
 
 
-@pytest.mark.parametrize("method", ["ts", "shift_aware"])
+@pytest.mark.parametrize("method", ["auto_unlabelled", "ts", "shift_aware"])
 def test_it_compiles_to_one_graph(method):
     calibrated, graphs = fitted(method), []
     compiled = torch.compile(calibrated, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
@@ -417,6 +417,6 @@ def test_the_model_may_be_compiled_after_it_was_calibrated():
 def test_a_scripted_model_works_with_methods_that_do_not_look_inside():
     images, labels, _ = dataset(Net())
     scripted = torch.jit.trace(Net().eval(), images)
-    assert calibrate(scripted, loader(images, labels)).method == "ts"
+    assert calibrate(scripted, loader(images, labels)).layer is None
     with pytest.raises(ValueError, match="TorchScript"):
         calibrate(scripted, loader(images, labels), layer="stem")

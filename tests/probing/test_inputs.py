@@ -54,7 +54,7 @@ class TakesADict(Returning):
 )
 def test_the_logits_are_found_in_any_output(wrap):
     calibrated = ocdlib.calibrate(Returning(wrap), [(X, Y)])
-    assert (calibrated.method, calibrated.layer) == ("ts", None)
+    assert (calibrated.method, calibrated.layer) == ("auto", None)
     torch.testing.assert_close(calibrated(X), X @ W / T)
 
 
@@ -164,10 +164,10 @@ def test_a_model_that_ends_in_softmax_or_a_sigmoid_is_refused(last):
         ocdlib.calibrate(Returning(last), [(X, Y == 0)])
 
 
-def test_unlabelled_rows_choose_atc():
+def test_unlabelled_rows_choose_auto_unlabelled():
     calibrated = ocdlib.calibrate(Returning(), [(X, Y)], unlabelled=[{"rows": X / 2}])
-    expected = ocdlib.ATCTemperatureScaling().fit(X @ W, Y).settle(X @ W / 2).predict_proba(X @ W / 2)
-    assert calibrated.method == "atc"
+    expected = ocdlib.AutoCalibrator().fit(X @ W, Y).settle(X @ W / 2).predict_proba(X @ W / 2)
+    assert calibrated.method == "auto_unlabelled"
     np.testing.assert_allclose(calibrated(X[:1] / 2).softmax(dim=1), expected[:1], atol=1e-5)
 
 

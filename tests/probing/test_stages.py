@@ -121,7 +121,7 @@ def test_attention_heads_are_no_feature_map():
 
 def test_a_model_without_feature_maps_gets_one_temperature():
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 3))
-    assert ocdlib.calibrate(model, [(IMAGES, LABELS)]).method == "ts"
+    assert ocdlib.calibrate(model, [(IMAGES, LABELS)]).layer is None
     for method in ("cts", "dac"):
         with pytest.raises(ValueError, match="No layer gives a feature map"):
             ocdlib.calibrate(model, [(IMAGES, LABELS)], method=method, train_data=[IMAGES])

@@ -1,0 +1,153 @@
+"""Estimate the accuracy in a new domain from its unlabelled rows, and soften all rows until the confidence matches.
+
+The estimate starts from the accuracy at home, and adds three signs of change. Their weights and the interval's width
+were fitted on the design benchmarks, leaving one benchmark out at a time.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.exceptions import NotFittedError
+
+from ocdlib.calibrators.caution import ENOUGH_ERRORS, ENOUGH_ROWS
+from ocdlib.calibrators.solver import softmax
+from ocdlib.calibrators.transductive import NOT_SETTLED, atc_threshold, matching_temperature
+from ocdlib.stats import Estimate
+
+CONFIDENCE_WEIGHT, THRESHOLD_WEIGHT, CROWDING_WEIGHT = 0.8, 0.4, 0.5
+CLEAR_SOFTENING = 0.05  # If unusual rows lower the mean confidence by this much, the shift is beyond doubt.
+LEVEL, USUAL_MISS, MISS_PER_CHANGE = 0.9, 0.25, 0.1  # Of the interval.
+USUAL_WOBBLE = 0.1  # The design benchmarks' mean `wobble`, rounded, for where no domains are known.
+LEAST_FACTOR = 0.5  # Being too sure costs far more than being too modest.
+MOST_ROWS, MOST_LOGITS = 50_000, 5_000_000  # Further rows would not change the estimate.
+BALANCING_STEPS = 100
+TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Opinions:
+    """What is said about some rows, as logits: by the calibrator, by plain TS, and perhaps by a second model."""
+
+    calibrated: np.ndarray
+    plain: np.ndarray
+    second: np.ndarray | None = None
+
+    def support(self, logits: np.ndarray) -> np.ndarray:
+        """The probability that ``logits`` give to each row's predicted class."""
+        return softmax(logits)[np.arange(len(logits)), self.calibrated.argmax(axis=1)]
+
+    def score(self) -> np.ndarray:
+        """What the threshold is set on: the support of plain TS, averaged with that of a second model."""
+        return np.mean([self.support(logits) for logits in (self.plain, self.second) if logits is not None], axis=0)
+
+
+class Usual(NamedTuple):
+    """What the signs read at home."""
+
+    n_rows: float
+    accuracy: float
+    confidence: float
+    softening: float  # By how much the calibrator's confidence is below that of plain TS.
+    threshold: float
+    above: float  # The share of rows above the threshold.
+    wobble: float
+
+
+class Settling:
+    """The step ``settle``, for a calibrator that calls `_remember_home` in its fit and divides by ``factor_``."""
+
+    factor_ = 1.0
+
+    @property
+    def accuracy_(self) -> Estimate:
+        """The estimated accuracy in the domain that `settle` saw, with a 90% interval."""
+        if not hasattr(self, "estimate_"):
+            raise NotFittedError(NOT_SETTLED)
+        mean, low, high, n_rows = self.estimate_.tolist()
+        return Estimate(mean, low, high, round(n_rows))
+
+    def _remember_home(self, home: Opinions, labels: np.ndarray, counts: np.ndarray, wobble: float) -> None:
+        for name in ("factor_", "estimate_"):  # What was settled belongs to the earlier fit.
+            vars(self).pop(name, None)
+        correct, score = home.calibrated.argmax(axis=1) == labels, home.score()
+        confidence, threshold = home.support(home.calibrated), atc_threshold(score, correct, counts)
+        usual = Usual(
+            n_rows=counts.sum(),
+            accuracy=np.average(correct, weights=counts),
+            confidence=np.average(confidence, weights=counts),
+            softening=np.average(home.support(home.plain) - confidence, weights=counts),
+            threshold=threshold,
+            above=np.average(_is_above(score, threshold), weights=counts),
+            wobble=wobble,
+        )
+        self.usual_, self.shares_ = np.array(usual), counts @ softmax(home.calibrated) / counts.sum()
+
+    def _settle_on(self, new: Opinions, n_rows: int) -> Self:
+        """``new`` are the opinions on the rows that `enough_of` picked among ``n_rows``."""
+        if not hasattr(self, "usual_"):
+            raise ValueError("This calibrator was saved before it could settle. Fit it again.")
+        usual = Usual(*self.usual_)
+        confidence = new.support(new.calibrated).mean()
+        change = (
+            CONFIDENCE_WEIGHT * (confidence - usual.confidence)
+            + THRESHOLD_WEIGHT * (_is_above(new.score(), usual.threshold).mean() - usual.above)
+            + CROWDING_WEIGHT * _crowding(new, usual, self.shares_)
+        )
+        signalled = np.clip((usual.accuracy + usual.confidence) / 2 + change, 0, 1)
+        errors_seen = usual.n_rows * (1 - usual.accuracy)
+        trust = min(1, n_rows / ENOUGH_ROWS, usual.n_rows / ENOUGH_ROWS, errors_seen / ENOUGH_ERRORS)
+        accuracy = trust * signalled + (1 - trust) * confidence
+        self.estimate_ = np.array([accuracy, *_interval(accuracy, usual, n_rows), n_rows])
+        self.factor_ = max(matching_temperature(new.calibrated, accuracy), LEAST_FACTOR)
+        return self
+
+
+def enough_of(n_rows: int, n_classes: int) -> np.ndarray:
+    """The rows to settle on: all of them, or a seeded sample if they are very many."""
+    enough = min(MOST_ROWS, MOST_LOGITS // n_classes)
+    return np.sort(np.random.default_rng(0).permutation(n_rows)[:enough])
+
+
+def _is_above(score: np.ndarray, threshold: float) -> np.ndarray:
+    """A row at the threshold counts half, since stated confidences take few values."""
+    return np.where(np.isclose(score, threshold, rtol=1e-6, atol=0), 0.5, score > threshold)
+
+
+def wobble(labels: np.ndarray, domains: np.ndarray | None, counts: np.ndarray) -> float:
+    """How far the class shares of a source domain usually are from those of all, as a total variation distance."""
+    if domains is None or len(pd.unique(domains)) < 2:
+        return USUAL_WOBBLE
+    table = pd.crosstab(domains, labels, counts, aggfunc="sum").fillna(0).to_numpy()
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return float(abs(table - expected).sum() / table.sum() / 2)
+
+
+def _crowding(new: Opinions, usual: Usual, shares: np.ndarray) -> float:
+    """The change in confidence if the classes must have their usual shares. A failing model crowds into a few.
+
+    But shares also change for real. So this counts only as far as the rows are unusual, which new shares do not make
+    them, and only as far as the shares moved more than they do between the source domains.
+    """
+    proba, confidence = softmax(new.calibrated), new.support(new.calibrated)
+    unusual = np.clip(((new.support(new.plain) - confidence).mean() - usual.softening) / CLEAR_SOFTENING, 0, 1)
+    moved = abs(proba.mean(axis=0) - shares).sum() / 2
+    weight = unusual * max(0, 1 - usual.wobble / (moved + TINY))
+    if not weight:
+        return 0.0
+    boost = np.ones(len(shares))
+    for _ in range(BALANCING_STEPS):  # Sinkhorn's scaling.
+        boost = (shares + TINY) / ((1 / (proba @ boost)) @ proba / len(proba) + TINY)
+    return float(weight * (new.support(new.calibrated + np.log(boost)) - confidence).mean())
+
+
+def _interval(accuracy: float, usual: Usual, n_rows: int) -> np.ndarray:
+    """It allows for chance in both sets of rows, and for as much as the signs missed on the design benchmarks."""
+    seen = min(n_rows, usual.n_rows)
+    careful = (accuracy * seen + 2) / (seen + 4)  # As in Agresti and Coull's interval, which never has no width.
+    spread = np.sqrt(careful * (1 - careful))
+    chance = norm.ppf((1 + LEVEL) / 2) * spread * np.sqrt(1 / n_rows + 1 / usual.n_rows)
+    half = np.hypot(chance, USUAL_MISS * spread + MISS_PER_CHANGE * abs(accuracy - usual.accuracy))
+    return np.clip([accuracy - half, accuracy + half], 0, 1)

@@ -1,0 +1,124 @@
+"""The recommended methods, on simulated domains whose true accuracy is known."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+
+import ocdlib
+from ocdlib import AutoCalibrator, CrossDomainCalibrator, Outputs, metrics
+from ocdlib.calibrators import settling
+from ocdlib.evaluation import fit_method
+
+
+def domain(rng, n=4000, signal=2.0, shares=(0.25,) * 4):
+    """Logits that are calibrated at a signal of 2 and equal shares, and their labels."""
+    labels = rng.choice(len(shares), n, p=shares)
+    return 2 * (signal * np.eye(len(shares))[labels] + rng.normal(size=(n, len(shares)))), labels
+
+
+def accuracy(logits, labels):
+    return np.mean(logits.argmax(axis=1) == labels)
+
+
+def test_it_takes_what_the_outputs_hold(make_outputs):
+    (validation, labels), (target, _) = make_outputs(0), make_outputs(1)
+    for given, twin in [
+        (validation, ocdlib.ShiftAwareTemperatureScaling()),
+        (validation.logits, ocdlib.TemperatureScaling()),
+    ]:
+        expected = twin.fit(given, labels).predict_proba(target)
+        np.testing.assert_array_equal(AutoCalibrator().fit(given, labels).predict_proba(target), expected)
+
+
+def test_a_run_that_can_be_refitted_gets_the_cross_domain_calibrator():
+    run = ocdlib.load_runs("heart_disease")[0]
+    scores = ocdlib.evaluate(run, ["cross_domain", "auto", "auto_unlabelled"]).set_index("method")
+    assert scores.loc["auto", "nll"] == scores.loc["cross_domain", "nll"] != scores.loc["auto_unlabelled", "nll"]
+    assert scores.loc["auto_unlabelled", "confidence"] == pytest.approx(
+        fit_method(run, "auto_unlabelled").accuracy_.mean
+    )
+
+
+def test_the_estimate_follows_its_formula():
+    rng = np.random.default_rng(0)
+    (home, labels), (new, _) = domain(rng), domain(rng, signal=1)
+    auto = AutoCalibrator().fit(home, labels).settle(new)
+    before, after = (softmax(logits / auto.source_temperature_, axis=1).max(axis=1) for logits in (home, new))
+    at_home = accuracy(home, labels)
+    above = np.mean(after > np.quantile(before, 1 - at_home))
+    expected = (at_home + before.mean()) / 2 + 0.8 * (after.mean() - before.mean()) + 0.4 * (above - at_home)
+    assert auto.accuracy_.mean == pytest.approx(expected, abs=1e-3)
+    assert auto.predict_proba(new).max(axis=1).mean() == pytest.approx(auto.accuracy_.mean, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("shares", [(0.25,) * 4, (0.85, 0.05, 0.05, 0.05), (1, 0, 0, 0)])
+def test_new_class_shares_are_not_taken_for_errors(seed, shares):
+    rng = np.random.default_rng(seed)
+    (home, labels), (new, truth) = domain(rng), domain(rng, shares=shares)
+    assert AutoCalibrator().fit(home, labels).settle(new).accuracy_.mean == pytest.approx(
+        accuracy(new, truth), abs=0.025
+    )
+
+
+def blobs(rng, n, shares=(1 / 3,) * 3, push=0.0):
+    labels = rng.choice(3, n, p=shares)
+    features = 2.5 * np.eye(3, 6)[labels] + rng.normal(size=(n, 6))
+    return features + push * np.array([1, 0, 0, 1, 1, 1]), labels
+
+
+def test_a_classifier_tells_a_crowded_class_from_a_commoner_one(tmp_path):
+    rng = np.random.default_rng(0)
+    sources = [blobs(rng, 500, push=push) for push in (-0.6, 0, 0.6)]
+    X, y = map(np.concatenate, zip(*sources, strict=True))
+    fitted = CrossDomainCalibrator(LogisticRegression()).fit(X, y, domains=np.repeat([0, 1, 2], 500))
+    commoner, truth = blobs(rng, 2000, shares=(0.8, 0.1, 0.1))
+    assert fitted.settle(commoner).accuracy_.mean == pytest.approx(fitted.score(commoner, truth), abs=0.025)
+
+    before = fitted.predict_proba(commoner)
+    ocdlib.save(fitted, tmp_path / "settled")
+    loaded = ocdlib.load(tmp_path / "settled", model=fitted.estimator_)
+    np.testing.assert_allclose([loaded.predict_proba([row])[0] for row in commoner[:5]], before[:5])
+    assert loaded.accuracy_ == fitted.accuracy_
+    assert fitted.fit(X, y, domains=np.repeat([0, 1, 2], 500)).factor_ == 1
+
+
+def test_crowding_is_the_confidence_after_the_classes_get_their_shares():
+    # All rows are alike, so with equal shares each must give every class a half.
+    new = settling.Opinions(calibrated=np.log([[0.8, 0.2]] * 10), plain=np.log([[0.9, 0.1]] * 10))
+    usual = settling.Usual(100, 0.9, 0.9, softening=0, threshold=0.5, above=0.9, wobble=0)
+    equal = np.array([0.5, 0.5])
+    assert settling._crowding(new, usual, equal) == pytest.approx(0.5 - 0.8)
+    assert settling._crowding(new, usual._replace(wobble=0.15), equal) == pytest.approx((0.5 - 0.8) / 2)
+    assert settling._crowding(new, usual._replace(softening=0.1), equal) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_weaker_signal_is_seen_and_a_second_model_that_disagrees_shows_more():
+    rng = np.random.default_rng(0)
+    (home, labels), (new, truth) = domain(rng), domain(rng, signal=1)
+    alone = AutoCalibrator().fit(home, labels)
+    unsettled = metrics.ece(truth, alone.predict_proba(new))
+    assert metrics.ece(truth, alone.settle(new).predict_proba(new)) < unsettled
+
+    def with_second(logits, labels, signal):
+        return Outputs(logits, views={"second": [signal * np.eye(4)[labels] + rng.normal(size=logits.shape)]})
+
+    both = AutoCalibrator().fit(with_second(home, labels, 2), labels).settle(with_second(new, truth, 1))
+    assert accuracy(new, truth) < both.accuracy_.mean < alone.accuracy_.mean
+    assert both.predict_proba(new).shape == new.shape
+    with pytest.raises(ValueError, match="view 'second'"):
+        both.settle(new)
+
+
+def test_there_is_no_estimate_before_settle_and_a_single_row_moves_little():
+    home, labels = domain(np.random.default_rng(0))
+    auto = AutoCalibrator().fit(home, labels)
+    with pytest.raises(NotFittedError, match="settle"):
+        auto.accuracy_  # noqa: B018
+    with pytest.raises(NotFittedError):
+        clone(auto).settle(home)
+    assert auto.settle([[1.0, 0, 0, -1]]).factor_ == pytest.approx(1, abs=0.05)
+    assert auto.accuracy_.high - auto.accuracy_.low > 0.9
