@@ -19,7 +19,7 @@ from ocdlib.calibrators.registry import METHODS, as_method
 from ocdlib.core.cache import is_ours
 from ocdlib.core.checks import as_list
 from ocdlib.core.files import cache_folder
-from ocdlib.evaluation.fitting import applies, fit_method, predicted, probabilities, scored_rows
+from ocdlib.evaluation.fitting import applies, fit_method, inputs, predicted, probabilities, scored_rows
 from ocdlib.evaluation.scoring import floor_of, score
 from ocdlib.ranking.cases import Suite, runs_of, suites, with_views
 from ocdlib.ranking.identity import identity
@@ -181,5 +181,5 @@ def _ece_at_home(run: Run, method: Method, fitted: Any) -> float:
         rows = scored_rows(home, method)[0]
         return metrics.ece(home.test_labels[rows], predicted(home, method, fit_method(home, method), rows))
     if method.settles:  # Ours can be settled again, which spares a fit.
-        fitted.settle(run.validation.require("features") if method.fitted_on == "training" else run.validation)
+        fitted.settle(inputs(method, fitted, run.validation))
     return metrics.ece(run.validation_labels, probabilities(method, fitted, run.validation))
