@@ -30,7 +30,9 @@ def test_the_further_benchmarks_come_only_by_name():
     assert "physionet_icu" in recorded_benchmarks("frozen", further=True)
     for profile in ("cpu", "frozen", "LLaMa3-8B"):
         assert not set(recorded_benchmarks(profile)) & set(FURTHER)
-    assert not {run.benchmark for run in load_runs(profile="frozen")} & set(FURTHER)
+    with pytest.raises(ValueError, match="no records"):
+        load_runs(profile="LLaMa3-8B")
+    assert len(load_runs("mmlu", "LLaMa3-8B")) == 56
 
 
 def test_rows_and_vectors_ship_only_where_the_terms_allow_it():
