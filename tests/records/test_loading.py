@@ -27,7 +27,7 @@ def test_every_shipped_frozen_record_has_its_heads(tmp_path):
 
 
 def test_the_further_benchmarks_come_only_by_name():
-    assert "physionet_icu" in recorded_benchmarks("frozen", further=True)
+    assert set(FURTHER) <= {entry.keys["benchmark"] for entry in entries()}
     for profile in ("cpu", "frozen", "LLaMa3-8B"):
         assert not set(recorded_benchmarks(profile)) & set(FURTHER)
     with pytest.raises(ValueError, match="no records"):
