@@ -14,6 +14,15 @@ __all__ = ["Certificate", "certify"]
 SHARES = np.arange(1, 11) / 10  # The most confident tenth of the rows, two tenths, and so on.
 FORECASTS = np.outer([1, 10, 100, 1000], [10, 12, 15, 20, 25, 30, 40, 50, 60, 80]).ravel()  # Round numbers of labels.
 MODEL_WEIGHT = 100  # In a forecast or an estimate, calibrated confidences count as much as this many labels.
+ROUNDING = 1e-6  # Confidences this close may swap places when they are computed again, so a threshold never parts them.
+
+
+class Judged(NamedTuple):
+    """Labelled predictions. Thresholds are placed by ``confidence``, and a row counts if ``cautious`` reaches one."""
+
+    confidence: np.ndarray
+    correct: np.ndarray
+    cautious: np.ndarray  # If the labels shaped the confidences: lower for a right row, and higher for a wrong one.
 
 
 class Certificate(NamedTuple):
@@ -82,27 +91,28 @@ def certify(confidence: ArrayLike, correct: ArrayLike, precision: float = 0.95, 
     confidence = as_probabilities(confidence, "confidence", ndim=1)
     correct = as_column(correct, "correct", len(confidence))
     refuse_rows(~np.isin(correct, [0, 1]), "correct", "is neither true nor false", correct)
-    return certificate(confidence, correct.astype(bool), expected_errors(confidence), precision, level)
+    return certificate(
+        Judged(confidence, correct.astype(bool), confidence), expected_errors(confidence), precision, level
+    )
 
 
-def certificate(
-    confidence: np.ndarray, correct: np.ndarray, expected: np.ndarray, precision: float, level: float
-) -> Certificate:
+def certificate(judged: Judged, expected: np.ndarray, precision: float, level: float) -> Certificate:
     """`certify`, for any number of checked rows. ``expected`` is from `expected_errors`, for the forecast alone."""
     for name, value in {"precision": precision, "level": level}.items():
         check_number(value, name, 0, 1)
         if value in (0, 1):
             raise ValueError(f"{name} is {value}, but must lie strictly between 0 and 1, such as 0.95.")
+    confidence, correct, cautious = judged
     n, order = len(correct), np.argsort(-confidence, kind="stable")
-    errors = np.concatenate([[0], np.cumsum(~correct[order])])  # Among the k most confident rows, for each k.
     tries, risk = _tries(n, precision, level)
     for count in tries[::-1]:
-        # Just above the first row left out. Given that row, those above it are a random sample of their kind.
-        threshold = np.nextafter(confidence[order[count]], np.inf) if count < n else 0.0
-        accepted = np.count_nonzero(confidence >= threshold)
-        if binomial_cdf(errors[accepted], accepted, 1 - precision) <= risk:
-            return Certificate(float(threshold), float(accepted / n), precision, level, n, n)
+        # Given the first row left out, those above it are a random sample of their kind.
+        threshold = _above(confidence[order[count]], confidence) if count < n else 0.0
+        counted = correct[cautious >= threshold]
+        if binomial_cdf(np.sum(~counted), len(counted), 1 - precision) <= risk:
+            return Certificate(threshold, float(np.mean(confidence >= threshold)), precision, level, n, n)
     counts = _counts(n)
+    errors = np.concatenate([[0], np.cumsum(~correct[order])])  # Among the k most confident rows, for each k.
     error_rates = (errors[counts] + MODEL_WEIGHT * SHARES * expected) / (counts + MODEL_WEIGHT * SHARES)
     return Certificate(np.inf, 0.0, precision, level, n, _labels_needed(n, error_rates, precision, level))
 
@@ -135,6 +145,12 @@ def accuracy_estimate(confidence: np.ndarray, correct: np.ndarray, unlabelled: n
     low, high = proportion_interval(np.array(share * effective), np.array(effective))
     mean = everything.mean() + (correct - confidence).sum() / (n + MODEL_WEIGHT)
     return Estimate(float(np.clip(mean, low, high)), float(low), float(high), n)
+
+
+def _above(left_out: float, confidence: np.ndarray) -> float:
+    """Halfway to the next confidence, so that rounding takes neither across."""
+    higher = confidence[confidence > left_out + 2 * ROUNDING]
+    return float((left_out + higher.min()) / 2) if len(higher) else np.inf
 
 
 def _counts(n: int) -> np.ndarray:

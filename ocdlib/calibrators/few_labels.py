@@ -8,25 +8,31 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ocdlib import guarantees
-from ocdlib.calibrators import posterior
-from ocdlib.calibrators.base import check_columns
-from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.calibrators.solver import centre, check_possible, softmax
-from ocdlib.calibrators.transductive import FEWEST_ROWS, atc_threshold, matching_temperature
-from ocdlib.core.checks import as_array, as_labels, as_logits, check_choice, refuse_probabilities
+from ocdlib.calibrators import posterior, priors
+from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.posterior import Fit, Prior, Sample
+from ocdlib.calibrators.solver import centre, check_possible
+from ocdlib.calibrators.temperature import TemperatureScaling
+from ocdlib.calibrators.transductive import atc_threshold
+from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities
+from ocdlib.core.outputs import Outputs
 from ocdlib.stats import Estimate
 
-N_FOLDS = 10
+Rows = Outputs | ArrayLike
+PRIOR_ROWS = 2000  # Of the source and of the new domain. More would hardly change the prior.
+BATCH = 2**18  # Unlabelled logits at a time, so that they need little memory.
+FIRST_ROWS = 8  # Up to so many labelled rows are judged by the prior's offsets, since no fit came before them.
 
 
-class FewLabelCalibrator(SavedEstimator):
+class FewLabelCalibrator(Calibrator):
     """Calibrate in a new domain with a few labels from it, and learn the accuracy there and what to accept unseen.
 
-    Give it logits that were calibrated at the source, if that was possible. With no labels it leaves them as they
-    are, and it moves from there as far as the labels warrant: it takes the posterior medians of a temperature, and of
-    a share of probability that is spread evenly over the classes. So it stays sound when all labels are right, or of
-    one class. Its prior expects a shift to call for a T near 1.2. That was picked while looking at the targets of
-    the book's design benchmarks.
+    It learns a temperature, an offset for each class, and a share of probability to spread evenly over the classes.
+    A prior holds each near the source's calibration, and the labels move it as far as they warrant. So it stays sound
+    when all labels are right, or of one class. Given ``source``, the prior is tight where the unlabelled rows look
+    like the source's, and looser and softer the more they differ. The offsets follow a change of class shares, and
+    they suit a bare confidence: pass its two columns, wrong and right. It is target-informed: its prior was picked
+    while looking at the targets of the book's design benchmarks.
 
     **The labelled rows must be a random sample of the domain.** Rows that were picked because they looked hard, or
     so that each class has as many, mislead the calibration and void the interval and the threshold.
@@ -34,8 +40,7 @@ class FewLabelCalibrator(SavedEstimator):
     Parameters
     ----------
     class_shift
-        Whether to add an offset to each class's logit too, which corrects class shares that differ from the
-        source's. **This may change predictions.** Without it, none changes.
+        The offsets **may change predictions**, mostly for the better. ``False`` drops them, and then none changes.
 
     Attributes
     ----------
@@ -45,7 +50,7 @@ class FewLabelCalibrator(SavedEstimator):
     label_free_accuracy_ : dict
         Estimates that use no label of the domain and have no guarantee: ``"confidence"``, the mean confidence of the
         logits as given; and with ``source``, ``"atc"`` (Garg et al. 2022) and ``"blend"``, the mean of those two.
-        Each can be off by tens of points. The chapter "How many labels do I need?" measures their errors.
+        Each can be off by tens of points.
     temperature_, mixing_ : float
     offsets_ : array of shape (K,)
         The probabilities are ``(1 - mixing_) * softmax(logits / temperature_ + offsets_) + mixing_ / K``.
@@ -56,63 +61,79 @@ class FewLabelCalibrator(SavedEstimator):
 
     >>> few = FewLabelCalibrator().fit([[2, 0]] * 5, [0] * 5)
     >>> few.predict_proba([[2, 0]]).round(2)
-    array([[0.87, 0.13]])
+    array([[0.89, 0.11]])
     >>> f"{few.accuracy_:.2f}"
-    '0.88 [0.48, 1.00]'
+    '0.89 [0.48, 1.00]'
     >>> few.certificate(precision=0.95).certified
     False
     """
 
-    def __init__(self, class_shift: bool = False) -> None:
+    def __init__(self, class_shift: bool = True) -> None:
         self.class_shift = class_shift
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
-        logits: ArrayLike | None = None,
+        logits: Rows | None = None,
         y: ArrayLike | None = None,
-        unlabelled: ArrayLike | None = None,
+        unlabelled: Rows | None = None,
         classes: Any = None,
-        source: tuple[ArrayLike, ArrayLike] | None = None,
+        source: tuple[Rows, ArrayLike] | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Fit on rows of the new domain.
 
         Parameters
         ----------
-        logits : array of shape (n, K), or (n,) for one sigmoid logit
+        logits : Outputs, or array of shape (n, K), or (n,) for one sigmoid logit
+            Without ``source``, they are best calibrated at the source first.
         y : array of shape (n,)
-            With no labels, leave out both, or pass them empty.
-        unlabelled : array of shape (m, K)
-            Further rows of the domain. They sharpen ``accuracy_`` and the forecast of the labels needed.
+            With no labels, leave out both, or pass them empty. The logits then stay as they are, or with ``source``
+            get the centre of the prior.
+        unlabelled : Outputs, or array of shape (m, K)
+            Further rows of the domain. They sharpen the prior, ``accuracy_`` and the forecast of the labels needed.
         classes
             The class of each column, when ``y`` holds names.
         source : (logits, y)
-            Validation rows of the source, calibrated as the others are. With them, the fit starts not from T = 1 but
-            from the T at which the mean confidence equals the ``"blend"`` of ``label_free_accuracy_``.
+            Validation rows of the source, from the same model, on the same scale. They need no calibrating first.
+        sample_weight : array of shape (n,)
+            Weighted rows are no random sample, so they give a calibration, but no interval and no threshold.
         """
         check_choice(self.class_shift, "class_shift", [False, True])
-        labelled, labels, others = _checked_rows(logits, y, unlabelled, classes)
-        everything = np.concatenate([labelled, others])
-        self.label_free_accuracy_ = _label_free_accuracy(everything, source, classes)
-        start = 1.0 if source is None else matching_temperature(everything, self.label_free_accuracy_["blend"])
-        self.classes_ = np.arange(labelled.shape[1]) if classes is None else as_array(classes)
-        self.offsets_ = (
-            posterior.fit_offsets(labelled, labels, start) if self.class_shift else np.zeros(labelled.shape[1])
+        labelled, others, n_classes = _checked_rows(logits, y, unlabelled)
+        n_labels = 0 if labelled is None else len(labelled)
+        labels = as_labels([] if y is None else y, (n_labels, n_classes), classes)
+        counts = np.ones(n_labels) if sample_weight is None else as_weights(sample_weight, n_labels)
+        known = None if source is None else _checked_source(source, n_classes, classes)
+        # A few labels would miss that a 0 comes from rounding. But of two classes, one is never an absent option.
+        self.floors_zeros_ = (n_classes == 2 and n_labels > 0) or any(
+            _gives_truth_zero(*rows) for rows in [(labelled, labels), known or (None, None)]
         )
-        self.temperature_, self.mixing_ = posterior.fit_temperature_and_mixing(labelled, labels, start, self.offsets_)
+        self.classes_ = np.arange(n_classes) if classes is None else as_array(classes)
 
-        self.confidence_, self.correct_ = self._judge(labelled, labels, start)
-        other_confidence = self._proba(others).max(axis=1)
-        self.accuracy_ = guarantees.accuracy_estimate(self.confidence_, self.correct_, other_confidence)
-        self.expected_errors_ = guarantees.expected_errors(np.concatenate([self.confidence_, other_confidence]))
+        centred = np.empty((0, n_classes)) if labelled is None else self._centred(labelled)
+        sample = Sample(centred, labels, counts).rows(counts > 0)
+        check_possible(sample.centred[np.arange(len(sample.labels)), sample.labels], sample.labels)
+        prior = self._prior(sample, others, known)
+        if n_labels:
+            fit = posterior.fit(sample, prior, self.class_shift)
+        else:  # Without the source, a prior alone is no reason to touch a calibration.
+            fit = Fit(1.0 if known is None else float(np.exp(prior.log_temperature)), 0.0, prior.offsets)
+        self.temperature_, self.mixing_, self.offsets_ = fit
+
+        self.label_free_accuracy_ = self._label_free_accuracy([labelled, others], known)
+        if sample_weight is None:
+            self._judge(sample, prior, self._confidence([others], fit))
+        else:
+            self._judge(sample.rows(np.arange(0)), prior, self._confidence([labelled, others], fit))
         return self
 
-    def predict_proba(self, logits: ArrayLike) -> np.ndarray:
+    def predict_proba(self, logits: Rows) -> np.ndarray:  # type: ignore[override]
         """Calibrated probabilities, (n, K)."""
-        return self._proba(self._checked(logits))
+        return posterior.calibrated(self._centred(logits), self.temperature_, self.mixing_, self.offsets_)
 
-    def predict(self, logits: ArrayLike) -> np.ndarray:
-        """The predicted classes, which are the model's own unless ``class_shift`` is true."""
-        top = (self._checked(logits) / self.temperature_ + self.offsets_).argmax(axis=1)
+    def predict(self, logits: Rows) -> np.ndarray:  # type: ignore[override]
+        """The most probable classes. Without ``class_shift`` they are the model's own."""
+        top = (self._centred(logits) / self.temperature_ + self.offsets_).argmax(axis=1)
         return self.classes_[top]
 
     def threshold(self, precision: float = 0.95, level: float = 0.95) -> float:
@@ -133,32 +154,84 @@ class FewLabelCalibrator(SavedEstimator):
         """`threshold` with the share of rows that it accepts, or with the labels needed. It does not warn.
 
         It is `ocdlib.guarantees.certify` on the labelled rows. That is exact for two classes without ``class_shift``.
-        Otherwise the fit, which saw the same labels, reorders the confidences a little, and the level rests on
-        simulation. For an exact one there, call ``certify`` on fresh labels.
+        Otherwise the fit, which saw the same labels, reorders the confidences. A row then counts as right only if
+        offsets that never saw it are right too, and the level rests on simulation. For an exact one, call ``certify``
+        on fresh labels.
         """
         check_is_fitted(self)
-        return guarantees.certificate(self.confidence_, self.correct_, self.expected_errors_, precision, level)
+        judged = guarantees.Judged(self.confidence_, self.correct_, self.cautious_confidence_)
+        return guarantees.certificate(judged, self.expected_errors_, precision, level)
 
-    def _judge(self, centred: np.ndarray, labels: np.ndarray, start: float) -> tuple[np.ndarray, np.ndarray]:
-        """The confidence of each labelled row, and whether its prediction is right."""
-        if not self.class_shift:
-            return self._proba(centred).max(axis=1), centred.argmax(axis=1) == labels
-        # Offsets favour the very labels that they were fitted on. So each row is judged by offsets that never saw it.
-        proba, folds = np.empty_like(centred), np.random.default_rng(0).permutation(len(labels)) % N_FOLDS
-        for fold in np.unique(folds):
-            held_out = folds == fold
-            offsets = posterior.fit_offsets(centred[~held_out], labels[~held_out], start)
-            proba[held_out] = posterior.calibrated(centred[held_out], self.temperature_, self.mixing_, offsets)
-        return proba.max(axis=1), proba.argmax(axis=1) == labels
+    def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
+        self.fit(outputs, labels)
 
-    def _proba(self, centred: np.ndarray) -> np.ndarray:
-        return posterior.calibrated(centred, self.temperature_, self.mixing_, self.offsets_)
+    def _prior(self, sample: Sample, others: Outputs | None, known: tuple[Outputs, np.ndarray] | None) -> Prior:
+        """It reads the domain from the unlabelled rows, or from the labelled ones if those are more."""
+        centred, _, counts = sample
+        if others is not None and len(others) > len(centred):
+            centred = self._centred(others[_some(len(others))])
+            counts = np.ones(len(centred))
+        if known is None or not len(centred):
+            return priors.without_source(centred, counts)
+        rows = _some(len(known[0]))
+        outputs, labels = self._checked(known[0][rows]), known[1][rows]
+        source = Sample(self._centred(outputs), labels, np.ones(len(labels)))
+        temperature = TemperatureScaling().fit(outputs, labels).temperature_
+        return priors.with_source(centred, counts, source, temperature, self.class_shift)
 
-    def _checked(self, logits: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
-        centred = _centred(logits, "logits")
-        check_columns(centred, len(self.classes_))
-        return centred
+    def _judge(self, sample: Sample, prior: Prior, other_confidence: np.ndarray) -> None:
+        """Learn what the labels prove. The fit flatters the rows that it saw, so they bound the accuracy from above."""
+        seen = posterior.calibrated(sample.centred, self.temperature_, self.mixing_, self.offsets_)
+        unseen = self._held_out(sample, prior) if self.class_shift else seen
+        self.confidence_, doubted = seen.max(axis=1), unseen.max(axis=1)
+        right, right_unseen = (proba.argmax(axis=1) == sample.labels for proba in (seen, unseen))
+        self.correct_ = right & right_unseen
+        self.cautious_confidence_ = np.where(
+            self.correct_, np.minimum(self.confidence_, doubted), np.maximum(self.confidence_, doubted)
+        )
+        upper, lower = (
+            guarantees.accuracy_estimate(self.confidence_, each, other_confidence) for each in (right, right_unseen)
+        )
+        self.accuracy_ = upper._replace(low=min(lower.low, upper.low), high=max(lower.high, upper.high))
+        self.expected_errors_ = guarantees.expected_errors(np.concatenate([self.confidence_, other_confidence]))
+
+    def _held_out(self, sample: Sample, prior: Prior) -> np.ndarray:
+        """Each row's probabilities under offsets fitted to earlier rows: the first half judges the second, and so on.
+
+        Cross-validation would not do. Its folds share their luck, so near chance it finds skill too often.
+        """
+        fit = Fit(self.temperature_, self.mixing_, prior.offsets)
+        held = prior._replace(log_temperature=np.log(self.temperature_), temperature_width=0.0)
+        proba, rows = np.empty_like(sample.centred), np.random.default_rng(0).permutation(len(sample.labels))
+        while len(rows) > FIRST_ROWS:
+            rows, later = np.array_split(rows, 2)
+            proba[later] = posterior.calibrated(
+                sample.centred[later], *posterior.likeliest(sample.rows(rows), held, fit)
+            )
+        proba[rows] = posterior.calibrated(sample.centred[rows], *fit)
+        return proba
+
+    def _label_free_accuracy(
+        self, domain: list[Outputs | None], known: tuple[Outputs, np.ndarray] | None
+    ) -> dict[str, float]:
+        as_given = Fit(1.0, 0.0, np.zeros(len(self.classes_)))
+        if not len(confidence := self._confidence(domain, as_given)):
+            return {}
+        estimates = {"confidence": float(confidence.mean())}
+        if known is None:
+            return estimates
+        outputs, labels = known
+        threshold = atc_threshold(self._confidence([outputs], as_given), outputs.logits.argmax(axis=1) == labels)
+        atc = float(np.mean(confidence >= threshold))
+        return estimates | {"atc": atc, "blend": (atc + estimates["confidence"]) / 2}
+
+    def _confidence(self, parts: list[Outputs | None], fit: Fit) -> np.ndarray:
+        size = max(BATCH // len(self.classes_), 1)
+        batches = (part[at : at + size] for part in parts if part is not None for at in range(0, len(part), size))
+        return np.concatenate([[], *(posterior.calibrated(self._centred(each), *fit).max(axis=1) for each in batches)])
+
+    def _centred(self, rows: Rows) -> np.ndarray:
+        return centre(self._checked(rows).floats("logits"))
 
     @classmethod
     def _restore(cls, state: dict[str, Any], model: Any) -> Self:
@@ -167,47 +240,39 @@ class FewLabelCalibrator(SavedEstimator):
         return restored
 
 
-def _centred(logits: Any, name: str) -> np.ndarray:
-    """Checked and centred logits, of which there may be no rows."""
-    if hasattr(logits, "__len__") and not len(logits):
-        n_columns = np.shape(logits)[1] if np.ndim(logits) == 2 else 1
-        return np.empty((0, max(n_columns, 2)))
-    logits = as_logits(logits, name)
-    refuse_probabilities(logits)
-    return centre(logits.astype(float))
+def _some(n_rows: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n_rows)[:PRIOR_ROWS]
 
 
-def _checked_rows(logits: Any, y: Any, unlabelled: Any, classes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The labelled rows, their labels, and the unlabelled rows."""
+def _gives_truth_zero(outputs: Outputs | None, labels: Any) -> bool:
+    return outputs is not None and bool(np.isneginf(outputs.logits[np.arange(len(labels)), labels]).any())
+
+
+def _outputs(rows: Any, name: str) -> Outputs | None:
+    """Checked rows, or None if there are none."""
+    if rows is None or (hasattr(rows, "__len__") and not len(rows)):
+        return None
+    return rows if isinstance(rows, Outputs) else Outputs(as_logits(rows, name))
+
+
+def _checked_rows(logits: Any, y: Any, unlabelled: Any) -> tuple[Outputs | None, Outputs | None, int]:
+    """The labelled rows, the unlabelled rows, and the number of classes."""
     if (logits is None) != (y is None):
         raise ValueError("logits and y go together. Pass rows that have no label as unlabelled=....")
-    labelled = _centred([] if logits is None else logits, "logits")
-    others = _centred([] if unlabelled is None else unlabelled, "unlabelled")
-    if not len(labelled) and not len(others) and np.ndim(logits) != 2:  # Not even the number of classes is known.
+    labelled, others = _outputs(logits, "logits"), _outputs(unlabelled, "unlabelled")
+    if labelled is not None:
+        refuse_probabilities(labelled.logits, fewest_rows=1)
+        if others is not None and others.shape[1] != labelled.shape[1]:
+            raise ValueError(f"unlabelled has {others.shape[1]} columns, but logits has {labelled.shape[1]}.")
+        return labelled, others, labelled.shape[1]
+    if others is None and np.ndim(logits) != 2:  # Not even the number of classes is known.
         raise ValueError("There is nothing to fit on. Pass logits and y, or unlabelled=..., or both.")
-    if not len(others):
-        others = labelled[:0]
-    elif not len(labelled):
-        labelled = others[:0]
-    if others.shape[1] != labelled.shape[1]:
-        raise ValueError(f"unlabelled has {others.shape[1]} columns, but logits has {labelled.shape[1]}.")
-    labels = as_labels([] if y is None else y, labelled.shape, classes)
-    check_possible(labelled[np.arange(len(labels)), labels], labels)
-    return labelled, labels, others
+    return None, others, max(np.shape(logits if others is None else others)[1], 2)
 
 
-def _label_free_accuracy(centred: np.ndarray, source: Any, classes: Any) -> dict[str, float]:
-    confidence = softmax(centred).max(axis=1)
-    estimates = {"confidence": float(confidence.mean())} if len(confidence) else {}
-    if source is None:
-        return estimates
-    if not isinstance(source, tuple | list) or len(source) != 2:
+def _checked_source(source: Any, n_classes: int, classes: Any) -> tuple[Outputs, np.ndarray]:
+    if not isinstance(source, tuple | list) or len(source) != 2 or (outputs := _outputs(source[0], "source")) is None:
         raise ValueError("source must be a pair: the source's validation logits, and their labels.")
-    if len(confidence) < FEWEST_ROWS:
-        raise ValueError(f"source is of use with {FEWEST_ROWS} or more rows of the new domain. Pass unlabelled=....")
-    logits = as_logits(source[0], "source")
-    if logits.shape[1] != centred.shape[1]:
-        raise ValueError(f"source has {logits.shape[1]} columns, but the new domain's logits have {centred.shape[1]}.")
-    correct = logits.argmax(axis=1) == as_labels(source[1], logits.shape, classes)
-    atc = float(np.mean(confidence >= atc_threshold(softmax(logits).max(axis=1), correct)))
-    return estimates | {"atc": atc, "blend": (atc + estimates["confidence"]) / 2}
+    if outputs.shape[1] != n_classes:
+        raise ValueError(f"source has {outputs.shape[1]} columns, but the new domain's logits have {n_classes}.")
+    return outputs, as_labels(source[1], outputs.shape, classes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ocdlib.calibrators import posterior
+from ocdlib.calibrators import posterior, priors
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.method import GREEN, INFORMED, MANY_CLASSES, Candidate, Method
 from ocdlib.calibrators.solver import centre, check_possible
@@ -37,9 +37,8 @@ class PerDomainCalibrator(Calibrator):
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
         def fit_rows(rows: np.ndarray, start: float, with_offsets: bool) -> tuple[float, float, np.ndarray]:
             rows = np.random.default_rng(0).permutation(rows)[: min(MAX_ROWS, MAX_SCORES // outputs.shape[1])]
-            given = centre(outputs.logits[rows].astype(float)), labels[rows], start
-            offsets = posterior.fit_offsets(*given) if with_offsets else np.zeros(outputs.shape[1])
-            return *posterior.fit_temperature_and_mixing(*given, offsets), offsets
+            sample = posterior.Sample(centre(outputs.logits[rows].astype(float)), labels[rows], np.ones(len(rows)))
+            return posterior.fit(sample, priors.without_source(sample.centred, sample.counts, start), with_offsets)
 
         check_possible(outputs.logits[np.arange(len(labels)), labels], labels)
         domains = outputs.require("domains")

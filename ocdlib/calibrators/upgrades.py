@@ -21,6 +21,8 @@ def from_version_1(name: str, state: State, build: Build) -> State:
         parameters, learned = {"check_views": False} | parameters, {"trust_": 1.0, "checked_": False} | learned
     if name == "ATCTemperatureScaling":
         learned["trust_"] = 1.0
+    if name == "FewLabelCalibrator":
+        learned["cautious_confidence_"] = learned["confidence_"]
     if name == "MultiDomainCalibrator" and "map_" in learned:
         learned |= {"maps_": [learned.pop("map_")], "reads_decisions_": False}
     if name == "MultiDomainCalibrator":
