@@ -53,7 +53,14 @@ def test_rows_of_equal_confidence_are_accepted_together():
     confidence, correct = np.repeat([1.0, 0.6], [550, 450]), np.arange(1000) < 700
     certificate = certify(confidence, correct)
     assert certificate.accepted == np.mean(confidence >= certificate.threshold) == 0.55
-    assert "0.600001 or more, about 55%" in str(certificate)
+    assert "0.8 or more, about 55%" in str(certificate)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-7])
+def test_a_threshold_never_parts_confidences_that_differ_by_rounding_alone(noise):
+    # The lower value's right rows happen to be rounded up, so a threshold among them would look precise.
+    confidence = np.repeat([0.99, 0.7 + noise, 0.7], [500, 350, 150])
+    assert certify(confidence, np.arange(1000) < 850).threshold == pytest.approx(0.845)
 
 
 def test_the_forecast_of_labels_certifies_about_half_of_the_time():

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from ocdlib import guarantees
 from ocdlib.calibrators import posterior, priors
 from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.method import GREEN, Method
 from ocdlib.calibrators.posterior import Fit, Prior, Sample
 from ocdlib.calibrators.solver import centre, check_possible
 from ocdlib.calibrators.temperature import TemperatureScaling
@@ -61,7 +62,7 @@ class FewLabelCalibrator(Calibrator):
 
     >>> few = FewLabelCalibrator().fit([[2, 0]] * 5, [0] * 5)
     >>> few.predict_proba([[2, 0]]).round(2)
-    array([[0.89, 0.11]])
+    array([[0.88, 0.12]])
     >>> f"{few.accuracy_:.2f}"
     '0.89 [0.48, 1.00]'
     >>> few.certificate(precision=0.95).certified
@@ -276,3 +277,6 @@ def _checked_source(source: Any, n_classes: int, classes: Any) -> tuple[Outputs,
     if outputs.shape[1] != n_classes:
         raise ValueError(f"source has {outputs.shape[1]} columns, but the new domain's logits have {n_classes}.")
     return outputs, as_labels(source[1], outputs.shape, classes)
+
+
+METHODS = {"few_labels": Method(FewLabelCalibrator(), "Few labels", GREEN, fitted_on="sample")}

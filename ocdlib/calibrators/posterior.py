@@ -59,8 +59,8 @@ def fit(sample: Sample, prior: Prior, with_offsets: bool) -> Fit:
     """The likeliest offsets, and the posterior medians of T and the mixing given those."""
     if not with_offsets:
         return _medians(sample, prior, np.zeros_like(prior.offsets))
-    first = _medians(sample, prior, prior.offsets)
-    return _medians(sample, prior, likeliest(sample, prior, first).offsets)
+    offsets = likeliest(sample, prior, first=_medians(sample, prior, prior.offsets)).offsets
+    return _medians(sample, prior, offsets - offsets.mean())
 
 
 def likeliest(sample: Sample, prior: Prior, first: Fit) -> Fit:

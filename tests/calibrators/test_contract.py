@@ -13,6 +13,7 @@ from ocdlib import Outputs
 from ocdlib.evaluation import METHODS
 
 ALL = {name: method.calibrator for name, method in METHODS.items() if method.fitted_on == "validation"} | {
+    "few_labels": METHODS["few_labels"].calibrator,
     "cts style only": CTS(content_weight=0),
     "cts content only": CTS(style_weight=0),
     "cts class-wise": CTS(0, 0, partner_weight=0.6),

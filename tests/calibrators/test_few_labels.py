@@ -1,5 +1,6 @@
 """Calibration from a few labels, on logits whose right calibration is known."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -9,14 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.integrate import cumulative_trapezoid
+from scipy.optimize import minimize
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from statsmodels.stats.proportion import proportion_confint
 
 import ocdlib
-from ocdlib import FewLabelCalibrator, metrics
-from ocdlib.calibrators import posterior
+from ocdlib import FewLabelCalibrator, Outputs, metrics
+from ocdlib.audit import apply
+from ocdlib.calibrators import posterior, priors
 
 
 def domain(n, temperature=1.0, k=4, offsets=0.0, seed=0):
@@ -45,21 +48,41 @@ def test_the_fit_is_the_posterior_median_by_brute_force():
     logits, labels, t = LOGITS[:25], LABELS[:25], np.linspace(-4, 8, 5001)
     temperatures = np.exp(t)
     true = softmax(logits / temperatures[:, None, None], axis=2)[:, np.arange(25), labels]
-    prior = np.where(t < 0.2, stats.t.pdf(t, 20, 0.2, 0.35), stats.t.pdf(t, 2, 0.2, 0.3))
+    median = priors.GROWTH * priors.USUAL_SHIFT
+    freedom, widths = np.where(t < median, 20, 2), (t - median) / (priors.HOME_WIDTH + median)
+    prior = stats.t.pdf(widths, freedom) / stats.t.pdf(0, freedom)
     below = {
         mixing: weight * cumulative_trapezoid(prior * ((1 - mixing) * true + mixing / 4).prod(axis=1), t, initial=0)
         for mixing, weight in posterior.MIXING_PRIOR.items()
     }
     totals = np.cumsum([each[-1] for each in below.values()])
     mixing = list(below)[np.searchsorted(totals, totals[-1] / 2)]
-    few = FewLabelCalibrator().fit(logits, labels)
+    few = FewLabelCalibrator(class_shift=False).fit(logits, labels)
     assert few.mixing_ == mixing
     assert few.temperature_ == pytest.approx(np.interp(below[mixing][-1] / 2, below[mixing], temperatures), rel=0.01)
 
 
+def test_the_offsets_are_the_posteriors_peak_by_a_search_without_gradients():
+    logits, labels = domain(40, k=3, offsets=np.array([1.0, 0, 0]))
+    centre, direction = np.array([0.2, 0, -0.2]), np.array([0.5, -0.3, 0.1])
+
+    def offsets(steps):
+        return centre + direction * steps[1] + 0.3 * steps[2:]
+
+    def loss(steps):
+        proba = 0.98 * softmax(logits / np.exp(0.1 + 0.4 * steps[0]) + offsets(steps), axis=1) + 0.02 / 3
+        freedom = 20 if steps[0] < 0 else 2
+        of_temperature = stats.t.logpdf(0, freedom) - stats.t.logpdf(steps[0], freedom)
+        return 40 * metrics.nll(labels, proba) + of_temperature + np.sqrt(1 + steps[1:] ** 2).sum()
+
+    sample, prior = posterior.Sample(logits, labels, np.ones(40)), posterior.Prior(0.1, 0.4, centre, 0.3, direction)
+    found = posterior.likeliest(sample, prior, posterior.Fit(1.0, 0.02, centre))
+    np.testing.assert_allclose(found.offsets, offsets(minimize(loss, np.zeros(5), method="Powell").x), atol=0.01)
+
+
 @pytest.mark.parametrize("scale", [0.05, 1, 200])
 def test_thousands_of_labels_overrule_the_prior(scale):
-    few = FewLabelCalibrator().fit(scale * LOGITS, LABELS)
+    few = FewLabelCalibrator(class_shift=False).fit(scale * LOGITS, LABELS)
     plain = ocdlib.TemperatureScaling().fit(scale * LOGITS, LABELS)
     np.testing.assert_allclose(few.predict_proba(scale * LOGITS), plain.predict_proba(scale * LOGITS), atol=0.015)
 
@@ -88,14 +111,15 @@ def test_labels_that_are_all_right_or_of_one_class_do_little_harm(n, class_shift
         assert few.accuracy_.low < 0.9
 
 
-@given(st.integers(0, 999), st.integers(1, 60), st.integers(2, 12), st.floats(-3, 4))
-def test_any_labels_give_probabilities_with_the_models_predictions(seed, n, k, log_scale):
+@given(st.integers(0, 999), st.integers(1, 60), st.integers(2, 12), st.floats(-3, 4), st.booleans())
+def test_any_labels_give_probabilities_and_only_offsets_change_predictions(seed, n, k, log_scale, class_shift):
     logits = 10**log_scale * domain(80, k=k, seed=seed)[0]
-    few = FewLabelCalibrator().fit(logits[:n], np.random.default_rng(seed).integers(k, size=n), logits[n:])
+    few = FewLabelCalibrator(class_shift)
+    few.fit(logits[:n], np.random.default_rng(seed).integers(k, size=n), logits[n:])
     proba = few.predict_proba(logits)
     np.testing.assert_allclose(proba.sum(axis=1), 1)
-    np.testing.assert_array_equal(proba.argmax(axis=1), logits.argmax(axis=1))
-    np.testing.assert_array_equal(few.predict(logits), logits.argmax(axis=1))
+    np.testing.assert_array_equal(few.predict(logits), proba.argmax(axis=1))
+    assert class_shift or (few.predict(logits) == logits.argmax(axis=1)).all()
     np.testing.assert_allclose(few.predict_proba(logits[3:4]), proba[3:4])
     assert 0 <= few.accuracy_.low <= few.accuracy_.mean <= few.accuracy_.high <= 1
 
@@ -135,14 +159,14 @@ def test_a_masked_class_changes_nothing_and_gets_zero(class_shift):
 
 
 def test_without_unlabelled_rows_the_interval_is_clopper_pearsons_and_with_them_narrower():
-    alone = FewLabelCalibrator().fit(LOGITS[:100], LABELS[:100]).accuracy_
+    alone = FewLabelCalibrator(class_shift=False).fit(LOGITS[:100], LABELS[:100]).accuracy_
     hits = np.sum(LOGITS[:100].argmax(axis=1) == LABELS[:100])
     assert (alone.low, alone.high) == pytest.approx(proportion_confint(hits, 100, method="beta"))
-    helped = FewLabelCalibrator().fit(LOGITS[:100], LABELS[:100], LOGITS[100:]).accuracy_
+    helped = FewLabelCalibrator(class_shift=False).fit(LOGITS[:100], LABELS[:100], LOGITS[100:]).accuracy_
     assert helped.high - helped.low < alone.high - alone.low
 
 
-def test_with_the_source_and_no_label_it_matches_the_blend():
+def test_with_the_source_it_estimates_the_accuracy_without_labels():
     source, target = domain(500, seed=1), 0.7 * LOGITS
     few = FewLabelCalibrator().fit(unlabelled=target, source=source)
     errors = np.sum(source[0].argmax(axis=1) != source[1])
@@ -150,8 +174,98 @@ def test_with_the_source_and_no_label_it_matches_the_blend():
     atc = np.mean(confidence >= np.sort(softmax(source[0], axis=1).max(axis=1))[errors])
     blend = (atc + confidence.mean()) / 2
     assert few.label_free_accuracy_ == pytest.approx({"confidence": confidence.mean(), "atc": atc, "blend": blend})
-    assert few.predict_proba(target).max(axis=1).mean() == pytest.approx(blend)
-    assert few.accuracy_ == pytest.approx((blend, 0, 1, 0))
+    assert few.accuracy_ == pytest.approx((few.predict_proba(target).max(axis=1).mean(), 0, 1, 0))
+
+
+def with_shares(shares, n, seed):
+    """Logits that are calibrated for even shares, and labels with these."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(len(shares), n, p=shares)
+    return 1.2 * (1.2 * np.eye(len(shares))[labels] + rng.normal(size=(n, len(shares)))), labels
+
+
+@pytest.mark.parametrize("shares", [[0.1, 0.9], [0.8, 0.15, 0.05]])
+@pytest.mark.parametrize(("n", "with_source", "limit"), [(25, False, 0.13), (25, True, 0.07), (100, False, 0.04)])
+def test_the_default_follows_class_shares_as_far_as_the_labels_show_them(shares, n, with_source, limit):
+    logits, labels = with_shares(shares, 3000, seed=0)
+    source = with_shares(np.full(len(shares), 1 / len(shares)), 1000, seed=1) if with_source else None
+    assert metrics.classwise_ece(labels, softmax(logits, axis=1)) > 0.18
+    fits = [FewLabelCalibrator().fit(logits[i::8][:n], labels[i::8][:n], logits, source=source) for i in range(8)]
+    assert np.mean([metrics.classwise_ece(labels, few.predict_proba(logits)) for few in fits]) < limit
+
+
+@pytest.mark.parametrize("k", [2, 10, 300])
+def test_at_home_the_source_keeps_25_labels_from_costing_a_point(k):
+    (logits, labels), source = domain(2000, 1.5, k), domain(2000, 1.5, k, seed=1)
+    fits = [FewLabelCalibrator().fit(logits[i::80], labels[i::80], logits, source=source) for i in range(4)]
+    true = metrics.ece(labels, softmax(logits / 1.5, axis=1))
+    assert np.mean([metrics.ece(labels, few.predict_proba(logits)) for few in fits]) < true + 0.01
+
+
+def test_a_bare_confidence_can_fall_below_one_half_which_no_temperature_allows():
+    def answers(seed):
+        rng = np.random.default_rng(seed)
+        confidence = rng.choice([0.6, 0.8, 0.9, 0.99, 1.0], 2000)
+        return Outputs.from_probabilities(confidence), (rng.random(2000) < confidence - 0.45).astype(int)
+
+    outputs, right = answers(0)
+    proba = FewLabelCalibrator().fit(outputs[:25], right[:25], outputs[25:], source=answers(1)).predict_proba(outputs)
+    assert proba[:, 1].min() < 0.35
+    assert metrics.nll(right, proba) < np.log(2) - 0.03
+
+
+def test_a_zero_is_floored_if_it_cannot_be_an_absent_option():
+    sure = Outputs.from_probabilities([1.0, 0.8] * 5)
+    assert FewLabelCalibrator().fit(sure, [1] * 10).predict_proba(sure).min() > 0
+    votes = Outputs.from_probabilities([[0.7, 0.3, 0]] * 60 + [[0.2, 0.2, 0.6]] * 60)
+    assert FewLabelCalibrator().fit(votes[:10], [0] * 10).predict_proba(votes).min() == 0
+    few = FewLabelCalibrator().fit(votes[:10], [0] * 10, source=(votes, [0] * 50 + [2] * 70))
+    assert few.predict_proba(votes).min() > 0
+
+
+@pytest.mark.parametrize(("k", "n"), [(2, 25), (10, 25), (10, 100)])
+def test_near_chance_the_interval_covers_though_the_labels_chose_the_predictions(k, n):
+    rng = np.random.default_rng(0)
+    fits = [FewLabelCalibrator().fit(0.05 * rng.normal(size=(n, k)), rng.integers(k, size=n)) for _ in range(150)]
+    assert np.mean([few.accuracy_.low <= 1 / k <= few.accuracy_.high for few in fits]) >= 0.95
+
+
+@pytest.mark.parametrize("class_shift", [False, True])
+@pytest.mark.parametrize("k", [2, 5])
+def test_a_threshold_lies_between_two_values_and_holds_through_apply(k, class_shift, tmp_path):
+    rng = np.random.default_rng(0)
+    is_sure, top = rng.random(4000) < 0.45, rng.integers(k, size=4000)
+    logits = np.eye(k)[top] * np.where(is_sure, 4, 1)[:, None]
+    labels = np.where(rng.random(4000) < np.where(is_sure, 0.995, 0.7), top, (top + 1) % k)
+    few = FewLabelCalibrator(class_shift).fit(logits[:1000], labels[:1000])
+    table = pd.DataFrame(logits + 0.1, dtype="float32").add_prefix("z")  # The same logits, but for rounding.
+    confidence = apply(few, table, logits=list(table)).filter(like="calibrated").max(axis=1)
+    assert confidence[~is_sure].max() + 0.01 < few.threshold() < confidence[is_sure].min() - 0.01
+
+
+def test_offsets_that_favour_lucky_classes_certify_no_precision_that_is_not_there():
+    rng, certified = np.random.default_rng(0), []
+    for _ in range(20):
+        top = rng.integers(40, size=600)
+        labels = np.where(rng.random(600) < 0.93, top, rng.integers(40, size=600))
+        certified.append(FewLabelCalibrator().fit(3 * np.eye(40)[top], labels).certificate(0.95).certified)
+    assert sum(certified) <= 1
+
+
+def test_weighted_rows_prove_nothing():
+    few = FewLabelCalibrator().fit([[4, 0]] * 100, [0] * 100, sample_weight=np.arange(100))
+    assert few.accuracy_[1:] == (0, 1, 0)
+    assert not few.certificate().certified
+
+
+def test_unlabelled_rows_need_less_memory_than_they_take_themselves():
+    unlabelled = np.random.default_rng(0).standard_normal((40_000, 200), dtype="float32")
+    labels = unlabelled[:25].argmax(axis=1)
+    tracemalloc.start()
+    FewLabelCalibrator().fit(unlabelled[:25], labels, unlabelled, source=domain(500, k=200))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < unlabelled.nbytes
 
 
 @pytest.mark.parametrize("class_shift", [False, True])
@@ -188,7 +302,7 @@ def test_a_single_flat_row_is_named(calibrator):
         ({"logits": [[0, -np.inf]], "y": [1]}, "from_probabilities"),
         ({"unlabelled": [[0, np.nan]]}, "unlabelled has NaN"),
         ({"unlabelled": LOGITS, "source": LOGITS}, "must be a pair"),
-        ({"unlabelled": LOGITS[:5], "source": (LOGITS, LABELS)}, "20 or more rows"),
+        ({"unlabelled": LOGITS, "source": ([], [])}, "must be a pair"),
         ({"unlabelled": LOGITS, "source": (LOGITS[:, :3], LABELS)}, "source has 3 columns"),
     ],
 )
