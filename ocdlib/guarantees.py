@@ -107,7 +107,7 @@ def certificate(judged: Judged, expected: np.ndarray, precision: float, level: f
     tries, risk = _tries(n, precision, level)
     for count in tries[::-1]:
         # Given the first row left out, those above it are a random sample of their kind.
-        threshold = _above(confidence[order[count]], confidence) if count < n else 0.0
+        threshold = _above(float(confidence[order[count]]), confidence) if count < n else 0.0
         counted = correct[cautious >= threshold]
         if binomial_cdf(np.sum(~counted), len(counted), 1 - precision) <= risk:
             return Certificate(threshold, float(np.mean(confidence >= threshold)), precision, level, n, n)

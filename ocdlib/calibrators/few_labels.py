@@ -128,11 +128,11 @@ class FewLabelCalibrator(Calibrator):
             self._judge(sample.rows(np.arange(0)), prior, self._confidence([labelled, others], fit))
         return self
 
-    def predict_proba(self, logits: Rows) -> np.ndarray:  # type: ignore[override]
+    def predict_proba(self, logits: Rows) -> np.ndarray:
         """Calibrated probabilities, (n, K)."""
         return posterior.calibrated(self._centred(logits), self.temperature_, self.mixing_, self.offsets_)
 
-    def predict(self, logits: Rows) -> np.ndarray:  # type: ignore[override]
+    def predict(self, logits: Rows) -> np.ndarray:
         """The most probable classes. Without ``class_shift`` they are the model's own."""
         top = (self._centred(logits) / self.temperature_ + self.offsets_).argmax(axis=1)
         return self.classes_[top]

@@ -59,7 +59,9 @@ def fit(sample: Sample, prior: Prior, with_offsets: bool) -> Fit:
     """The likeliest offsets, and the posterior medians of T and the mixing given those."""
     if not with_offsets:
         return _medians(sample, prior, np.zeros_like(prior.offsets))
-    offsets = likeliest(sample, prior, first=_medians(sample, prior, prior.offsets)).offsets
+    # Without offsets, much mixing may stand in for them. Kept, it would leave them nothing to explain.
+    first = _medians(sample, prior, prior.offsets)._replace(mixing=MIXINGS[0])
+    offsets = likeliest(sample, prior, first).offsets
     return _medians(sample, prior, offsets - offsets.mean())
 
 

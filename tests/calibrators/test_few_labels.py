@@ -133,6 +133,12 @@ def test_class_shift_recovers_the_offsets_and_changes_predictions():
     assert few.accuracy_.low > np.mean(logits.argmax(axis=1) == labels)
 
 
+def test_mixing_does_not_stand_in_for_an_offset():
+    risks = Outputs.from_probabilities(np.repeat([0.8, 0.4], 400))
+    few = FewLabelCalibrator().fit(risks, np.repeat([1, 0, 1, 0], [200, 200, 40, 360]))
+    np.testing.assert_allclose(few.predict_proba(risks)[[0, -1], 1], [0.5, 0.1], atol=0.02)
+
+
 def test_class_shift_is_not_credited_for_labels_that_it_learned_by_heart():
     few = FewLabelCalibrator(class_shift=True).fit(np.zeros((20, 40)), np.arange(20) + 1)
     assert few.accuracy_.low == 0
