@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from ocdlib.calibrators.solver import MASKED, softmax
+from ocdlib.calibrators.solver import BOUNDS, MASKED, softmax
 
 # Half of log T lies on each side of its median, in the shape of Student's t with these degrees of freedom. Softening
 # has the heavy tail: a shift can call for any amount of it, while sharpening on a lucky run of right answers is costly.
@@ -94,10 +94,10 @@ def likeliest(sample: Sample, prior: Prior, first: Fit) -> Fit:
         loss = penalty + (sizes - 1).sum() - counts @ np.log(likelihood)
         return loss, gradient + np.append(slope, steps[1:] / sizes)
 
-    steps = np.zeros(centred.shape[1] + 2)
+    steps, limits = np.zeros(centred.shape[1] + 2), np.tile([-np.inf, np.inf], (centred.shape[1] + 2, 1))
     if prior.temperature_width:
-        steps[0] = (np.log(first.temperature) - prior.log_temperature) / prior.temperature_width
-    return unpack(minimize(loss_and_gradient, steps, method="L-BFGS-B", jac=True, options={"gtol": 1e-3}).x)
+        steps[0], *limits[0] = (np.log([first.temperature, *BOUNDS]) - prior.log_temperature) / prior.temperature_width
+    return unpack(minimize(loss_and_gradient, steps, jac=True, bounds=limits, options={"gtol": 1e-3}).x)
 
 
 def _medians(sample: Sample, prior: Prior, offsets: np.ndarray) -> Fit:
