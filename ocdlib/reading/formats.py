@@ -4,6 +4,7 @@ import csv
 import glob
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -133,7 +134,8 @@ def parquet_parts(path: Path) -> dataset.Dataset:
 
 def _query(sql: str, lines: pd.Series | None = None, **values: Any) -> pa.Table:
     with duckdb.connect(config=OFFLINE) as database:
-        database.execute("set enable_progress_bar = false")
+        with suppress(duckdb.InvalidInputException):  # A notebook without ipywidgets has no bar, and refuses this.
+            database.execute("set enable_progress_bar = false")
         if lines is not None:
             database.register("lines", pa.table({"line": pa.array(lines, pa.large_string())}))
         return database.sql(sql, params=values).to_arrow_table()
