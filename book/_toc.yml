@@ -32,6 +32,7 @@ parts:
     chapters:
       - file: choosing
       - file: your_own_predictions
+      - file: risk_model
       - file: your_own_model
       - file: your_own_method
   - caption: Reference
@@ -40,6 +41,7 @@ parts:
       - file: parameters
       - file: training
       - file: audit
+      - file: audit_errors
       - file: tables
       - file: record
       - file: api

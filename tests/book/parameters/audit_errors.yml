@@ -1,0 +1,4 @@
+other:
+  settings: shuffled
+second:
+  settings: no_such_thing
