@@ -27,6 +27,7 @@ def apply(
     *,
     logits: Columns = None,
     probabilities: Columns = None,
+    settle: bool = False,
 ) -> pd.DataFrame:
     """Add calibrated probabilities to a table, in the columns ``calibrated_p_CLASS`` or ``calibrated_confidence``.
 
@@ -43,6 +44,9 @@ def apply(
     logits, probabilities
         The columns of scores, for a calibrator that does not come from an audit. They are matched to its classes by
         name, or else by order.
+    settle
+        Whether first to call the calibrator's ``settle`` on the table, all of which must be of one new domain. That
+        changes the calibrator, whose ``accuracy_`` then estimates the accuracy there.
 
     Returns
     -------
@@ -62,17 +66,27 @@ def apply(
     if taken := [name for name in names if plain(name) in present]:
         raise ValueError(f"The table already has a column named {taken[0]!r}. Rename it, or use the original table.")
 
-    domain = _domain_column(calibrator, present)
+    if settle and not hasattr(calibrator, "settle"):
+        raise ValueError(
+            f"A {type(calibrator).__name__} cannot settle. An audit's calibrator or an AutoCalibrator can."
+        )
+
+    domain = None if settle else _domain_column(calibrator, present)
     rows = read_table(table, [] if domain is None else [domain], columns, gaps=True)
     if not (scored := scored_rows(rows[columns])).any():
         raise ValueError(f"No row has a score in {columns}.")
     if isinstance(calibrator, ScoreCalibrator):
+        if settle:
+            calibrator.settle(rows[columns])
         numbers = np.zeros(len(rows), int) if domain is None else _domain_numbers(calibrator, rows[domain], scored)
         values = calibrator.calibrated(rows[columns], numbers).reshape(-1, len(names))
         is_changed = np.where(numbers == NEW, calibrator.new_method_ != "none", calibrator.known_method_ != "none")
+        is_changed |= calibrator.is_settled_
     else:
         outputs, _ = read_scores(rows.loc[scored, columns], kind)
         outputs.logits = outputs.logits[:, np.argsort(positions)]
+        if settle:
+            calibrator.settle(outputs)
         values, is_changed = np.full((len(rows), len(names)), np.nan), scored
         values[scored] = calibrator.predict_proba(outputs)[:, positions[-len(columns) :]]
 

@@ -1,21 +1,27 @@
 """The calibrator that an audit recommends."""
 
+import warnings
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib.audit import candidates, trials
+from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.logistic import LogisticUpdate
 from ocdlib.calibrators.method import Method
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_column
+from ocdlib.core.outputs import Outputs
 from ocdlib.reading.cells import plain, refuse
 from ocdlib.reading.predictions import Predictions
 from ocdlib.reading.scores import as_frame, as_table, read_scores
 from ocdlib.reading.tables import Source, header, read_table
+from ocdlib.stats import Estimate
 
 NEW = -1  # The number of a domain that the audit never saw.
 
@@ -31,7 +37,12 @@ class ScoreCalibrator(SavedEstimator):
     known_method_, new_method_ : str
         The ids of the two methods. Either may be ``"none"``.
     classes_, columns_, domains_ : list of str
+    accuracy_ : Estimate
+        After `settle`, the estimated accuracy in the new domain, with a 90% interval.
     """
+
+    auto_: AutoCalibrator | None = None
+    is_settled_ = False
 
     def predict_proba(self, scores: ArrayLike | pd.DataFrame, domains: ArrayLike | None = None) -> np.ndarray:
         """Calibrated probabilities: (n, K) for K columns of scores, and (n,) for one. A row with no scores gets NaN.
@@ -40,9 +51,7 @@ class ScoreCalibrator(SavedEstimator):
         their order. Without ``domains``, the rows count as those of a new domain. But if the audit saw only one, they
         count as its own, unless the frame's column of domains says otherwise.
         """
-        table = as_frame(scores)
-        if not isinstance(table, pd.DataFrame):
-            table = as_table(scores, self.columns_)
+        table = self._table(scores)
         if domains is not None:
             numbers = self.domain_numbers(pd.Series(as_column(domains, "domains", len(table))))
         elif len(self.domains_) > 1:
@@ -52,6 +61,25 @@ class ScoreCalibrator(SavedEstimator):
         else:
             numbers = np.zeros(len(table), int)
         return self.calibrated(read_table(table, [], self.columns_, gaps=True)[self.columns_], numbers)
+
+    def settle(self, scores: ArrayLike | pd.DataFrame) -> Self:
+        """Adapt to the unlabelled rows of one new domain, as `ocdlib.AutoCalibrator` does.
+
+        From then on it takes every row for one of that domain.
+        """
+        if self.kind_ == "confidence":
+            raise ValueError("To settle, the audit needs the scores of the classes. It had only a confidence.")
+        if self.auto_ is None:
+            raise ValueError("This calibrator was saved before it could settle. Run the audit again.")
+        rows = read_table(self._table(scores), [], self.columns_, gaps=True)[self.columns_]
+        rows = rows[scored_rows(rows)]
+        self.auto_.settle(self._in_a_new_domain(*read_scores(rows, self.kind_, np.full(len(rows), NEW), self.floor_)))
+        self.is_settled_ = True
+        return self
+
+    @property
+    def accuracy_(self) -> Estimate:
+        return (self.auto_ or AutoCalibrator()).accuracy_
 
     def formulas(self) -> dict[str | None, str]:
         """A logistic update as text to type into another system: for each domain, and under None for a new one.
@@ -91,15 +119,18 @@ class ScoreCalibrator(SavedEstimator):
         if (scored := scored_rows(scores)).any():
             outputs, proba = read_scores(scores[scored], self.kind_, domains[scored], self.floor_)
             is_new = domains[scored] == NEW
-            for rows, method in ((~is_new, self.known_method_), (is_new, self.new_method_)):
-                if rows.any():
-                    proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
+            if self.auto_ and self.is_settled_:
+                proba = self.auto_.predict_proba(self._in_a_new_domain(outputs, proba))
+            else:
+                for rows, method in ((~is_new, self.known_method_), (is_new, self.new_method_)):
+                    if rows.any():
+                        proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
             result[scored] = proba
         return result[:, 1] if len(self.columns_) == 1 else result
 
     @property
     def needs_domains(self) -> bool:
-        return self.domain_column_ is not None and self.known_method_ != self.new_method_
+        return self.domain_column_ is not None and self.known_method_ != self.new_method_ and not self.is_settled_
 
     def fit(self, rows: Predictions, methods: dict[str, Method], known_method: str, new_method: str) -> Self:
         self.kind_, self.columns_, self.classes_ = rows.kind, rows.columns, rows.classes
@@ -109,7 +140,25 @@ class ScoreCalibrator(SavedEstimator):
         for name in dict.fromkeys([known_method, new_method]):
             is_quick = rows.is_binary and isinstance(methods[name].calibrator, LogisticUpdate | TemperatureScaling)
             self.fits_[name] = candidates.fit(methods[name], rows if is_quick else trials.sample(rows))
+        if rows.kind != "confidence":
+            some = trials.sample(rows)
+            outputs = self._in_a_new_domain(some.outputs, some.proba)
+            outputs.domains = some.domains
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                self.auto_, self.is_settled_ = AutoCalibrator().fit(outputs, some.labels), False
         return self
+
+    def _table(self, scores: ArrayLike | pd.DataFrame) -> pd.DataFrame:
+        table = as_frame(scores)
+        return table if isinstance(table, pd.DataFrame) else as_table(scores, self.columns_)
+
+    def _in_a_new_domain(self, outputs: Outputs, proba: np.ndarray) -> Outputs:
+        """What the method for new domains makes of some rows, whichever domain they are of."""
+        outputs = copy(outputs)
+        outputs.domains = np.full(len(outputs), NEW)
+        return Outputs.from_probabilities(
+            candidates.predict(self.new_method_, self.fits_[self.new_method_], outputs, proba)
+        )
 
 
 def has_column(table: Source, name: str, scores: list[str]) -> bool:

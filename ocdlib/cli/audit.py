@@ -29,6 +29,10 @@ def declare(add: Add) -> None:
     scores = applying.add_mutually_exclusive_group().add_argument
     scores("--logits", type=names, metavar="A,B,C", help="the scores, for a calibrator that is not from an audit")
     scores("--probabilities", type=names, metavar="A,B,C", help="the same, when the scores are probabilities")
+    option(
+        "--settle", action="store_true", help="first adapt to the file, which is one new domain, and estimate accuracy"
+    )
+    option("--save", type=Path, metavar="PATH", help="write the settled calibrator, for further files of that domain")
 
 
 def audit(options: argparse.Namespace) -> None:
@@ -58,16 +62,23 @@ def audit(options: argparse.Namespace) -> None:
 
 def apply(options: argparse.Namespace) -> None:
     """Copy a file of predictions, and add calibrated probabilities."""
-    from ocdlib import load
+    from ocdlib import load, save
     from ocdlib.audit import apply
     from ocdlib.reading.copying import check_output
 
     check_output(options.output, options.calibrator)
-    calibrator = load(options.calibrator)
+    if options.save:
+        if not options.settle:
+            raise ValueError("Without --settle the calibrator stays as it is, so there is nothing to --save.")
+        for other in (options.file, options.output, options.calibrator):
+            check_output(options.save, other)
+    calibrator, scores = load(options.calibrator), {"logits": options.logits, "probabilities": options.probabilities}
     with warnings.catch_warnings(record=True) as caught:
-        added = apply(
-            calibrator, options.file, options.output, logits=options.logits, probabilities=options.probabilities
-        )
+        added = apply(calibrator, options.file, options.output, settle=options.settle, **scores)
+    if options.save:
+        save(calibrator, options.save)
+    if options.settle and hasattr(calibrator, "accuracy_"):
+        print(f"The accuracy in this file is estimated at {calibrator.accuracy_:.0%} (90% interval).")
     for warning in caught:
         print(f"ocdlib: {warning.message}", file=sys.stderr)
     n_scored, n_calibrated = added.iloc[:, 0].count(), added.attrs["n_calibrated"]

@@ -27,6 +27,7 @@ EXPERIMENT = Experiment("speed", 1)
 OURS = "ocdlib"
 SHAPES = ["1000x10", "10000x65", "50000x1000"]
 AUDITS = ["1000000x2x8", "100000x2x500", "100000x10x500", "2000x1000x8"]
+UNLABELLED = ["10000x10", "10000x1000"]
 MIN_SECONDS = 2
 
 
@@ -47,6 +48,8 @@ JOBS = {
     "shift_aware": Job("Run ResNet-18 with the shift-aware method (batch)", models.shift_aware, ["1", "64"], (1,)),
     "fitting": Job("Fit the shift-aware method to a small CNN (images)", models.fitting, ["2000"]),
     "cross_domain": Job("Fit CrossDomainCalibrator (rows × features)", races.cross_domain, ["50000x20"], parts=()),
+    "settling": Job("Auto, unlabelled (rows × classes)", races.settling, UNLABELLED, parts=()),
+    "few_labels": Job("Few labels (unlabelled rows × classes)", races.few_labels, UNLABELLED, parts=()),
     "weights": Job("Sweep 21 × 21 weights (PACS runs)", races.weights, ["20"], parts=(RECORDS,)),
     "networks": Job("Train small networks for three epochs (networks)", races.networks, ["400"]),
     "training": Job("Train ResNet-18 for one epoch (images)", races.training, ["320"]),

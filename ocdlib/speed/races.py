@@ -12,11 +12,13 @@ import pandas as pd
 from PIL import Image
 from sklearn.datasets import load_sample_images
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils import gen_batches
 
 from ocdlib import metrics
 from ocdlib.audit import audit
-from ocdlib.calibrators import TemperatureScaling
+from ocdlib.calibrators import AutoCalibrator, TemperatureScaling
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
+from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.calibrators.solver import softmax
 from ocdlib.records.benchmarks import PROFILES
 from ocdlib.records.loading import load_runs
@@ -87,6 +89,27 @@ def cross_domain(folder: Path, n_rows: int, n_features: int) -> Race:
     X += np.random.default_rng(0).normal(size=(5, n_features))[domains]
     calibrator = CrossDomainCalibrator(LogisticRegression())
     return Race(lambda: calibrator.fit(X, y % 3, domains).predict_proba(X[::10]))
+
+
+def settling(folder: Path, n_rows: int, n_classes: int) -> Race:
+    """Auto on 5,000 validation rows. It then settles on the unlabelled rows, and predicts them in batches."""
+    validation, (new, _) = _logits_and_labels(5000, n_classes), _logits_and_labels(n_rows, n_classes)
+    new /= 2
+
+    def work() -> None:
+        settled = AutoCalibrator().fit(*validation).settle(new)
+        for batch in gen_batches(n_rows, 1000):
+            settled.predict_proba(new[batch])
+
+    return Race(work, input_bytes=new.nbytes)
+
+
+def few_labels(folder: Path, n_rows: int, n_classes: int) -> Race:
+    """25 labels, with the unlabelled rows and 5,000 validation rows of the source."""
+    source, (new, labels) = _logits_and_labels(5000, n_classes), _logits_and_labels(n_rows, n_classes)
+    new /= 2
+    fit = partial(FewLabelCalibrator().fit, new[:25], labels[:25], unlabelled=new[25:], source=source)
+    return Race(fit, input_bytes=new.nbytes)
 
 
 def networks(folder: Path, n_networks: int) -> Race:

@@ -36,6 +36,8 @@ TARGETS = [
     Target("fitting", "2000", "growth", 12, scale=10),
     Target("fitting", "2000", "memory_growth", 1.1, scale=10),
     Target("cross_domain", "50000x20", "growth", 12, scale=10),
+    *(Target(job, "10000x10", "growth", 12, scale=10) for job in ("settling", "few_labels")),
+    *(Target(job, "10000x1000", "gigabytes", 2, scale=10) for job in ("settling", "few_labels")),
     Target("weights", "20", "seconds", 10),
     Target("networks", "400", "speed_up", 10),
     Target("training", "320", "speed_up", 1.5),

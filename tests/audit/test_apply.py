@@ -196,3 +196,28 @@ def test_the_files_are_written_before_anything_is_printed_and_the_report_names_t
     page = Path("old-audit.html").read_text("utf-8")
     assert "ocdlib apply hosp.npz" in page
     assert "calibrator.npz" not in page
+
+
+def test_settling_estimates_the_accuracy_and_what_is_saved_no_longer_depends_on_the_file(run, capsys):
+    rng = np.random.default_rng(0)
+
+    def rows(scale):
+        logits = scale * rng.normal(size=(1500, 3))
+        table = pd.DataFrame(logits, columns=["a", "b", "c"])
+        return table.assign(label=table.columns[(logits + rng.gumbel(size=logits.shape)).argmax(axis=1)])
+
+    old, new = rows(3), rows(1.5)
+    ocdlib.save(audit(old, label="label", logits=["a", "b", "c"]).calibrator, "audited.npz")
+    new.to_csv("new.csv", index=False)
+    new[:3].to_csv("few.csv", index=False)
+    assert run("apply audited.npz new.csv --output all.csv --settle --save settled.npz") == 0
+    by_hand = ocdlib.AutoCalibrator().fit(old.iloc[:, :3], old["label"], list("abc")).settle(new.iloc[:, :3])
+    assert f"{by_hand.accuracy_:.0%}" in capsys.readouterr().out
+    assert run("apply settled.npz few.csv --output three.csv") == 0
+    expected = by_hand.predict_proba(new.iloc[:, :3])
+    np.testing.assert_allclose(pd.read_csv("all.csv").iloc[:, -3:], expected, atol=1e-4)
+    np.testing.assert_allclose(pd.read_csv("three.csv").iloc[:, -3:], expected[:3], atol=1e-4)
+
+    ocdlib.save(ocdlib.TemperatureScaling().fit(old.iloc[:, :3], old["label"], list("abc")), "ts.npz")
+    assert run("apply ts.npz new.csv --output out.csv --logits a,b,c --settle") == 1
+    assert "cannot settle" in capsys.readouterr().err
