@@ -118,12 +118,12 @@ TRANSFORMER_LEARNING_RATE = 5e-5  # AdamW at a ResNet's rate wipes out what a tr
 
 
 def benchmark(name: str) -> Benchmark:
-    """A known benchmark, or a user's own, which is treated as photos."""
+    """A known benchmark, or a user's own."""
     return BENCHMARKS.get(name, Benchmark(name))
 
 
 def base_of(profile: str) -> str:
-    """A profile's name, without the changes that may follow it, as in ``cpu,epochs=8,flip=false``."""
+    """A profile's name, without the changes that may follow it, as in ``cpu,epochs=8,flip=true``."""
     base = profile.split(",")[0]
     check_choice(base, "profile", [*PROFILES, FROZEN])
     return base
@@ -139,6 +139,8 @@ def recipe(name: str, profile: str) -> Recipe:
     chosen = PROFILES[base]
     if base == "cpu":
         chosen = replace(chosen, epochs=benchmark(name).cpu_epochs)
+    if name not in BENCHMARKS:  # Mirroring may change the class of a user's images, as it does for writing.
+        chosen = replace(chosen, flip=False)
     if benchmark(name).digits:
         chosen = replace(chosen, size=32, flip=False, crop=False, frozen=())
     given = _changes(profile, {key: value for key, value in asdict(chosen).items() if key != "frozen"})

@@ -1,7 +1,7 @@
 import pytest
 
 from ocdlib.core.parameters import check_parameters, defaults_of, typed
-from ocdlib.records.benchmarks import recipe
+from ocdlib.records.benchmarks import PROFILES, recipe
 
 DEFAULTS = {"n_bins": 10, "weight": 0.3, "flip": True, "name": "a", "names": ["a"], "counts": [5], "labels": []}
 DEFAULTS |= {"limit": None, "sizes": (1, 2), "options": {}}
@@ -50,6 +50,12 @@ def test_what_papermill_injects_is_typed_and_checked():
     cells[2] = "# Parameters\nn_bin = 15\n"
     with pytest.raises(ValueError, match="Did you mean 'n_bins'"):
         check_parameters({"In": cells, "n_bin": 15})
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_a_users_own_images_are_mirrored_only_on_request(profile):
+    assert not recipe("mine", profile).flip
+    assert recipe("mine", f"{profile},flip=true") == recipe("pacs", profile) == PROFILES[profile]
 
 
 def test_profiles_adapt_to_digits_and_take_changes():
