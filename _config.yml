@@ -11,8 +11,20 @@ html:
   home_page_in_navbar: true
 sphinx:
   recursive_update: true
-  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx-mathjax-offline]
   config:
+    # In place of Jupyter Book's own list. That has sphinx_thebe, whose script raises an error on every page.
+    extensions:
+      - sphinx_togglebutton
+      - sphinx_copybutton
+      - myst_nb
+      - jupyter_book
+      - sphinx_external_toc
+      - sphinx_design
+      - sphinx_book_theme
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx-mathjax-offline
+      - sphinxcontrib.bibtex
     autodoc_default_options:
       exclude-members: set_fit_request, set_predict_request, set_predict_proba_request, set_score_request
     autodoc_typehints: none

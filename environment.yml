@@ -1,8 +1,9 @@
 # conda env create -f environment.yml, then: conda activate ocdlib
+# Binder builds from this file too, and then runs postBuild. The clone brings the records.
 name: ocdlib
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python>=3.11,<3.14
+  - python=3.11  # Binder reads one version, and no range.
   - huggingface_hub>=0.30
   - ipykernel>=6.29
   - jinja2>=3.1

@@ -37,6 +37,7 @@ parts:
       - file: your_own_method
   - caption: Reference
     chapters:
+      - file: glossary
       - file: running
       - file: parameters
       - file: training

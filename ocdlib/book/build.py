@@ -11,8 +11,9 @@ import nbformat
 
 from ocdlib.book.chapters import find_notebook, parameters_cell, shipped_notebooks
 from ocdlib.book.execution import execute
-from ocdlib.book.links import keep_links
+from ocdlib.book.jupyterlab import for_jupyterlab
 from ocdlib.book.pages import render
+from ocdlib.book.pictures import attach_pictures
 from ocdlib.core.files import shipped, whole_or_nothing
 from ocdlib.core.parallel import run_tasks
 from ocdlib.core.parameters import defaults_of, typed
@@ -41,7 +42,8 @@ def run_notebook(name: str, given: Mapping[str, str], output: Path | None = None
         os.environ[variable] = os.path.abspath(os.environ[variable])
     parameters = {key: _seen_from(folder, value) for key, value in parameters.items()}
     notebook = execute(path, parameters, folder, failed=executed.with_suffix(".failed.ipynb"))
-    keep_links(notebook, [])
+    attach_pictures(notebook, path.parent)
+    notebook = for_jupyterlab(notebook, {})
 
     with TemporaryDirectory() as scratch:
         source = Path(scratch)
@@ -74,13 +76,11 @@ def build_book(output: Path = Path("_build")) -> Path:
 def copy_notebooks(folder: Path) -> list[Path]:
     """Copy the book's notebooks into ``folder``, keeping any that are there. Return the new files."""
     folder.mkdir(parents=True, exist_ok=True)
-    originals = {path.name: path for path in shipped_notebooks().values()}
+    originals = {path.name: nbformat.read(path, as_version=4) for path in shipped_notebooks().values()}
     copies = [folder / name for name in originals if not (folder / name).exists()]
     for copy in copies:
-        notebook = nbformat.read(originals[copy.name], as_version=4)
-        keep_links(notebook, originals)
         with whole_or_nothing(copy) as partial:
-            nbformat.write(notebook, partial)
+            nbformat.write(for_jupyterlab(originals[copy.name], originals), partial)
     return copies
 
 

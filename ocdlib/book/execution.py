@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import papermill
 import zmq
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from traitlets.config import Config
+
+from ocdlib.book.jupyterlab import set_parameters
 
 
 class PoliteKernelManager(AsyncKernelManager):
@@ -28,11 +31,12 @@ def execute(
     Progress goes to the terminal. It and papermill's notes, which name local paths, stay out of the result.
     """
     encrypted = Config(KernelManager=Config(transport_encryption="auto" if zmq.has("curve") else "disabled"))
+    notebook = nbformat.read(path, as_version=4)
+    set_parameters(notebook, parameters)
     try:
         notebook = papermill.execute_notebook(
-            path,
+            notebook,
             failed,
-            dict(parameters),
             cwd=folder,
             kernel_name="python3",
             language="python",

@@ -5,9 +5,12 @@ as "Guo et al. (2017)". What they become depends on where the notebook ends up.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import cache
+from itertools import pairwise
+from urllib.parse import quote, unquote
 
+from markdown_it import MarkdownIt
 from nbformat import NotebookNode
 from pybtex.database import parse_file
 from pybtex.richtext import Text
@@ -15,6 +18,7 @@ from pybtex.richtext import Text
 from ocdlib.core.files import shipped
 
 PAGE_LINK = re.compile(r"\[(?P<text>[^\[\]]+)\]\((?P<file>[\w./-]+\.(?:ipynb|md))(?P<anchor>#[^)\s]*)?\)")
+SECTION_LINK = re.compile(r"\]\((?P<file>[\w./-]+\.ipynb)?#(?P<anchor>[^)\s]+)\)")
 SURNAME = r"[A-ZÀ-Þ][\w-]+"
 CITATION = re.compile(
     rf"\b(?P<authors>{SURNAME}(?:\s+et\s+al\.|\s+and\s+{SURNAME})?),?\s+"
@@ -24,18 +28,34 @@ CITATION = re.compile(
 NOT_PROSE = r"<(?P<tag>a|code|h\d|nav|pre|script|style|title)\b.*?</(?P=tag)>|<[^>]*>"
 
 
-def keep_links(notebook: NotebookNode, files: Collection[str]) -> None:
-    """Turn the notebook's links to other pages into plain text, except those that lead to one of ``files``."""
+def keep_links(notebook: NotebookNode, neighbours: Mapping[str, NotebookNode]) -> None:
+    """Leave the links that work in JupyterLab, in a folder with these notebooks. The others become plain text.
+
+    A link to a section gets JupyterLab's anchor, which keeps the capitals and punctuation that the book's drops.
+    """
+
+    def to_section(link: re.Match) -> str:
+        anchors = _jupyterlab_anchors(neighbours.get(link["file"], notebook))
+        return f"]({link['file'] or ''}#{anchors.get(link['anchor'], link['anchor'])})"
+
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = PAGE_LINK.sub(lambda link: link[0] if link["file"] in files else link["text"], cell.source)
+            kept = PAGE_LINK.sub(lambda link: link[0] if link["file"] in neighbours else link["text"], cell.source)
+            cell.source = SECTION_LINK.sub(to_section, kept)
 
 
 def flatten_links(notebook: NotebookNode) -> None:
-    """Point the notebook's links at its own folder, because the book's pages are all built in one."""
+    """Point the notebook's links at its own folder, where all of the book's pages are built, and at their anchors."""
+    own = {theirs: ours for ours, theirs in _jupyterlab_anchors(notebook).items()}
+
+    def to_section(link: re.Match) -> str:
+        anchor = _book_anchor(unquote(link["anchor"])) if link["file"] else own.get(link["anchor"], link["anchor"])
+        return f"]({link['file'] or ''}#{anchor})"
+
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = PAGE_LINK.sub(lambda link: link[0].replace("](../book/", "]("), cell.source)
+            flat = PAGE_LINK.sub(lambda link: link[0].replace("](../book/", "]("), cell.source)
+            cell.source = SECTION_LINK.sub(to_section, flat)
 
 
 def link_citations(html: str) -> str:
@@ -68,3 +88,15 @@ def bibliography() -> dict[tuple[str, str], str]:
 
 def _key(citation: re.Match) -> str | None:
     return bibliography().get((" ".join(citation["authors"].split()), citation["year"]))
+
+
+def _jupyterlab_anchors(notebook: NotebookNode) -> dict[str, str]:
+    """JupyterLab's anchor for each heading, by the book's."""
+    tokens = MarkdownIt().parse("\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown"))
+    headings = [text for opening, text in pairwise(tokens) if opening.type == "heading_open"]
+    titles = ["".join(part.content for part in heading.children or []) for heading in headings]
+    return {_book_anchor(title): quote(title.replace(" ", "-"), safe="?,:'") for title in titles}
+
+
+def _book_anchor(title: str) -> str:
+    return re.sub(r"[^\w-]", "", title.lower().replace(" ", "-"))

@@ -1,8 +1,10 @@
 import json
+import re
 
 import nbformat
 import pytest
 
+from ocdlib.book.glossary import link_terms, terms
 from ocdlib.book.links import flatten_links, keep_links, link_citations, unknown_citations
 from ocdlib.core.files import shipped
 
@@ -11,10 +13,36 @@ TEXT = "[a](primer.ipynb#x), [b\nc](../book/api.md#y), [d](#z), [e](https://exam
 
 def test_links_stay_only_where_their_file_is():
     copy, page = (nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(TEXT)]) for _ in range(2))
-    keep_links(copy, ["primer.ipynb"])
+    keep_links(copy, {"primer.ipynb": nbformat.v4.new_notebook()})
     flatten_links(page)
     assert copy.cells[0].source == TEXT.replace("[b\nc](../book/api.md#y)", "b\nc")
     assert page.cells[0].source == TEXT.replace("../book/", "")
+
+
+def test_a_link_to_a_section_takes_jupyterlabs_form_and_comes_back():
+    text = "## Does `fit` beat TS (50%)?\n\n[a](#does-fit-beat-ts-50), [b](other.ipynb#does-fit-beat-ts-50)"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)])
+    keep_links(notebook, {"other.ipynb": notebook})
+    assert notebook.cells[0].source == text.replace("does-fit-beat-ts-50", "Does-fit-beat-TS-%2850%25%29?")
+    flatten_links(notebook)
+    assert notebook.cells[0].source == text
+
+
+def test_a_term_is_linked_where_a_sentence_of_the_article_first_has_it():
+    page = (
+        '<p>ECE</p><article><h1>ECE</h1><code>seed</code><span class="math">NLL</span><table><td>TS</td></table>'
+        '<img alt="oracle"><a href="x">floor</a><p>Out-of-domain, a confidence interval, nll and CTSS. Temperature\n'
+        "scaling is TS, so temperature scaling has one temperature. Two seeds, one seed, and ECE.</p></article>logit"
+    )
+    linked = link_terms(page)
+    assert re.findall(r'href="glossary.html#(.*?)".*?>(.*?)</a>', linked, re.DOTALL) == [
+        ("ts", "Temperature\nscaling"),
+        ("temperature", "temperature"),
+        ("seed", "seeds"),
+        ("ece", "ECE"),
+    ]
+    assert re.sub(r'<a class="term".*?>(.*?)</a>', r"\1", linked, flags=re.DOTALL) == page
+    assert terms()["floor"][1].startswith("The floor is the ECE that chance alone gives")
 
 
 @pytest.mark.parametrize(

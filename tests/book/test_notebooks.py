@@ -1,14 +1,20 @@
 """The notebooks' form, and the commands that run them."""
 
 from pathlib import Path
+from urllib.parse import unquote
 
+import matplotlib.pyplot as plt
 import nbformat
 import pytest
 import yaml
+from bs4 import BeautifulSoup
+from papermill import execute_notebook
 
 from ocdlib.book import build
 from ocdlib.book.chapters import describe_parameters, shipped_notebooks
-from ocdlib.book.links import PAGE_LINK
+from ocdlib.book.jupyterlab import set_parameters
+from ocdlib.book.links import PAGE_LINK, SECTION_LINK
+from ocdlib.book.pictures import attach_pictures, detach_pictures
 from ocdlib.cli import main
 from ocdlib.core.files import shipped
 
@@ -80,10 +86,64 @@ def test_copies_keep_a_readers_edits_and_link_only_to_each_other(tmp_path):
     assert [file for file in linked if not (tmp_path / file).exists()] == []
 
 
+def test_copies_have_folded_solutions_and_name_sections_as_jupyterlab_does(tmp_path):
+    copies = build.copy_notebooks(tmp_path)
+    links = [(path, link) for path in copies for link in SECTION_LINK.finditer(prose(path))]
+    assert links
+    for path, link in links:
+        lines = prose(tmp_path / (link["file"] or path.name)).replace("`", "").splitlines()
+        headings = [line.partition(" ")[2].replace(" ", "-") for line in lines if line.startswith("#")]
+        assert unquote(link["anchor"]) in headings, (path.name, link[0])
+    for cell in (cell for path in copies for cell in nbformat.read(path, 4).cells):
+        folded = {"source_hidden": True, "outputs_hidden": True}
+        assert (cell.metadata.get("jupyter") == folded) == ("hide-cell" in cell.metadata.get("tags", []))
+
+
+def test_new_values_and_those_of_stock_papermill_end_in_the_one_parameters_cell(tmp_path):
+    source = 'names = [\n    "é",\n]  # who\nword = "é"; n_bins = 10  # how many\nshift = 1.0  # how far'
+    cell = nbformat.v4.new_code_cell(source, metadata={"tags": ["parameters"]})
+    given = {"names": "a,b", "n_bins": 5}
+    options = {"prepare_only": True, "kernel_name": "python3", "language": "python"}
+    notebook = execute_notebook(nbformat.v4.new_notebook(cells=[cell]), None, given, **options)
+    assert len(notebook.cells) == 2
+    set_parameters(notebook, {"n_bins": 15, "word": 'a "b"'})
+    assert [cell.source for cell in notebook.cells] == [
+        'names = ["a", "b"]  # who\nword = "a \\"b\\""; n_bins = 15  # how many\nshift = 1.0  # how far'
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "![x](a.png)",
+        '![x](./a.png "title")',
+        "![x](<sub/b (1).svg>)",
+        "![x](sub/b%20(1).svg)",
+        '<img width=3 src="sub/b (1).svg">',
+        "![x][it]\n\n[it]: sub/../a.png",
+    ],
+)
+def test_a_picture_travels_in_its_notebook_to_its_page(text, tmp_path):
+    for name in ("sub", "_static"):
+        (tmp_path / name).mkdir()
+    for name in ("a.png", "sub/b (1).svg"):
+        (tmp_path / name).write_text("pixels")
+    others = "\n\n![y](absent.png) ![z](https://example.org/a.png)"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text + others)])
+    attach_pictures(notebook, tmp_path)
+    nbformat.validate(notebook)
+    assert f"attachment:{next(iter(notebook.cells[0].attachments))}" in notebook.cells[0].source
+    detach_pictures(notebook, tmp_path)
+    (picture,) = (tmp_path / "_static").iterdir()
+    assert picture.read_text() == "pixels"
+    assert f"_static/{picture.name}" in notebook.cells[0].source
+    assert notebook.cells[0].source.endswith(others)
+
+
 @pytest.mark.slow
 def test_a_readers_notebook_runs_beside_its_files_and_a_failure_keeps_the_last_good_one(tmp_path, monkeypatch, capfd):
     cells = [
-        nbformat.v4.new_markdown_cell("# Mine"),
+        nbformat.v4.new_markdown_cell("# Mine\n\n![One](beside.png)\n\nAnd <img src='beside.png' alt='two'>"),
         nbformat.v4.new_code_cell("names = ['a']\ntable = ''", metadata={"tags": ["parameters"]}),
         nbformat.v4.new_code_cell("import helper\nwords = open('beside.txt').read() + open(table).read()"),
         nbformat.v4.new_code_cell(
@@ -96,10 +156,15 @@ def test_a_readers_notebook_runs_beside_its_files_and_a_failure_keeps_the_last_g
     nbformat.write(nbformat.v4.new_notebook(cells=cells), "work/mine.ipynb")
     for name, text in {"work/helper.py": "VERB = 'Saw'", "work/beside.txt": "here", "typed.txt": " too"}.items():
         Path(name).write_text(text)
+    plt.imsave("work/beside.png", [[0, 1]])
 
     executed, page = build.run_notebook("work/mine.ipynb", {"names": "<script>x,b", "table": "typed.txt"}, Path())
     good = page.read_text() + executed.read_text()
     assert "Saw <strong>&lt;script&gt;x and b</strong> here too." in page.read_text()
+    pictures = BeautifulSoup(page.read_text(), "html.parser").select("article img")
+    assert [(page.parent / each["src"]).read_bytes() for each in pictures] == [Path("work/beside.png").read_bytes()] * 2
+    assert describe_parameters(executed)[0][1] == ["<script>x", "b"]
+    assert len(nbformat.read(executed, 4).cells) == len(cells)
     assert "it/s" not in good
     assert str(tmp_path) not in good
     assert all("it/s" in line for line in capfd.readouterr().err.splitlines() if line.strip())

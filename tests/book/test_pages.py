@@ -4,14 +4,16 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from ocdlib.book.build import run_notebook
 from ocdlib.core.files import shipped
-from ocdlib.core.markup import table_html
+from ocdlib.core.markup import figure_html, table_html
 
 pytestmark = pytest.mark.slow
 HTML = Path(__file__).parents[2] / "_build" / "html"
@@ -37,8 +39,7 @@ def check_page(browser, path):
     page, faults = browser.new_page(), []
     page.route(re.compile("^https?:"), lambda route: route.abort())
     page.on("requestfailed", lambda request: faults.append(request.url))
-    # The theme declares this name twice on every page, to no effect.
-    page.on("pageerror", lambda error: "THEBE_JS_URL" in error.message or faults.append(error.message))
+    page.on("pageerror", lambda error: faults.append(error.message))
     page.goto(path.as_uri())
     page.evaluate("async () => { await window.MathJax?.startup?.promise }")
 
@@ -84,3 +85,33 @@ def test_a_wide_table_keeps_its_answer_and_row_names_in_view_on_a_phone(browser)
     assert page.locator(".scroll").evaluate("table => table.scrollLeft") > 0
     page.add_style_tag(content="th { position: static !important }")
     assert page.evaluate(OUT_OF_VIEW) == list(table.index)
+
+
+def phone_with(browser, markup):
+    style, script = ((shipped("book") / "_static" / f"ocdlib.{kind}").read_text() for kind in ("css", "js"))
+    page = browser.new_page(viewport={"width": 390, "height": 700})
+    page.set_content(f'<style>{style}</style><script>{script}</script><article class="bd-article">{markup}</article>')
+    return page
+
+
+def test_a_tap_opens_a_figure_at_a_legible_size(browser):
+    figure, _ = plt.subplots(figsize=(7.6, 3))
+    page = phone_with(browser, figure_html(figure, "Axes", "Empty axes"))
+    plt.close(figure)
+    page.get_by_alt_text("Empty axes").click()
+    assert page.locator("dialog img").bounding_box()["width"] >= 760
+    page.get_by_role("button", name="Close").click()
+    expect(page.locator("dialog")).to_have_count(0)
+
+
+def test_a_number_that_either_edge_cuts_is_not_shown_in_part(browser):
+    page = phone_with(browser, table_html(pd.DataFrame(np.full((1, 20), -123.4), ["TS"]), "Twenty targets"))
+    frame, names = (page.locator(selector).bounding_box() for selector in (".scroll", "tbody th"))
+    cell = page.locator("td").nth(10)
+    for edge in (frame["x"] + frame["width"], names["x"] + names["width"], None):
+        box = cell.bounding_box()
+        distance = box["x"] + box["width"] / 2 - (edge or 250)
+        page.locator(".scroll").evaluate("(frame, distance) => frame.scrollBy(distance, 0)", distance)
+        (expect(cell).to_have_css if edge else expect(cell).not_to_have_css)(
+            "-webkit-text-fill-color", "rgba(0, 0, 0, 0)"
+        )
