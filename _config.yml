@@ -18,6 +18,7 @@ sphinx:
       - sphinx_copybutton
       - myst_nb
       - jupyter_book
+      - sphinx_comments
       - sphinx_external_toc
       - sphinx_design
       - sphinx_book_theme
