@@ -9,17 +9,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from ocdlib import guarantees
 from ocdlib.calibrators import posterior, priors
+from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.method import GREEN, Method
 from ocdlib.calibrators.posterior import Fit, Prior, Sample
 from ocdlib.calibrators.solver import centre, check_possible
-from ocdlib.calibrators.temperature import TemperatureScaling
-from ocdlib.calibrators.transductive import atc_threshold
+from ocdlib.calibrators.transductive import atc_threshold, matching_temperature
 from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities
 from ocdlib.core.outputs import Outputs
 from ocdlib.stats import Estimate
 
 Rows = Outputs | ArrayLike
+Labelled = tuple[Outputs, np.ndarray]
 PRIOR_ROWS = 2000  # Of the source and of the new domain. More would hardly change the prior.
 BATCH = 2**18  # Unlabelled logits at a time, so that they need little memory.
 FIRST_ROWS = 8  # Up to so many labelled rows are judged by the prior's offsets, since no fit came before them.
@@ -30,10 +31,11 @@ class FewLabelCalibrator(Calibrator):
 
     It learns a temperature, an offset for each class, and a share of probability to spread evenly over the classes.
     A prior holds each near the source's calibration, and the labels move it as far as they warrant. So it stays sound
-    when all labels are right, or of one class. Given ``source``, the prior is tight where the unlabelled rows look
-    like the source's, and looser and softer the more they differ. The offsets follow a change of class shares, and
-    they suit a bare confidence: pass its two columns, wrong and right. It is target-informed: its prior was picked
-    while looking at the targets of the book's design benchmarks.
+    when all labels are right, or of one class. Given ``source``, the prior comes from `AutoCalibrator`'s estimate of
+    the accuracy: it is tight where the rows look like the source's, and looser and softer the more they differ.
+
+    The offsets follow a change of class shares, and they suit a bare confidence: pass its two columns, wrong and
+    right. The method is target-informed: its prior was picked while looking at the book's design benchmarks.
 
     **The labelled rows must be a random sample of the domain.** Rows that were picked because they looked hard, or
     so that each class has as many, mislead the calibration and void the interval and the threshold.
@@ -89,7 +91,7 @@ class FewLabelCalibrator(Calibrator):
             Without ``source``, they are best calibrated at the source first.
         y : array of shape (n,)
             With no labels, leave out both, or pass them empty. The logits then stay as they are, or with ``source``
-            get the centre of the prior.
+            get the one temperature at which their mean confidence is that of the settled `AutoCalibrator`.
         unlabelled : Outputs, or array of shape (m, K)
             Further rows of the domain. They sharpen the prior, ``accuracy_`` and the forecast of the labels needed.
         classes
@@ -114,11 +116,9 @@ class FewLabelCalibrator(Calibrator):
         centred = np.empty((0, n_classes)) if labelled is None else self._centred(labelled)
         sample = Sample(centred, labels, counts).rows(counts > 0)
         check_possible(sample.centred[np.arange(len(sample.labels)), sample.labels], sample.labels)
-        prior = self._prior(sample, others, known)
-        if n_labels:
-            fit = posterior.fit(sample, prior, self.class_shift)
-        else:  # Without the source, a prior alone is no reason to touch a calibration.
-            fit = Fit(1.0 if known is None else float(np.exp(prior.log_temperature)), 0.0, prior.offsets)
+        prior, start = self._prior(sample, labelled, others, known)
+        # A prior alone is no reason to touch a calibration.
+        fit = posterior.fit(sample, prior, self.class_shift) if n_labels else Fit(start, 0.0, np.zeros(n_classes))
         self.temperature_, self.mixing_, self.offsets_ = fit
 
         self.label_free_accuracy_ = self._label_free_accuracy([labelled, others], known)
@@ -166,19 +166,27 @@ class FewLabelCalibrator(Calibrator):
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
         self.fit(outputs, labels)
 
-    def _prior(self, sample: Sample, others: Outputs | None, known: tuple[Outputs, np.ndarray] | None) -> Prior:
-        """It reads the domain from the unlabelled rows, or from the labelled ones if those are more."""
-        centred, _, counts = sample
-        if others is not None and len(others) > len(centred):
-            centred = self._centred(others[_some(len(others))])
-            counts = np.ones(len(centred))
-        if known is None or not len(centred):
-            return priors.without_source(centred, counts)
-        rows = _some(len(known[0]))
-        outputs, labels = self._checked(known[0][rows]), known[1][rows]
+    def _prior(
+        self, sample: Sample, labelled: Outputs | None, others: Outputs | None, known: Labelled | None
+    ) -> tuple[Prior, float]:
+        """The prior, and the temperature to use with no label. They rest on the larger set of the domain's rows."""
+        rows = labelled if others is None or len(others) <= len(sample.labels) else others
+        if rows is None or (known is None and rows is labelled):
+            return priors.without_source(sample.centred, sample.counts), 1.0
+        rows = self._checked(rows[_some(len(rows))])
+        centred = self._centred(rows)
+        if known is None:
+            return priors.without_source(centred, np.ones(len(centred))), 1.0
+
+        outputs, labels = (part[_some(len(part))] for part in known)
+        outputs = self._checked(outputs)
+        if not {*outputs.views, *outputs.distances} <= rows.fields().keys():  # They help only if both sides have them.
+            outputs = Outputs(outputs.logits, outputs.domains)
+        auto = AutoCalibrator().fit(outputs, labels).settle(rows)
+        accuracy = auto.predict_proba(rows).max(axis=1).mean()
         source = Sample(self._centred(outputs), labels, np.ones(len(labels)))
-        temperature = TemperatureScaling().fit(outputs, labels).temperature_
-        return priors.with_source(centred, counts, source, temperature, self.class_shift)
+        start = matching_temperature(centred, accuracy, auto.source_temperature_)
+        return priors.with_source(centred, start, source, auto.source_temperature_, self.class_shift), start
 
     def _judge(self, sample: Sample, prior: Prior, other_confidence: np.ndarray) -> None:
         """Learn what the labels prove. The fit flatters the rows that it saw, so they bound the accuracy from above."""
@@ -212,9 +220,7 @@ class FewLabelCalibrator(Calibrator):
         proba[rows] = posterior.calibrated(sample.centred[rows], *fit)
         return proba
 
-    def _label_free_accuracy(
-        self, domain: list[Outputs | None], known: tuple[Outputs, np.ndarray] | None
-    ) -> dict[str, float]:
+    def _label_free_accuracy(self, domain: list[Outputs | None], known: Labelled | None) -> dict[str, float]:
         as_given = Fit(1.0, 0.0, np.zeros(len(self.classes_)))
         if not len(confidence := self._confidence(domain, as_given)):
             return {}
@@ -271,7 +277,7 @@ def _checked_rows(logits: Any, y: Any, unlabelled: Any) -> tuple[Outputs | None,
     return None, others, max(np.shape(logits if others is None else others)[1], 2)
 
 
-def _checked_source(source: Any, n_classes: int, classes: Any) -> tuple[Outputs, np.ndarray]:
+def _checked_source(source: Any, n_classes: int, classes: Any) -> Labelled:
     if not isinstance(source, tuple | list) or len(source) != 2 or (outputs := _outputs(source[0], "source")) is None:
         raise ValueError("source must be a pair: the source's validation logits, and their labels.")
     if outputs.shape[1] != n_classes:

@@ -1,6 +1,7 @@
 """What to expect of a new domain before any of its labels: the further it lies from the source, the less.
 
-The constants were picked on the design benchmarks, and frozen before any other was scored.
+The constants were picked on the design benchmarks, checked by leaving one out at a time, and frozen before any other
+was scored.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from ocdlib.calibrators.posterior import Fit, Prior, Sample
 from ocdlib.calibrators.solver import MASKED, softmax
 
 HOME_WIDTH = 0.15  # Of log T and of each offset, where no shift shows.
-GROWTH = 0.7  # For each unit of shift, those widths and the median of log T grow by this much.
+GROWTH = 0.7  # For each unit of shift, those widths grow by this much, and so does the log T that it suggests.
 USUAL_SHIFT = 0.14  # It stands in where there is no source to compare with.
 # The offsets may move together by about this many times the log ratio of predicted to expected class shares. The sign
 # is left to the labels: either the shares moved, and the model follows too little, or they stayed, and it is biased.
@@ -23,32 +24,35 @@ def without_source(centred: np.ndarray, counts: np.ndarray, start: float = 1.0) 
     possible = centred > MASKED
     even = counts @ (possible / possible.sum(axis=1, keepdims=True))
     direction = FROM_EVEN_SHARES * _log_ratio(counts @ softmax(centred, start), even)
-    return _prior(USUAL_SHIFT, start, np.zeros(centred.shape[1]), direction)
+    return _prior(USUAL_SHIFT, np.log(start) + GROWTH * USUAL_SHIFT, np.zeros(centred.shape[1]), direction)
 
 
 def with_source(
-    centred: np.ndarray, counts: np.ndarray, source: Sample, source_temperature: float, with_offsets: bool
+    centred: np.ndarray, settled: float, source: Sample, source_temperature: float, with_offsets: bool
 ) -> Prior:
-    """From rows of the new domain, and the source's labelled rows with their temperature.
+    """From rows of the new domain with the temperature ``settled`` on without labels, and the source's rows.
 
-    The *shift* is the share of predicted probability that moved between classes, plus the change in mean confidence.
+    The *shift* is the share of predicted probability that moved between classes, plus the estimated change in
+    accuracy. The median of log T is halfway between what the shift suggests and the settled one.
     """
-    home = Fit(source_temperature, posterior.MIXINGS[0], np.zeros(centred.shape[1]))
-    here, there = softmax(centred, home.temperature), softmax(source.centred, home.temperature)
-    shares, confidence = (np.average(each, axis=0, weights=counts) for each in (here, here.max(axis=1)))
-    moved = abs(shares - there.mean(axis=0)).sum() / 2
+    here, there = softmax(centred, source_temperature), softmax(source.centred, source_temperature)
+    moved = abs(here.mean(axis=0) - there.mean(axis=0)).sum() / 2
     by_chance = np.sqrt(there.var(axis=0) * (1 / len(here) + 1 / len(there)) * 2 / np.pi).sum() / 2
-    shift = np.sqrt(max(moved**2 - by_chance**2, 0)) + abs(confidence - there.max(axis=1).mean())
-    direction = FROM_SOURCE_SHARES * _log_ratio(len(here) * shares, len(here) * there.mean(axis=0))
-    if with_offsets:  # A bare confidence needs its offset at the source already.
+    drop = there.max(axis=1).mean() - softmax(centred, settled).max(axis=1).mean()
+    shift = np.sqrt(max(moved**2 - by_chance**2, 0)) + abs(drop)
+    softening = (np.log(settled / source_temperature) + GROWTH * shift) / 2
+    direction = FROM_SOURCE_SHARES * _log_ratio(here.sum(axis=0), len(here) * there.mean(axis=0))
+
+    home = Fit(source_temperature, posterior.MIXINGS[0], np.zeros(centred.shape[1]))
+    if with_offsets:  # A bare confidence needs its offset at the source already. So many rows need no real prior.
         vague = Prior(np.log(home.temperature), 1.0, home.offsets, 0.5, np.zeros_like(direction))
         home = posterior.likeliest(source, vague, home)
-    return _prior(shift, home.temperature, home.offsets, direction)
+    return _prior(shift, np.log(home.temperature) + softening, home.offsets, direction)
 
 
-def _prior(shift: float, temperature: float, offsets: np.ndarray, direction: np.ndarray) -> Prior:
+def _prior(shift: float, log_temperature: float, offsets: np.ndarray, direction: np.ndarray) -> Prior:
     width = HOME_WIDTH + GROWTH * shift
-    return Prior(np.log(temperature) + GROWTH * shift, width, offsets, width, direction)
+    return Prior(log_temperature, width, offsets, width, direction)
 
 
 def _log_ratio(predicted: np.ndarray, expected: np.ndarray) -> np.ndarray:
