@@ -1,6 +1,7 @@
 """Calibration in a new domain from as many labels as there are, with its accuracy and a threshold."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.method import GREEN, Method
 from ocdlib.calibrators.posterior import Fit, Prior, Sample
 from ocdlib.calibrators.solver import centre, check_possible
+from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.calibrators.transductive import atc_threshold, matching_temperature
 from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities
 from ocdlib.core.outputs import Outputs
@@ -91,7 +93,7 @@ class FewLabelCalibrator(Calibrator):
             Without ``source``, they are best calibrated at the source first.
         y : array of shape (n,)
             With no labels, leave out both, or pass them empty. The logits then stay as they are, or with ``source``
-            get the one temperature at which their mean confidence is that of the settled `AutoCalibrator`.
+            get the source's offsets, and the temperature that meets `AutoCalibrator`'s estimate.
         unlabelled : Outputs, or array of shape (m, K)
             Further rows of the domain. They sharpen the prior, ``accuracy_`` and the forecast of the labels needed.
         classes
@@ -118,7 +120,7 @@ class FewLabelCalibrator(Calibrator):
         check_possible(sample.centred[np.arange(len(sample.labels)), sample.labels], sample.labels)
         prior, start = self._prior(sample, labelled, others, known)
         # A prior alone is no reason to touch a calibration.
-        fit = posterior.fit(sample, prior, self.class_shift) if n_labels else Fit(start, 0.0, np.zeros(n_classes))
+        fit = posterior.fit(sample, prior, self.class_shift) if n_labels else start
         self.temperature_, self.mixing_, self.offsets_ = fit
 
         self.label_free_accuracy_ = self._label_free_accuracy([labelled, others], known)
@@ -168,25 +170,28 @@ class FewLabelCalibrator(Calibrator):
 
     def _prior(
         self, sample: Sample, labelled: Outputs | None, others: Outputs | None, known: Labelled | None
-    ) -> tuple[Prior, float]:
-        """The prior, and the temperature to use with no label. They rest on the larger set of the domain's rows."""
+    ) -> tuple[Prior, Fit]:
+        """The prior, and the fit to use with no label. They rest on the larger set of the domain's rows."""
         rows = labelled if others is None or len(others) <= len(sample.labels) else others
+        as_given = Fit(1.0, 0.0, np.zeros(len(self.classes_)))
         if rows is None or (known is None and rows is labelled):
-            return priors.without_source(sample.centred, sample.counts), 1.0
+            return priors.without_source(sample.centred, sample.counts), as_given
         rows = self._checked(rows[_some(len(rows))])
-        centred = self._centred(rows)
         if known is None:
-            return priors.without_source(centred, np.ones(len(centred))), 1.0
+            return priors.without_source(self._centred(rows), np.ones(len(rows))), as_given
 
-        outputs, labels = (part[_some(len(part))] for part in known)
-        outputs = self._checked(outputs)
-        if not {*outputs.views, *outputs.distances} <= rows.fields().keys():  # They help only if both sides have them.
-            outputs = Outputs(outputs.logits, outputs.domains)
-        auto = AutoCalibrator().fit(outputs, labels).settle(rows)
-        accuracy = auto.predict_proba(rows).max(axis=1).mean()
-        source = Sample(self._centred(outputs), labels, np.ones(len(labels)))
-        start = matching_temperature(centred, accuracy, auto.source_temperature_)
-        return priors.with_source(centred, start, source, auto.source_temperature_, self.class_shift), start
+        chosen = _some(len(known[0]))
+        home, labels, bias = self._checked(known[0][chosen]), known[1][chosen], as_given.offsets
+        if self.class_shift:
+            temperature = TemperatureScaling().fit(home, labels).temperature_
+            bias = priors.source_bias(Sample(self._centred(home), labels, np.ones(len(labels))), temperature)
+        shared = home.fields().keys() & rows.fields().keys() & {"second", *AutoCalibrator().uses()}
+        home, rows = _biased(home, bias, shared), _biased(rows, bias, shared)
+        auto = AutoCalibrator().fit(home, labels).settle(rows)
+        accuracy, temperature = auto.predict_proba(rows).max(axis=1).mean(), auto.source_temperature_
+        settled = matching_temperature(rows.logits, accuracy, temperature)
+        prior = priors.with_source(rows.logits, home.logits, settled, temperature, bias)
+        return prior, Fit(settled, 0.0, bias / settled)
 
     def _judge(self, sample: Sample, prior: Prior, other_confidence: np.ndarray) -> None:
         """Learn what the labels prove. The fit flatters the rows that it saw, so they bound the accuracy from above."""
@@ -245,6 +250,13 @@ class FewLabelCalibrator(Calibrator):
         restored = super()._restore(state, model)
         restored.accuracy_ = Estimate(*restored.accuracy_)
         return restored
+
+
+def _biased(outputs: Outputs, bias: np.ndarray, kept: Collection[str]) -> Outputs:
+    """With ``bias`` added to all logits of the model, and only the ``kept`` views and distances."""
+    views = {name: view + bias * (name != "second") for name, view in outputs.views.items() if name in kept}
+    distances = {name: rows for name, rows in outputs.distances.items() if name in kept}
+    return Outputs(outputs.logits + bias, outputs.domains, None, views, distances)
 
 
 def _some(n_rows: int) -> np.ndarray:

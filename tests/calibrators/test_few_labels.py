@@ -188,14 +188,12 @@ def test_with_no_label_it_is_as_sure_as_the_settled_auto_calibrator(with_views, 
     (source, labels), (target, _) = make_outputs(0), make_outputs(1)
     target = target if with_views else target.logits  # Views that only the source has go unused.
     auto = ocdlib.AutoCalibrator().fit(source if with_views else source.logits, labels).settle(target)
-    few = FewLabelCalibrator().fit(unlabelled=target, source=(source, labels))
+    few = FewLabelCalibrator(class_shift=False).fit(unlabelled=target, source=(source, labels))
     assert few.accuracy_.mean == pytest.approx(auto.predict_proba(target).max(axis=1).mean(), abs=1e-3)
 
 
 def test_the_prior_is_wider_and_softer_after_a_drop_in_accuracy():
-    logits, labels = domain(2000)
-    source = posterior.Sample(logits, labels, np.ones(2000))
-    home, away = (priors.with_source(logits, settled, source, 1.0, with_offsets=False) for settled in (1.0, 2.0))
+    home, away = (priors.with_source(LOGITS, LOGITS, settled, 1.0, np.zeros(4)) for settled in (1.0, 2.0))
     assert (home.log_temperature, home.temperature_width) == pytest.approx((0, priors.HOME_WIDTH))
     assert away.temperature_width > 1.5 * home.temperature_width
     assert 0 < away.log_temperature < np.log(2)
