@@ -12,6 +12,7 @@ import pandas as pd
 from ocdlib.calibrators.method import INFORMED, Method
 from ocdlib.calibrators.registry import METHODS, as_methods
 from ocdlib.core.checks import as_list, check_choice
+from ocdlib.core.markup import cell
 from ocdlib.core.parts import RECORDS, require
 from ocdlib.evaluation.summary import TextTable, latex_table
 from ocdlib.ranking import scores as store
@@ -217,7 +218,7 @@ class Leaderboard:
         table, score, n_cases = self.to_frame(), PROPER_SCORES[self.metric], len(self.scores[CASE].drop_duplicates())
 
         def cells(column: str, spec: str, unit: str = "") -> list[str]:
-            return ["–" if np.isnan(value) else f"{100 * value:{spec}}{unit}" for value in table[column]]
+            return [cell(100 * value, spec) + unit * (not np.isnan(value)) for value in table[column]]
 
         def rank(row: Any) -> str:
             if row.track == LIMITS:
@@ -226,17 +227,17 @@ class Leaderboard:
                 return f"{row.rank} of {row.rivals}"
             return f"ran on {row.cases} of {n_cases}" + (f", failed on {row.failed}" if row.failed else "")
 
-        intervals = zip(cells("change", "+z.2f"), cells("low", "+z.2f"), cells("high", "+z.2f"), strict=True)
+        intervals = zip(cells("change", "+.2f"), cells("low", "+.2f"), cells("high", "+.2f"), strict=True)
         columns = {
             "Rank": [rank(row) for row in table.itertuples()],
             score: cells(self.metric, ".2f"),
             f"{score} minus TS": [mean if low == "–" else f"{mean} [{low}, {high}]" for mean, low, high in intervals],
-            "ECE": cells("ece", "z.1f"),
-            "Gap closed": cells("gap_closed", "z.0f", "%"),
-            "Wins": cells("wins", "z.0f", "%"),
-            "Harmed": cells("harmed", "z.0f", "%"),
-            "Worst target": cells("worst_target", "+z.1f"),
-            "Cost at home": cells("home_cost", "+z.1f"),
+            "ECE": cells("ece", ".1f"),
+            "Gap closed": cells("gap_closed", ".0f", "%"),
+            "Wins": cells("wins", ".0f", "%"),
+            "Harmed": cells("harmed", ".0f", "%"),
+            "Worst target": cells("worst_target", "+.1f"),
+            "Cost at home": cells("home_cost", "+.1f"),
         }
         rows = pd.MultiIndex.from_arrays(
             [table["track"], list(map(self.title, table.index))], names=["Track", "Method"]

@@ -41,6 +41,8 @@ def who_wins_where(board: Any) -> Figure:
     means.hlines(rows, low, high, color="0.4", linewidth=1)
     means.scatter(mean, rows, s=16, c=np.where(is_complete, "black", "white"), edgecolor="black", zorder=2)
     means.axvline(0, color="0.6", linewidth=0.8)
+    means.set_xscale("symlog", linthresh=1)  # So that one method that is far off does not squeeze the others.
+    means.xaxis.set_major_formatter("{x:g}")
     means.set_xlabel("Mean, 95% interval.\nHollow: not all cases.", size=SIZE)
     means.set_ylim(len(rows) - 0.5, -0.5)
     tracks = table["track"].to_numpy()
