@@ -11,21 +11,19 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
   let state = {};
 
   // The bins that are not empty, from the narrow cells of a histogram.
-  function binsOf([rows, errors, excess], count) {
+  function binsOf([rows, errors, aboveMiddle], count) {
     const bins = Array.from({ length: count }, () => ({ rows: 0, hits: 0, expected: 0 }));
-    const unit = data.unit * sum(rows);
     rows.forEach((inCell, cell) => {
       const middle = (edges[cell] + edges[cell + 1]) / 2, bin = bins[Math.floor(middle * count)];
       bin.rows += inCell;
       bin.hits += inCell - errors[cell];
-      bin.expected += inCell * middle + excess[cell] * unit;
+      bin.expected += inCell * (middle + aboveMiddle[cell] * data.unit);
     });
     return bins.filter(bin => bin.rows);
   }
 
-  function eceOf(cells, count) {
-    return sum(binsOf(cells, count).map(bin => Math.abs(bin.hits - bin.expected))) / sum(cells[0]);
-  }
+  const eceOf = (outcome, count) => outcome.ece[data.binCounts.indexOf(count)];
+  const floorOf = (run, count) => run.floors[data.binCounts.indexOf(count)];
 
   // Wilson's 95% interval of a bin's accuracy.
   function interval({ rows, hits }) {
@@ -92,19 +90,19 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
   }
 
   function drawCurve(run, count, shown) {
-    const steps = run.steps.map((cells, step) => [temperatures[step], 100 * eceOf(cells, count)]);
+    const steps = run.steps.map((outcome, step) => [temperatures[step], 100 * eceOf(outcome, count)]);
     const [first, last] = [temperatures[0], temperatures.at(-1)], across = ece => [[first, ece], [last, ece]];
-    const methods = Object.entries(run.methods).map(([name, { T, cells }]) => ({ T, ece: 100 * eceOf(cells, count), ...data.methods[name] }));
+    const methods = Object.entries(run.methods).map(([name, outcome]) => ({ T: outcome.T, ece: 100 * eceOf(outcome, count), ...data.methods[name] }));
     const highest = 10 * Math.max(Math.ceil(Math.max(...steps.map(step => step[1]), ...methods.map(method => method.ece)) / 10), 1);
     const { line, dot } = panel(
       curve,
       { title: "Temperature", ticks: [0.25, 0.5, 1, 2, 4, 8, 16], scale: T => Math.log(T / first) / Math.log(last / first) },
       { title: "ECE (%)", ticks: [0, highest / 2, highest], scale: ece => ece / highest },
     );
-    line([[first, 0], ...across(100 * run.floors[count]), [last, 0]], { fill: "#ddd" });
+    line([[first, 0], ...across(100 * floorOf(run, count)), [last, 0]], { fill: "#ddd" });
     line(steps, { stroke: "#888" });
     for (const { T, ece, colour, title } of methods) if (T) dot(T, ece, { r: 4, fill: colour }, title);
-    const ece = 100 * eceOf(shown.cells, count);
+    const ece = 100 * eceOf(shown, count);
     line(across(ece), { stroke: shown.colour, "stroke-dasharray": "5 3" });
     if (shown.T) dot(shown.T, ece, { r: 7, fill: "none", stroke: "#222" }, shown.title);
   }
@@ -116,19 +114,21 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
       for (const text of [T, percent(score(run)), isNaN(mean) ? "–" : percent(mean)]) add(row, "td", {}, text);
     };
     body.replaceChildren();
-    for (const [access, names] of Map.groupBy(Object.keys(run.methods), name => data.methods[name].access)) {
+    const accessOf = name => data.methods[name].access, offered = Object.keys(run.methods);
+    for (const access of new Set(offered.map(accessOf))) {
       add(add(body, "tr"), "th", { colspan: 4 }, access);
-      for (const name of names) {
-        const row = add(body, "tr"), { title, colour } = data.methods[name];
+      for (const name of offered.filter(each => accessOf(each) === access)) {
+        const row = add(body, "tr"), { title, colour, ours } = data.methods[name];
         const button = add(add(row, "th"), "button", { "aria-pressed": name === chosen, style: `border-color: ${colour}` }, title);
+        if (ours) add(button, "strong", {}, " (ours)");
         button.onclick = () => change({ method: name });
         if (hadFocus && name === chosen) button.focus({ preventScroll: true });
-        addScores(row, run.methods[name].T?.toFixed(2) ?? "varies", each => name in each.methods ? eceOf(each.methods[name].cells, count) : NaN);
+        addScores(row, run.methods[name].T?.toFixed(2) ?? "varies", each => name in each.methods ? eceOf(each.methods[name], count) : NaN);
       }
     }
     const floor = add(body, "tr");
     add(floor, "th", {}, "Floor: chance alone");
-    addScores(floor, "", each => each.floors[count]);
+    addScores(floor, "", each => floorOf(each, count));
   }
 
   // Draws the state, and returns it with every choice spelt out.
@@ -138,7 +138,7 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
     const titles = Object.keys(run.methods).map(name => [name, data.methods[name].title]);
     const method = choose("method", [...titles, [MANUAL, "Your temperature"]], "ts"), step = nearestStep(Number(state.T ?? 1));
     const shown = method === MANUAL
-      ? { title: "Your temperature", colour: "#222", T: temperatures[step], cells: run.steps[step] }
+      ? { title: "Your temperature", colour: "#222", T: temperatures[step], ...run.steps[step] }
       : { ...data.methods[method], ...run.methods[method] };
     const isAbsent = state.method !== method && Object.hasOwn(data.methods, state.method);
     const [rows, errors] = shown.cells.map(sum);
@@ -150,7 +150,7 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
     root.querySelector("output").textContent =
       (isAbsent ? `${data.methods[state.method].title} does not apply to this model. ` : "") +
       `${shown.title} on ${run.target[1]}: ${shown.T ? `T = ${shown.T.toFixed(2)}` : "no single T"}, ` +
-      `ECE ${percent(eceOf(shown.cells, count))}%, floor ${percent(run.floors[count])}%. ` +
+      `ECE ${percent(eceOf(shown, count))}%, floor ${percent(floorOf(run, count))}%. ` +
       `Of ${rows.toLocaleString("en")} predictions, ${percent(1 - errors / rows)}% are right.`;
     drawDiagram(binsOf(shown.cells, count), shown.colour);
     drawCurve(run, count, shown);

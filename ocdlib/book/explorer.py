@@ -1,13 +1,14 @@
 """An interactive reliability diagram that needs no server.
 
-The page holds no example. For each run, and each method and position of the slider, it holds a histogram of the
-confidences. Its cells are so narrow that every number of bins on offer is a sum of whole cells.
+The page holds no example. For each run, and each method and position of the slider, it holds the ECE and a histogram
+of the confidences. The histogram's cells are so narrow that every number of bins on offer is a sum of whole cells.
 """
 
 import base64
 import gzip
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jinja2
@@ -18,6 +19,8 @@ from ocdlib.book.readable import title
 from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import check_count
 from ocdlib.evaluation import METHODS
+from ocdlib.evaluation.fitting import refits
+from ocdlib.evaluation.scoring import floor_temperature
 from ocdlib.ranking.scores import recorded_refits
 from ocdlib.records.benchmarks import is_frozen
 from ocdlib.records.catalogue import recorded_profiles, whole_seeds
@@ -28,7 +31,9 @@ __all__ = ["explorer_html", "load_models"]
 
 TEMPERATURES = 2 ** (np.arange(-12, 25) / 6)
 BIN_COUNTS = range(2, 21)
-UNIT = 2e-5  # The page's ECE is within a few of these of the library's.
+UNIT = 0.005  # The precision of a cell's mean confidence, which only places a point in the diagram.
+DECIMALS = 7  # Enough that the page rounds a score, or a mean of scores, as the book's tables do.
+OURS = ("auto", "auto_unlabelled")
 MODELS = {
     "cpu": "Fine-tuned ResNet-18",
     "paper-short": "ResNet-18, 224 px, 5 epochs",
@@ -39,6 +44,7 @@ MODELS = {
 # Those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.
 SHOWN = {name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)}
 SHOWN -= {"ts_published", *(name for name, method in METHODS.items() if method.fitted_on == "sample")}
+SHOWN -= {name for name in METHODS if name.startswith("shift_aware")}  # Auto stands for this method.
 
 
 def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> list[Run]:
@@ -63,6 +69,7 @@ def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
         raise ValueError("The explorer takes one run of each benchmark, profile and target. Give it a single seed.")
     bin_counts = sorted({*BIN_COUNTS, n_bins})
     edges = np.unique(np.concatenate([np.arange(count + 1) / count for count in bin_counts]))
+    described = [_describe(run, bin_counts, edges) for run in runs]
     data = {
         "start": n_bins,
         "binCounts": bin_counts,
@@ -70,10 +77,11 @@ def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
         "unit": UNIT,
         "temperatures": TEMPERATURES.tolist(),
         "methods": {
-            name: {"title": method.title, "colour": method.colour, "access": method.access}
+            name: {"title": method.title, "colour": method.colour, "access": method.access, "ours": name in OURS}
             for name, method in METHODS.items()
+            if any(name in run["methods"] for run in described)
         },
-        "runs": [_describe(run, bin_counts, edges) for run in runs],
+        "runs": described,
     }
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), compresslevel=6, mtime=0)
     templates = jinja2.Environment(loader=jinja2.PackageLoader("ocdlib", "book"), autoescape=True)
@@ -81,24 +89,27 @@ def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
 
 
 def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[str, Any]:
-    at_best = evaluation.predict(run, "oracle")
-    methods = [name for name in evaluation.applicable(run) if name in SHOWN]
-    refits = {name: {"T": None, "cells": _histogram(*said, edges)} for name, said in recorded_refits(run).items()}
+    measured = partial(_measure, bin_counts=bin_counts, edges=edges)
+    said = recorded_refits(run)
+    if "cross_domain" in said:  # That is what Auto does with a model that can be refitted.
+        said["auto"] = said.pop("cross_domain")
+    methods = {}
+    for name in evaluation.applicable(run):
+        if name in said:
+            methods[name] = {"T": None} | measured(*said[name])
+        elif name in SHOWN and not refits(run, METHODS[name]):
+            temperatures = evaluation.fit_method(run, name).predict_temperature(run.test)
+            single = round(float(temperatures[0]), DECIMALS) if np.ptp(temperatures) == 0 else None
+            methods[name] = {"T": single} | measured(*_top_label(run, temperatures))
+    at_best = softmax(run.test.logits, floor_temperature(run))
     return {
         "benchmark": [run.benchmark, title(run.benchmark)],
         "model": [run.profile, MODELS.get(run.profile, run.profile or "Yours")],
         "target": [run.target, run.target],
-        "floors": {count: round(metrics.ece_floor(at_best, count), 5) for count in bin_counts},
-        "steps": [_histogram(*_top_label(run, T), edges) for T in TEMPERATURES],
-        "methods": {name: _outcome(run, name, edges) for name in methods} | refits,
+        "floors": [round(metrics.ece_floor(at_best, count), DECIMALS) for count in bin_counts],
+        "steps": [measured(*_top_label(run, T)) for T in TEMPERATURES],
+        "methods": methods,
     }
-
-
-def _outcome(run: Run, method: str, edges: np.ndarray) -> dict[str, Any]:
-    """A method's histogram, and its temperature if it gives all examples the same one."""
-    temperatures = evaluation.fit_method(run, method).predict_temperature(run.test)
-    single = round(float(temperatures[0]), 3) if np.ptp(temperatures) == 0 else None
-    return {"T": single, "cells": _histogram(*_top_label(run, temperatures), edges)}
 
 
 def _top_label(run: Run, temperature: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,13 +117,20 @@ def _top_label(run: Run, temperature: float | np.ndarray) -> tuple[np.ndarray, n
     return proba.max(axis=1), proba.argmax(axis=1) == run.test_labels
 
 
-def _histogram(confidence: np.ndarray, correct: np.ndarray, edges: np.ndarray) -> list[list[int]]:
-    """For each cell: its rows, its errors, and how far its confidences lie above its middle.
+def _measure(
+    confidence: np.ndarray, correct: np.ndarray, bin_counts: Sequence[int], edges: np.ndarray
+) -> dict[str, Any]:
+    """The ECE at each number of bins, and for each cell its rows, its errors and its mean confidence.
 
-    The last is their sum as a share of all rows, in steps of `UNIT`. It is mostly 0, so it packs well.
+    The last is counted from the cell's middle, in steps of `UNIT`. It is mostly 0, so it packs well.
     """
-    cells, middles = np.searchsorted(edges[1:-1], confidence), (edges[:-1] + edges[1:]) / 2
-    rows, errors, excess = (
-        np.bincount(cells, weights, len(middles)) for weights in (None, ~correct, confidence - middles[cells])
-    )
-    return np.rint([rows, errors, excess / len(confidence) / UNIT]).astype(int).tolist()
+    # As in `ocdlib.metrics.ece`, a confidence that rounding put a hair above an edge lies on it.
+    cells = np.searchsorted(edges[1:-1] * (1 + np.finfo(float).eps), confidence)
+    middles = (edges[:-1] + edges[1:]) / 2
+    rows, hits, expected = (np.bincount(cells, weights, len(middles)) for weights in (None, correct, confidence))
+    gaps = [np.bincount((middles * count).astype(int), hits - expected) for count in bin_counts]
+    above_middle = (expected - rows * middles) / np.maximum(rows, 1)
+    return {
+        "ece": [round(float(abs(by_bin).sum()) / len(confidence), DECIMALS) for by_bin in gaps],
+        "cells": np.rint([rows, rows - hits, above_middle / UNIT]).astype(int).tolist(),
+    }

@@ -38,10 +38,8 @@ def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
     """
     with _naming(run, method), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         method = as_method(method)
-        if method.refitting and applies(run, method.refitting):
-            fitted = _refit(run, method.refitting)
-        elif method.fitted_on == "training":
-            fitted = _refit(run, method)
+        if refits(run, method):
+            fitted = _refit(run, method.refitting or method)
         elif method.fitted_on == "target":
             fitted = _fit(method.calibrator, run.test, run.test_labels)
         elif method.fitted_on == "sample":
@@ -116,6 +114,11 @@ def applies(run: Run, method: Method) -> bool:
         return False
     fitted_on = run.test if method.fitted_on in ("target", "sample") else run.validation
     return method.needs(True) <= fitted_on.fields().keys() and method.needs(False) <= run.test.fields().keys()
+
+
+def refits(run: Run, method: Method) -> bool:
+    """Whether a method trains this run's model again."""
+    return applies(run, method.refitting) if method.refitting else method.fitted_on == "training"
 
 
 @contextmanager

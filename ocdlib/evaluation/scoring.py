@@ -118,7 +118,10 @@ def _titled(methods: Any) -> dict[str, Method]:
 
 
 def floor_of(run: Run, n_bins: int = 10, binning: str = "width") -> float:
+    return metrics.ece_floor(softmax(run.test.logits, floor_temperature(run)), n_bins, binning=binning)
+
+
+def floor_temperature(run: Run) -> float:
     logits, labels = run.test.logits, run.test_labels
     is_possible = centre(logits)[np.arange(len(labels)), labels] > MASKED  # No temperature helps the other rows.
-    temperature = fit_temperature(logits[is_possible], labels[is_possible]) if is_possible.any() else 1.0
-    return metrics.ece_floor(softmax(logits, temperature), n_bins, binning=binning)
+    return fit_temperature(logits[is_possible], labels[is_possible]) if is_possible.any() else 1.0

@@ -19,7 +19,7 @@ from ocdlib.calibrators.registry import METHODS, as_method
 from ocdlib.core.cache import is_ours
 from ocdlib.core.checks import as_list
 from ocdlib.core.files import cache_folder
-from ocdlib.evaluation.fitting import applies, fit_method, inputs, predicted, probabilities, scored_rows
+from ocdlib.evaluation.fitting import applies, fit_method, inputs, predicted, probabilities, refits, scored_rows
 from ocdlib.evaluation.scoring import floor_of, score
 from ocdlib.ranking.cases import Suite, runs_of, suites, with_views
 from ocdlib.ranking.identity import identity
@@ -95,7 +95,7 @@ def recorded_refits(run: Run) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     if run.training is None or not run.header:
         return {}
     suite, key, found = suites([run.benchmark])[0], _key(run), {}
-    for name in (name for name, method in METHODS.items() if method.fitted_on == "training"):
+    for name in (name for name, method in METHODS.items() if refits(run, method)):
         if (scores := recorded(suite, name)) and key in scores.arrays:
             found[name] = abs(scores.arrays[key]).astype(float), scores.arrays[key] > 0
     return found
@@ -132,7 +132,7 @@ def _compute(chosen: Sequence[Suite], methods: Mapping[str, Method], task: Param
             gaps[profile] = FAILED, f"{type(error).__name__}: {error}"
             continue
         rows += [row for _, row, _ in results]
-        if method.fitted_on == "training" and suite.benchmark not in FURTHER:  # For the explorer. Errors are negative.
+        if refits(runs[0], method) and suite.benchmark not in FURTHER:  # For the explorer. Errors are negative.
             for run, _, proba in results:
                 sign = np.where(proba.argmax(axis=1) == run.test_labels, 1, -1)
                 arrays[_key(run)] = (sign * proba.max(axis=1)).astype(np.float32)

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import ocdlib
+from ocdlib.book import show
 from ocdlib.book.explorer import explorer_html, load_models
 from ocdlib.ranking.scores import recorded_refits
 
@@ -62,7 +63,22 @@ def test_every_number_of_bins_agrees_with_the_library_and_names_stay_text(browse
     for n_bins in [*range(2, 21), 37]:
         choose(page, bins=str(n_bins), method="dac")
         expected = ocdlib.evaluate(run, "dac", n_bins).loc[0, ["ece", "floor"]].tolist()
-        assert errors_shown(page) == pytest.approx(expected, abs=0.0006)
+        assert errors_shown(page) == pytest.approx([round(each, 3) for each in expected])
+
+
+@pytest.mark.slow
+def test_every_row_has_the_digits_of_the_books_tables_and_ours_is_auto_without_new_javascript(browser, tmp_path):
+    runs = ocdlib.load_runs("office_caltech10", seeds=0)[-2:]
+    (path := tmp_path / "page.html").write_text(explorer_html(runs), "utf-8")
+    page = browser.new_page()
+    page.add_init_script("delete Map.groupBy; delete Object.groupBy")
+    page.goto(path.as_uri())
+    seen(page)
+    methods = page.locator("[name=method] option").evaluate_all("options => options.map(each => each.value)")[:-1]
+    rows = [row.split("\t") for row in page.locator("tbody tr:has(button)").all_inner_texts()]
+    scores = ocdlib.evaluate(runs, methods).groupby("method", sort=False)["ece"].agg(["first", "mean"])
+    assert [row[2:] for row in rows] == scores.map(show.points).to_numpy().tolist()
+    assert [row[0] for row in rows if "ours" in row[0]] == ["Auto (ours)", "Auto, unlabelled (ours)"]
 
 
 @pytest.mark.slow
@@ -71,7 +87,7 @@ def test_every_number_of_bins_agrees_with_the_library_and_names_stay_text(browse
     [
         ("digits4", "cpu", "cts", 0.0006),
         # The page shows recorded refits. Between processors, this one's ECE ranges from 0.107 to 0.110.
-        ("sentiment3", "frozen", "cross_domain", 0.005),
+        ("sentiment3", "frozen", "auto", 0.005),
     ],
 )
 def test_the_books_explorer_agrees_with_the_library(browser, benchmark, profile, method, tolerance):
@@ -92,7 +108,7 @@ def test_the_books_explorer_shows_a_refit_as_it_was_recorded(browser):
     run = ocdlib.load_runs("sentiment3", "frozen", seeds=0)[-1]
     confidence, correct = recorded_refits(run)["cross_domain"]
     page = browser.new_page()
-    page.goto(f"{PAGE.as_uri()}?benchmark=sentiment3&model=frozen&target={run.target}&bins=15&method=cross_domain")
+    page.goto(f"{PAGE.as_uri()}?benchmark=sentiment3&model=frozen&target={run.target}&bins=15&method=auto")
     expected = ocdlib.metrics.positive_class_ece(correct.astype(int), confidence, 15)
     assert errors_shown(page)[0] == pytest.approx(expected, abs=0.0006)
 
