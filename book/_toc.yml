@@ -12,6 +12,7 @@ parts:
     chapters:
       - file: cts_walkthrough
       - file: cts_tables
+      - file: cts_paper_training
       - file: cts_consistency
       - file: cts_ablations
       - file: cts_generalization

@@ -72,7 +72,7 @@ def test_the_page_of_a_rerun_has_no_dead_link_opens_with_its_answer_and_offers_t
     check_page(browser, path)
     text = path.read_text()
     assert "Next, try a temperature yourself on real models." in text
-    assert text.index("In this simulation it does") < text.index('id="four-predictions"')
+    assert text.index("Yes, under this shift") < text.index('id="a-hundred-predictions"')
     assert 'href="_sources/primer.ipynb"' in text
     assert (path.parent / "_sources" / "primer.ipynb").read_text() == executed.read_text()
 

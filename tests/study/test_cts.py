@@ -1,16 +1,19 @@
 """The CTS paper's experiments against direct computation, and its claims on the shipped records."""
 
+import re
 from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ocdlib
+from ocdlib.book.chapters import shipped_notebooks
+from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, fit_method, predict
 from ocdlib.evaluation.verdicts import at_most
-from ocdlib.records.benchmarks import PROFILES
+from ocdlib.records.benchmarks import PROFILES, benchmark
 from ocdlib.records.catalogue import fingerprint
 from ocdlib.study import cts, papers
 from ocdlib.study.cts import claims, comparisons
@@ -190,8 +193,13 @@ def test_where_swaps_change_nothing_the_printed_loss_pulls_the_temperature_to_1(
 
 @pytest.mark.slow
 def test_the_claims_on_the_shipped_records_and_with_the_papers_training(monkeypatch, record_pacs_as):
-    monkeypatch.setattr(claims, "closest_profile", lambda: "cpu")
-    judged = {claim.text: claim for group in claims.claims().values() for claim in group}
+    monkeypatch.setattr(claims, "closest_runs", lambda: {"pacs": ocdlib.load_runs("pacs")})
+    rows = [claim for group in claims.claims().values() for claim in group]
+    judged = {claim.text.removesuffix(f" {claims.ON_COMPONENTS}"): claim for claim in rows}
+    for claim in rows:
+        chapter, anchor = claim.chapter.split("#")
+        titles = re.findall(r'"#+ ([^\\"]+)', shipped_notebooks()[chapter].read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], claim.text
     # The means are those that ocdlib 0.1 printed.
     for text, paper, mean, verdict in [
         ("CTS as printed beats TS on PACS.", "-4.8", "+0.3 [", "does not hold"),
@@ -208,10 +216,10 @@ def test_the_claims_on_the_shipped_records_and_with_the_papers_training(monkeypa
         assert (judged[text].paper, mean in judged[text].ours, judged[text].verdict) == (paper, True, verdict), text
 
     record_pacs_as("paper")
-    monkeypatch.setattr(claims, "closest_profile", cts.closest_profile)
+    monkeypatch.setattr(claims, "closest_runs", cts.closest_runs)
     text = "CTS beats every baseline on PACS."
-    (claim,) = [claim for claim in claims.claims()["Table 1"] if claim.text == text]
-    assert (claim.verdict, claim.chapter) == ("holds", "cts_tables#with-training-closer-to-the-paper")
+    (claim,) = [claim for claim in claims.claims()["Does CTS lower the error?"] if claim.text == text]
+    assert (claim.verdict, claim.chapter) == ("holds", "cts_paper_training#the-verdicts")
 
 
 def test_one_clear_loss_refutes_every_baseline(office):
@@ -220,3 +228,58 @@ def test_one_clear_loss_refutes_every_baseline(office):
     assert verdict == "does not hold"
     assert verdicts["On photos, CTS is worse than no calibration."][0] == "not rerun"
     assert "of 7 hold" in ours
+
+
+def test_mdts_on_all_features_is_the_recorded_temperatures_and_gains_over_a_point_on_pacs():
+    runs = cts.with_all_features(ocdlib.load_runs("pacs", seeds=[0, 1]))
+    assert [run.seed for run in runs] == [0] * 4
+    mdts, run = cts.published_rivals()["mdts"], runs[0]
+    temperatures = run.extras["all_features/MDTS"].astype(float)
+    assert predict(run, mdts) == pytest.approx(special.softmax(run.test.logits / temperatures[:, None], axis=1))
+    ece = ocdlib.evaluate(runs, {"ts": "ts", "published": mdts, "cut down": "mdts"}).groupby("method")["ece"].mean()
+    assert ece["published"] + 0.01 < ece["ts"] < ece["cut down"]
+
+
+def test_no_verdict_on_mdts_rests_on_32_components(office):
+    pairs, always = {"ts": ("cts", "ts"), "mdts": ("cts", "mdts")}, at_most(1)
+    published = ocdlib.compare(cts.with_all_features(office), "cts", cts.published_rivals()["mdts"]).resampled
+    later_seed = ocdlib.load_runs("office_caltech10", seeds=1)
+    table = cts.published_contests(later_seed, pairs, rule=always)
+    assert table["These domains"].tolist() == [ocdlib.compare(later_seed, "cts", "ts").resampled, published]
+    assert table["Judged on"]["mdts"] == "cpu, seed 0"
+
+    unrecorded = [replace(run, benchmark="mine") for run in later_seed]
+    table = cts.published_contests(unrecorded, pairs, rule=always)
+    assert table["Verdict"].tolist() == ["holds", "undecided"]
+    assert table["Judged on"]["mdts"] == "32 components only"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "profile", "layout", "domains", "splits"),
+    [
+        ("vlcs", "cpu", "VLCS/{domain}/{split}", ["CALTECH", "LABELME", "SUN"], ["train", "crossval", "test", "full"]),
+        ("vlcs", "paper", "VLCS/{domain}", ["Caltech101", "LabelMe", "SUN09"], [""]),
+        ("office_home", "cpu", "office_home/{domain}", ["Art", "Clipart", "Real World"], [""]),
+        ("digits_dg", "cpu", "digits_dg/{domain}/{split}", ["mnist", "svhn", "syn"], ["train", "val"]),
+    ],
+)
+def test_a_readers_copy_of_a_benchmark_fills_in_its_rows(
+    name, profile, layout, domains, splits, make_tree, tmp_path, monkeypatch
+):
+    def verdicts():
+        closest = {name: [] for name in papers.CTS_MAIN} | cts.closest_runs() | {"pacs": []}
+        rows = [*claims._table_1_elsewhere(closest, {"pacs": ocdlib.load_runs("pacs", seeds=0)})]
+        return {claim.text: claim.verdict for claim in [*rows, *claims._table_2(closest)]}
+
+    before = verdicts()
+    monkeypatch.setitem(PROFILES, profile, replace(PROFILES["cpu"], backbone="small_cnn", size=12, frozen=(), layer=""))
+    images = make_tree(tmp_path / "data", layout + "/{label}/{number}.jpg", domains, splits=splits, count=15)
+    assert main(["train", name, "--data", str(images), "--profile", profile, "--seeds", "0", "--workers", "1"]) == 0
+
+    after, title = verdicts(), benchmark(name).title
+    changed = [text for text in after if after[text] != before[text]]
+    assert f"CTS beats every baseline on {title}." in changed
+    assert changed == [text for text in after if text.endswith(f" on {title}.")]
+    table = cts.published_contests(cts.closest_runs()[name], {"mdts": ("cts", "mdts")})
+    assert table["Judged on"]["mdts"] == f"{profile}, seed 0"

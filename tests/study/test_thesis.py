@@ -140,10 +140,12 @@ def test_every_claim_leads_to_a_heading_of_its_chapter_and_released_verdicts_sta
     for claim in rows.values():
         chapter, anchor = claim.chapter.split("#")
         text = (Path(__file__).parents[2] / "notebooks" / f"{chapter}.ipynb").read_text()
-        assert anchor in [re.sub(r"\W+", "-", title.lower()).strip("-") for title in re.findall(r'"## ([^\\"]+)', text)]
+        titles = re.findall(r'"#+ ([^\\"]+)', text)
+        assert anchor in [re.sub(r"\W+", "-", title.lower()).strip("-") for title in titles]
     released = {
-        "Calibration, as its code does it, raises the accuracy of 4 classifiers.": IN_PART,
-        "So does the map alone, as its text describes it (accuracy).": FAILS,
+        "Calibration, as its code does it, raises the accuracy of logistic regression, the SVM, the network and "
+        "AdaBoost.": IN_PART,
+        "Calibration alone, as its text describes it, raises their accuracy too.": FAILS,
         "A low mean ECE goes with high accuracy (a correlation).": HOLDS,
         "The correlation is strong: on average, as strong as the weakest of the thesis's three.": FAILS,
         "Picking by mean ECE beats picking by validation accuracy.": HOLDS,

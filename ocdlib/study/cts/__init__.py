@@ -3,8 +3,9 @@
 from ocdlib.study.cts.claims import HALF_THE_GAIN, pacs_claims
 from ocdlib.study.cts.comparisons import contests, gain_by_shift, variants
 from ocdlib.study.cts.confidence import rescaled
-from ocdlib.study.cts.coverage import closest_profile, paper_runs, recipes, with_records
+from ocdlib.study.cts.coverage import closest_profile, closest_runs, paper_runs, recipes, with_records
 from ocdlib.study.cts.figure_1 import group_errors, steadiness, steadiness_verdicts
+from ocdlib.study.cts.rivals import published_contests, published_rivals, with_all_features
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 __all__ = [
@@ -12,16 +13,20 @@ __all__ = [
     "ValidatedCTS",
     "best_pair",
     "closest_profile",
+    "closest_runs",
     "contests",
     "gain_by_shift",
     "group_errors",
     "pacs_claims",
     "paper_runs",
+    "published_contests",
+    "published_rivals",
     "recipes",
     "rescaled",
     "steadiness",
     "steadiness_verdicts",
     "variants",
     "weight_grid",
+    "with_all_features",
     "with_records",
 ]

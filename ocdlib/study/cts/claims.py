@@ -12,7 +12,6 @@ from ocdlib.calibrators.registry import title
 from ocdlib.evaluation import Method, evaluate
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
 from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
-from ocdlib.records.catalogue import recorded_benchmarks
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.stats import Estimate, correlation_interval
@@ -20,33 +19,32 @@ from ocdlib.study import papers
 from ocdlib.study.cts import figure_1
 from ocdlib.study.cts.comparisons import CLASS_WISE, CONTENT_ONLY, STYLE_ONLY, THESE, contests, gain_by_shift, variants
 from ocdlib.study.cts.confidence import rescaled
-from ocdlib.study.cts.coverage import closest_profile
+from ocdlib.study.cts.coverage import closest_profile, closest_runs, with_records
+from ocdlib.study.cts.rivals import CUT_DOWN, FEATURE_METHODS, JUDGED_ON, published_contests
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 OURS = ["digits4", "office_caltech10"]  # The benchmarks that we add to Table 1.
-EARLIER = ["perturb_ts", "mdts", "ccdg_nn", "ccdg_reg", "ccdg_ens"]
+EARLIER = ["perturb_ts", *FEATURE_METHODS]
+ON_COMPONENTS = "MDTS and CCDG see only 32 components of the features here."
 MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one point of ECE.
 
-AGAINST_TS, AGAINST_ALL = "cts_tables#does-cts-beat-ts", "cts_tables#does-it-beat-every-baseline"
-OTHER_CLAIMS, PAPER_PROTOCOL = "cts_tables#three-smaller-claims", "cts_tables#with-training-closer-to-the-paper"
-RESCALED = "cts_tables#where-does-the-printed-loss-gain"
-TABLE_2, CLOSER_TABLE_2 = "cts_ablations#which-term-matters", "cts_ablations#with-training-closer-to-the-paper"
+ON_PACS, ELSEWHERE = "cts_paper_training#the-verdicts", "cts_paper_training#the-papers-other-benchmarks"
+RESCALED = "cts_paper_training#does-the-gain-survive"
 HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAIN["pacs"]["mean"]["ts"]) / 2)
 
 
 def claims() -> dict[str, list[Claim]]:
-    """By the part of the paper that makes them. Those of Tables 1 and 2 on PACS come from `closest_profile`."""
-    recorded, closest = recorded_benchmarks(), load_runs("pacs", closest_profile())
-    runs = {name: load_runs(name, "cpu") if name in recorded else [] for name in [*papers.CTS_MAIN, *OURS]}
-    on_pacs = [claim._replace(chapter=PAPER_PROTOCOL) for claim in pacs_claims(closest)]
+    """By the question that they answer. Those of the paper's Tables 1 and 2 come from `closest_runs`."""
+    closest = {name: [] for name in papers.CTS_MAIN} | closest_runs()
+    small = {name: load_runs(name, "cpu") for name in with_records([*papers.CTS_MAIN, *OURS], "cpu")}
     return {
-        "Table 1": [*on_pacs, *_table_1_elsewhere(runs)],
-        "Figure 1, on PACS": list(_figure_1(runs["pacs"])),
-        "Table 2": list(_table_2(runs | {"pacs": closest})),
-        "Figure 3, on PACS": list(_figure_3()),
-        "Table 3, on PACS": list(_table_3()),
-        "The weights, and the supplement": list(_supplement(closest)),
-        papers.ADDITIONS: [*_source_of_the_gain(closest), *_additions(runs)],
+        "Does CTS lower the error?": [*pacs_claims(closest["pacs"]), *_table_1_elsewhere(closest, small)],
+        "Are wavering predictions over-confident? (PACS)": list(_figure_1(small["pacs"])),
+        "Which of its two terms matters?": list(_table_2(closest)),
+        "Does it help models trained for new domains? (PACS)": list(_figure_3()),
+        "Does it work with one training domain? (PACS)": list(_table_3()),
+        "Can its weights be chosen?": list(_supplement(closest["pacs"])),
+        papers.ADDITIONS: [*_source_of_the_gain(closest["pacs"]), *_additions(small)],
     }
 
 
@@ -64,46 +62,52 @@ def headline() -> pd.DataFrame:
 
 
 def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
-    """The claims that the paper rests on its Table 1, judged on some runs of PACS as the scorecard judges them."""
+    """The claims that the paper rests on its Table 1, judged on some runs of PACS as the scorecard judges them.
+
+    MDTS and CCDG count as published: see `published_contests`.
+    """
     paper = papers.CTS_MAIN["pacs"]
     gain = _quoted(paper["mean"], ["cts"], ["ts"])
-    against = _differences(runs, {rival: ("cts", rival) for rival in papers.CTS_RIVALS}, n_bins)
 
     def judged(claim: Claim, pairs: Mapping[str, tuple[Any, Any]], rule: Rule = below_zero) -> Claim:
         return _judged(claim, _differences(runs, pairs, n_bins), rule)
 
     photos = _differences([run for run in runs if run.target == "photo"], {"": ("cts", "none")}, n_bins)
     return [
-        judged(Claim("CTS as printed beats TS on PACS.", AGAINST_TS, gain), {"": ("cts_printed", "ts")}),
+        judged(Claim("CTS as printed beats TS on PACS.", ON_PACS, gain), {"": ("cts_printed", "ts")}),
         judged(
-            Claim("At its best weights (an oracle), it gains at least half as much as in the paper.", AGAINST_TS, gain),
+            Claim(
+                "At its best weights (an oracle), the printed loss gains at least half as much as in the paper.",
+                ON_PACS,
+                gain,
+            ),
             {"": (_best_printed(runs), "ts")},
             HALF_THE_GAIN,
         ),
-        _judged(Claim("CTS reversed beats TS on PACS.", AGAINST_TS, gain), {"": against["TS"]}),
-        _judged(_beats_all("pacs"), against),
+        judged(Claim("CTS reversed beats TS on PACS.", ON_PACS, gain), {"": ("cts", "ts")}),
+        _beats_all("pacs", runs, ON_PACS, n_bins),
         judged(
             Claim(
                 "TS on the sources is over a point worse than TS on the target.",
-                OTHER_CLAIMS,
+                ON_PACS,
                 _quoted(paper["mean"], ["ts"], ["oracle"]),
             ),
             {"": ("ts", "oracle")},
             at_least(MARGIN),
         ),
-        judged(
+        _judged_as_published(
             Claim(
                 "Every earlier method for new domains gains less than a point on TS.",
-                OTHER_CLAIMS,
+                ON_PACS,
                 _quoted(paper["mean"], EARLIER, ["ts"]),
             ),
+            runs,
             {name: (name, "ts") for name in EARLIER},
+            n_bins,
             at_least(-MARGIN),
         ),
         _judged(
-            Claim(
-                "On photos, CTS is worse than no calibration.", OTHER_CLAIMS, _quoted(paper["photo"], ["cts"], ["none"])
-            ),
+            Claim("On photos, CTS is worse than no calibration.", ON_PACS, _quoted(paper["photo"], ["cts"], ["none"])),
             photos,
             above_zero,
         ),
@@ -125,26 +129,38 @@ def _judged(claim: Claim, parts: Mapping[str, Estimate], rule: Rule = below_zero
     return claim.judged(parts, rule, every=True, scale=100)
 
 
+def _judged_as_published(
+    claim: Claim, runs: Sequence[Run], pairs: Mapping[str, tuple[Any, Any]], n_bins: int, rule: Rule = below_zero
+) -> Claim:
+    """As `_judged`, for a claim whose rivals include MDTS and CCDG."""
+    if not runs:
+        return claim
+    table = published_contests(runs, pairs, n_bins, rule).rename(title)
+    stood_in = table[JUDGED_ON].str.startswith("cpu,") & (runs[0].profile != "cpu")
+    table.index = table.index.where(~stood_in, table.index + " on the small models")
+    unclear = list(table.index[table[JUDGED_ON] == CUT_DOWN])
+    return claim.judged(table[THESE].to_dict(), rule, unclear=unclear, every=True, scale=100)
+
+
 def _quoted(paper: pd.Series, firsts: Sequence[str], seconds: Sequence[str]) -> str:
     """The paper's differences between some methods and some others, in points."""
     return papers.span([100 * (paper[first] - paper[second]) for first in firsts for second in seconds])
 
 
-def _beats_all(name: str) -> Claim:
+def _beats_all(name: str, runs: Sequence[Run], page: str, n_bins: int = 10) -> Claim:
     quoted = _quoted(papers.CTS_MAIN[name]["mean"], ["cts"], papers.CTS_RIVALS)
-    return Claim(f"CTS beats every baseline on {benchmark(name).title}.", AGAINST_ALL, quoted)
+    claim = Claim(f"CTS beats every baseline on {benchmark(name).title}.", page, quoted)
+    return _judged_as_published(claim, runs, {rival: ("cts", rival) for rival in papers.CTS_RIVALS}, n_bins)
 
 
-def _table_1_elsewhere(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
-    gains = gain_by_shift([run for name in ["pacs", *OURS] for run in runs[name]], "cts")
+def _table_1_elsewhere(closest: Mapping[str, list[Run]], small: Mapping[str, list[Run]]) -> Iterator[Claim]:
+    gains = gain_by_shift([run for runs in small.values() for run in runs], "cts")
     claim = Claim(
         "CTS gains more under a larger shift (a correlation).", "cts_tables#does-it-gain-more-under-a-larger-shift"
     )
     yield claim.judged({"": correlation_interval(gains["lost"], gains["gain"])}, above_zero, "+.2f")
     for name in ["vlcs", "office_home", "digits_dg"]:
-        yield _judged(
-            _beats_all(name), _differences(runs[name], {rival: ("cts", rival) for rival in papers.CTS_RIVALS})
-        )
+        yield _beats_all(name, closest[name], ELSEWHERE)
 
 
 def _figure_1(pacs: Sequence[Run]) -> Iterator[Claim]:
@@ -168,7 +184,7 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
         ("Style alone beats content alone", "digits_dg", STYLE_ONLY, [CONTENT_ONLY]),
         ("Content alone beats style alone", "office_home", CONTENT_ONLY, [STYLE_ONLY]),
     ]:
-        page = CLOSER_TABLE_2 if name == "pacs" else TABLE_2
+        page = "cts_ablations#the-verdicts-on-the-scorecard"
         claim = Claim(f"{text} on {benchmark(name).title}.", page, _quoted(papers.CTS_VARIANTS[name], [first], seconds))
         yield _judged(
             claim, _differences(runs[name], {second: (methods[first], methods[second]) for second in seconds})
@@ -177,7 +193,7 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
 
 def _figure_3() -> Iterator[Claim]:
     for augmentation in ("mixstyle", "dsu"):
-        text = f"CTS beats every baseline on top of {AUGMENTATIONS[augmentation]}."
+        text = f"CTS beats every baseline on top of {AUGMENTATIONS[augmentation]}. {ON_COMPONENTS}"
         runs, pairs = load_runs("pacs", "cpu", augmentation), {rival: ("cts", rival) for rival in papers.CTS_RIVALS}
         yield _judged(Claim(text, "cts_generalization#verdicts", "in a picture"), _differences(runs, pairs))
 
@@ -185,7 +201,7 @@ def _figure_3() -> Iterator[Claim]:
 def _table_3() -> Iterator[Claim]:
     paper = papers.CTS_ONE_SOURCE["mean"]
     rivals = paper.index.drop("cts").tolist()
-    text = "With one training domain, CTS beats MDTS and every form of CCDG."
+    text = f"With one training domain, CTS beats MDTS and every form of CCDG. {ON_COMPONENTS}"
     claim = Claim(text, "cts_domain_composition#verdicts", _quoted(paper, ["cts"], rivals))
     runs = load_runs("pacs", "cpu", single_source=True)
     yield _judged(claim, _differences(runs, {rival: ("cts", rival) for rival in rivals}))
@@ -193,14 +209,14 @@ def _table_3() -> Iterator[Claim]:
 
 def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
     text = "The weights can be chosen on validation data: by our reading, they come within a point of our defaults."
-    claim = Claim(text, CLOSER_TABLE_2)
+    claim = Claim(text, "cts_ablations#the-verdicts-on-the-scorecard")
     yield _judged(claim, _differences(pacs, {"": (ValidatedCTS(), "cts")}), at_most(MARGIN))
     for text in [
         "CTS is about as good as calibration during training.",
         "CTS also works on a large data set.",
         "The supplement's ablations of the weights and of the layer.",
     ]:
-        yield Claim(text, "cts_tables#what-is-not-rerun", "in a supplement that we could not find")
+        yield Claim(text, "cts_paper_training#what-is-not-rerun", "in a supplement that we could not find")
 
 
 def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
@@ -220,7 +236,7 @@ def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
 
 def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
     for name in OURS:
-        claim = Claim(f"CTS beats TS on {benchmark(name).title}.", AGAINST_TS, "–")
+        claim = Claim(f"CTS beats TS on {benchmark(name).title}.", "cts_tables#each-reading-against-ts", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts")}))
     for name in ["pacs", *OURS]:
         text = f"With the small models, CTS beats TS × 4/3 on {benchmark(name).title}."

@@ -8,18 +8,26 @@ from ocdlib.core.checks import as_list
 from ocdlib.records.benchmarks import BENCHMARKS, EXPERIMENT
 from ocdlib.records.catalogue import recorded_benchmarks, whole_seeds
 from ocdlib.records.images import runs_of
+from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
+from ocdlib.study.papers import CTS_MAIN
 
 # The profiles with the paper's weights, image size and optimiser, the closest first.
 PAPER_PROFILES = ("paper", "paper-short,epochs=20", "paper-short,epochs=10", "paper-short")
 
 
-def closest_profile() -> str:
-    """The profile nearest to the paper's training that has a whole seed of PACS.
+def closest_profile(name: str = "pacs") -> str:
+    """The profile nearest to the paper's training that has a whole seed of a benchmark.
 
     That is ``"paper"``, else the longest of the same training for 20, 10 or 5 epochs, else ``"cpu"``.
     """
-    return next((profile for profile in PAPER_PROFILES if whole_seeds("pacs", profile)), "cpu")
+    return next((profile for profile in PAPER_PROFILES if whole_seeds(name, profile)), "cpu")
+
+
+def closest_runs() -> dict[str, list[Run]]:
+    """For each of the paper's four benchmarks that has a whole seed, its runs of `closest_profile`."""
+    profiles = {name: closest_profile(name) for name in CTS_MAIN}
+    return {name: load_runs(name, profile) for name, profile in profiles.items() if whole_seeds(name, profile)}
 
 
 def paper_runs() -> list[Run]:

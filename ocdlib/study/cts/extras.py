@@ -8,8 +8,8 @@ from ocdlib.intake.fine_tuning import Probed
 from ocdlib.probing.perturbations import draw_partners, partner_views, sensitivities
 from ocdlib.probing.probes import Probe
 from ocdlib.records.arrays import nest
+from ocdlib.study.cts.rivals import FEATURE_METHODS
 
-FEATURE_METHODS = ("mdts", "ccdg_nn", "ccdg_reg", "ccdg_ens")
 MAX_TEMPERATURE = np.finfo(np.float16).max  # A model that has learned nothing gets more than a record can hold.
 
 

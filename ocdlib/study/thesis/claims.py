@@ -1,6 +1,6 @@
 """The thesis's claims, judged on the records with the chapters' default parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -13,31 +13,40 @@ METRICS = {"accuracy": "accuracy", "auroc": "AUROC"}
 HIGH = 0.8  # The thesis calls a correlation above this high.
 HIGHLIGHTED_GAIN = 0.02
 HELPED_BY_DOMAINS = list(THESIS_DOMAINS.index[THESIS_DOMAINS["partial"] > HIGH])
+HELPED_BY_ROWS, LINEAR = ["svm", "forest", "tree", "bayes"], ["logistic", "svm"]
 NO_CHANGE = f"{100 * thesis.MARGIN:g} point"
+IN_A_SENTENCE = {
+    "logistic": "logistic regression",
+    "svm": "the SVM",
+    "tree": "the tree",
+    "forest": "the forest",
+    "network": "the network",
+    "adaboost": "AdaBoost",
+    "bayes": "naive Bayes",
+}
 
 
 def claims() -> dict[str, list[Claim]]:
-    """By the experiment that makes them."""
+    """By the question that they answer, in the order of the thesis's Experiments A, B and C."""
     counts, networks = thesis.experiment_b().query("n_spurious == 4"), thesis.experiment_c_repeated()
     effects, correlations = thesis.doubling_effects(counts), thesis.network_correlations(networks)
     picks = thesis.picks(networks)
     return {
-        "Experiment A": list(about_calibration(thesis.experiment_a())),
-        "Experiment B": list(about_domains(thesis.curve_correlations(counts), effects)),
-        "Experiment C": list(about_selection(correlations, picks)),
+        "Does calibration raise accuracy?": list(about_calibration(thesis.experiment_a())),
+        "Do more domains help?": list(about_domains(thesis.curve_correlations(counts), effects)),
+        "Can calibration error choose the model?": list(about_selection(correlations, picks)),
         ADDITIONS: list(additions(effects, correlations, picks)),
     }
 
 
 def about_calibration(scores: pd.DataFrame) -> Iterator[Claim]:
-    page = "naive_calibration#the-experiment"
     for metric, title in METRICS.items():
-        paper = THESIS_GAINS[metric]
+        paper, page = THESIS_GAINS[metric], f"naive_calibration#the-change-in-{metric}"
         gainers, others = paper.index[paper["p"] < 0.05], paper.index[paper["p"] >= 0.05]
         changes = {arm: thesis.paired_changes(scores, metric, "before", arm) for arm in ("refit", "frozen")}
         for arm, text in {
-            "refit": f"Calibration, as its code does it, raises the {title} of {len(gainers)} classifiers.",
-            "frozen": f"So does the map alone, as its text describes it ({title}).",
+            "refit": f"Calibration, as its code does it, raises the {title} of {_named(gainers)}.",
+            "frozen": f"Calibration alone, as its text describes it, raises their {title} too.",
         }.items():
             ours = changes[arm].loc[gainers]
             unclear = [thesis.TITLES[name] for name in ours.index[ours["p"] >= 0.05]]
@@ -46,12 +55,17 @@ def about_calibration(scores: pd.DataFrame) -> Iterator[Claim]:
 
         for text, names, rule, every in [
             (
-                f"The two linear models gain at least 2 points of {title}.",
-                ["logistic", "svm"],
+                f"{_named(LINEAR, opening=True)} gain at least 2 points of {title}.",
+                LINEAR,
                 at_least(HIGHLIGHTED_GAIN),
                 False,
             ),
-            (f"The other {len(others)} gain no {title} (under {NO_CHANGE}).", others, at_most(thesis.MARGIN), False),
+            (
+                f"{_named(others, opening=True)} gain no {title} (under {NO_CHANGE}).",
+                others,
+                at_most(thesis.MARGIN),
+                False,
+            ),
             (f"No classifier loses {title} (over {NO_CHANGE}).", paper.index, at_least(-thesis.MARGIN), True),
         ]:
             claim = Claim(text, page, span(100 * paper["mean"][names]))
@@ -64,7 +78,7 @@ def about_domains(correlations: pd.DataFrame, effects: pd.DataFrame) -> Iterator
         return claim.judged(_parts(correlations[column][names]), rule, "+.2f")
 
     helped = HELPED_BY_DOMAINS
-    text = f"Accuracy rises with the number of domains for {len(helped)} classifiers (a correlation)."
+    text = f"Accuracy rises with the number of domains for {_named(helped)} (a correlation)."
     yield judged(text, "domains", helped, above_zero)
     yield judged("It still does with the effect of more rows removed.", "partial", helped, above_zero)
     yield judged(f"That correlation is high: above {HIGH}.", "partial", helped, at_least(HIGH))
@@ -73,8 +87,8 @@ def about_domains(correlations: pd.DataFrame, effects: pd.DataFrame) -> Iterator
     )
     text = "More rows of one domain harm logistic regression and the network (a correlation)."
     yield judged(text, "rows", ["logistic", "network"], below_zero)
-    text = "They seem to help the SVM, the forest, the tree and naive Bayes (a correlation)."
-    yield judged(text, "rows", ["svm", "forest", "tree", "bayes"], above_zero)
+    text = f"More rows of one domain seem to help {_named(HELPED_BY_ROWS)} (a correlation)."
+    yield judged(text, "rows", HELPED_BY_ROWS, above_zero)
     claim = Claim(
         f"More rows alone help no classifier (twice as many: under {NO_CHANGE}).", "domain_count#domains-or-rows"
     )
@@ -82,7 +96,7 @@ def about_domains(correlations: pd.DataFrame, effects: pd.DataFrame) -> Iterator
 
 
 def about_selection(correlations: pd.DataFrame, picks: pd.DataFrame) -> Iterator[Claim]:
-    page, paper = "ece_selection#many-more-data-sets", THESIS_SELECTION
+    page, paper = "ece_selection#the-mean-correlations", THESIS_SELECTION
     strong = at_most(paper["error"].max())
     for text, column, rule in [
         ("A low mean ECE goes with high accuracy (a correlation).", "error", below_zero),
@@ -98,19 +112,26 @@ def about_selection(correlations: pd.DataFrame, picks: pd.DataFrame) -> Iterator
     claim = Claim(text, page, span(paper["error"].abs() - paper["validation"].abs(), "+.2f"))
     larger = paired_interval(correlations["error"].abs(), correlations["validation"].abs())
     yield claim.judged({"": larger}, above_zero, "+.2f")
-    claim = Claim("Picking by mean ECE beats picking by validation accuracy.", "ece_selection#really-selecting")
+    claim = Claim("Picking by mean ECE beats picking by validation accuracy.", "ece_selection#what-each-rule-picks")
     yield claim.judged({"": paired_interval(picks["thesis_mean"], picks["validation"])}, above_zero, scale=100)
 
 
 def additions(effects: pd.DataFrame, correlations: pd.DataFrame, picks: pd.DataFrame) -> Iterator[Claim]:
-    text = f"At fixed rows, twice the domains raise the accuracy of those {len(HELPED_BY_DOMAINS)} classifiers."
+    text = f"At fixed rows, twice the domains raise the accuracy of {_named(HELPED_BY_DOMAINS)}."
     gains = _parts(effects["domains"][HELPED_BY_DOMAINS])
     yield Claim(text, "domain_count#domains-or-rows", "–").judged(gains, above_zero, scale=100)
     text = "With their signs, ECE's correlation is the better guide (the difference)."
     better = paired_interval(-correlations["error"], correlations["validation"])
-    yield Claim(text, "ece_selection#many-more-data-sets", "–").judged({"": better}, above_zero, "+.2f")
-    claim = Claim("Picking by mean ECE beats picking at random.", "ece_selection#really-selecting", "–")
+    yield Claim(text, "ece_selection#the-mean-correlations", "–").judged({"": better}, above_zero, "+.2f")
+    claim = Claim("Picking by mean ECE beats picking at random.", "ece_selection#what-each-rule-picks", "–")
     yield claim.judged({"": paired_interval(picks["thesis_mean"], picks["random"])}, above_zero, scale=100)
+
+
+def _named(classifiers: Iterable[str], opening: bool = False) -> str:
+    """Two or more classifiers as an English list, with a capital if it opens a sentence."""
+    *first, last = (IN_A_SENTENCE[name] for name in classifiers)
+    words = f"{', '.join(first)} and {last}"
+    return words[0].upper() + words[1:] if opening else words
 
 
 def _parts(by_classifier: pd.Series) -> Mapping[str, Estimate]:

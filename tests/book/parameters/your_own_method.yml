@@ -3,8 +3,9 @@ other:
   profile: cpu,backbone=small_cnn,size=12,epochs=10
   rivals: none,ts
   n_bins: 5
+  target: =1+1
 second:
   benchmark: no_such_thing
   profile: no_such_thing
   rivals: ts
-  target: =1+1
+  target: no_such_thing
