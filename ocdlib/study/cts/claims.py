@@ -35,7 +35,7 @@ HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAI
 
 def claims() -> dict[str, list[Claim]]:
     """By the question that they answer. Those of the paper's Tables 1 and 2 come from `closest_runs`."""
-    closest = {name: [] for name in papers.CTS_MAIN} | closest_runs()
+    closest: dict[str, list[Run]] = {name: [] for name in papers.CTS_MAIN} | closest_runs()
     small = {name: load_runs(name, "cpu") for name in with_records([*papers.CTS_MAIN, *OURS], "cpu")}
     return {
         "Does CTS lower the error?": [*pacs_claims(closest["pacs"]), *_table_1_elsewhere(closest, small)],
