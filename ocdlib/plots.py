@@ -104,7 +104,7 @@ def calibration_plot(
     ax.scatter(tenths["confidence"], tenths["accuracy"], 9, color=drawn.get_color(), clip_on=False, zorder=3)
     ax.set(xlim=(low, high), ylim=(low, high), xlabel="Predicted risk", ylabel="Observed share", aspect="equal")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+        axis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
     return ax
 
 
@@ -113,7 +113,7 @@ def forest_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | Non
 
     ``table`` is `ocdlib.metrics.risk_table`, or an audit's ``by_domain``. Below the domains stand the random-effects
     summary and the prediction interval of `ocdlib.metrics.across_domains`. Above 30 domains, they are sorted by the
-    figure, and have no names.
+    figure, and have no names. An arrow marks a prediction interval that runs off the axis.
     """
     check_choice(figure, "figure", IDEALS)
     ax, pooled, estimates = ax or plt.gca(), across_domains(table).loc[figure], _as_columns(table[figure])
@@ -136,6 +136,9 @@ def forest_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | Non
     ax.tick_params(axis="y", length=0)
     ax.set(ylim=(max(names, default=-1) + 0.7, places.min(initial=-1) - 0.7), xlabel=TITLES[figure])
     _fit_axis(ax, "x", figure, estimates, [summary.low, summary.high, new.low, new.high])
+    for end, limit, arrow in zip((new.low, new.high), ax.get_xlim(), "<>", strict=True):
+        if end < limit if arrow == "<" else end > limit:
+            ax.plot(limit, 1.3, arrow, color="C1", markersize=9, clip_on=False, zorder=3)
     return ax
 
 
@@ -167,14 +170,17 @@ def _short(name: object) -> str:
 
 
 def _fit_axis(ax: Axes, which: str, figure: str, estimates: pd.DataFrame, also: list[float]) -> None:
-    """Show the estimates and the usual intervals. One tiny domain's endless interval runs off the axis."""
+    """Show the estimates, their usual intervals, and ``also`` what is near. An endless interval runs off the axis."""
     is_log, axis = figure == "oe_ratio", getattr(ax, f"{which}axis")
+    scale = np.log if is_log else np.asarray
     with np.errstate(divide="ignore"):
-        values = np.r_[IDEALS.get(figure, 0), estimates["mean"].quantile([0.01, 0.99], "nearest"), also]
-        values, ends = (np.log(each) if is_log else each for each in (values, estimates[["low", "high"]].to_numpy()))
+        values = scale(np.r_[IDEALS.get(figure, 0), estimates["mean"].quantile([0.01, 0.99], "nearest")])
+        ends, others = scale(estimates[["low", "high"]].to_numpy()), scale(also)
     values, ends = values[np.isfinite(values)], ends[np.isfinite(ends).all(axis=1)]
     reach = np.median(np.diff(ends)) if len(ends) else 0
     values = np.r_[values, ends.ravel().clip(values.min() - reach, values.max() + reach)]
+    reach = np.ptp(values) / 2
+    values = np.r_[values, others[np.isfinite(others)].clip(values.min() - reach, values.max() + reach)]
     limits = np.array([values.min(), values.max()]) + np.array([-0.05, 0.05]) * (np.ptp(values) or 1)
     if is_log:
         ax.set(**{f"{which}scale": "log"})

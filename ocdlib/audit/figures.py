@@ -18,15 +18,14 @@ def comparisons(audit: Findings) -> Iterator[str]:
     rows, table = audit.predictions, audit.by_domain
     if len(table) == 1:
         return
-    for name in IDEALS if rows.is_risk else ["ece"] * rows.domains_are_times:
-        title = plots.TITLES[name]
-        if rows.domains_are_times:
-            plots.time_plot(table, name, ax=(figure := Figure(figsize=(3, 2))).subplots())
-            yield figure_html(figure, f"{title} over time", f"{title} in each period, with its interval")
-        if rows.is_risk and not (rows.domains_are_times and name != "oe_ratio"):
-            height = 1 + 0.2 * len(table) if len(table) <= plots.MAX_NAMED else 3
-            plots.forest_plot(table, name, ax=(figure := Figure(figsize=(3, height))).subplots())
-            yield figure_html(figure, title, f"A forest plot: {title} in each domain, with its interval")
+    risk_figures = list(IDEALS) if rows.is_risk else []
+    for name in (risk_figures or ["ece"]) if rows.domains_are_times else []:
+        plots.time_plot(table, name, ax=(figure := Figure(figsize=(3, 2))).subplots())
+        yield figure_html(figure, f"{plots.TITLES[name]} over time", "The figure of each period, with its interval")
+    height = 1 + 0.2 * len(table) if len(table) <= plots.MAX_NAMED else 3
+    for name in risk_figures:
+        plots.forest_plot(table, name, ax=(figure := Figure(figsize=(3, height))).subplots())
+        yield figure_html(figure, plots.TITLES[name], "A forest plot of each domain's figure, with its interval")
 
 
 def curves(audit: Findings) -> Iterator[str]:
@@ -34,7 +33,7 @@ def curves(audit: Findings) -> Iterator[str]:
     predictions, shown = audit.predictions, audit.worst_first.index[:MAX_CURVES]
     parts = {}
     if len(shown) > 1:
-        parts[f"All domains together: {audit.overall.verdict}"] = np.arange(len(predictions))
+        parts["All domains together"] = np.arange(len(predictions))
     for number, (name, verdict) in enumerate(audit.by_domain["verdict"].items()):
         if name in shown:
             parts[f"{name}: {verdict}"] = np.flatnonzero(predictions.domains == number)

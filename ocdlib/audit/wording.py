@@ -86,10 +86,14 @@ def _which_are_off(audit: Findings) -> Paragraph:
 
 def _evidence(row: pd.Series) -> str:
     slope = ""
-    if "slope" in row and (row["slope"].high < 0.9 or row["slope"].low > 1.1):
+    if _has_wrong_slope(row):
         fault = "too timid" if row["slope"].low > 1 else "reversed" if row["slope"].high < 0 else "too extreme"
         slope = f" The risks are {fault}: their slope is {row['slope']:.2f}, where 1 is right."
     return f"{row['reason']}{slope} ECE {row['ece'].scaled(100):.1f} in {row['n']:,} row{'s' * int(row['n'] > 1)}."
+
+
+def _has_wrong_slope(row: pd.Series) -> bool:
+    return "slope" in row and (row["slope"].high < 0.9 or row["slope"].low > 1.1)
 
 
 def _terms(audit: Findings) -> list[str]:
@@ -123,6 +127,10 @@ def _in_known_domains(audit: Findings) -> Paragraph:
     details = [_introduced(audit, trial.choice), f"On rows that it was not fitted on, {_gain(trial)}"]
     if not is_off:
         details.append("The choice rests on the Brier score, which can show an error that is within the tolerance.")
+    wrong = [str(name) for name, row in audit.worst_first.iterrows() if _has_wrong_slope(row)]
+    if wrong and trial.choice in ("intercept", "own_intercept"):
+        remedy = "own_logistic" if len(names) > 1 else "logistic"
+        details.append(f"It leaves the slope wrong in {_listed(wrong)}. To try for that too, add --methods {remedy}.")
     formulas = audit.calibrator.formulas()
     for_each = tuple((name if is_each else "New probability", formulas[name]) for name in names if name in formulas)
     headline = f"For {where}, use {_phrase(audit, trial.choice)}{' for each' * is_each}."
