@@ -28,7 +28,7 @@ EARLIER = ["perturb_ts", *FEATURE_METHODS]
 ON_COMPONENTS = "MDTS and CCDG see only 32 components of the features here."
 MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one point of ECE.
 
-ON_PACS, ELSEWHERE = "cts_paper_training#the-verdicts", "cts_paper_training#the-papers-other-benchmarks"
+ON_PACS, ELSEWHERE = "cts_paper_training#the-verdicts", "cts_paper_training#three-more-benchmarks"
 RESCALED = "cts_paper_training#does-the-gain-survive"
 HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAIN["pacs"]["mean"]["ts"]) / 2)
 
