@@ -1,6 +1,7 @@
 """The figures of an audit's page, each narrow enough for a phone."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -31,9 +32,9 @@ def comparisons(audit: Findings) -> Iterator[str]:
 def curves(audit: Findings) -> Iterator[str]:
     """The calibration of all rows, and of each domain. Of many, only the worst get one."""
     predictions, shown = audit.predictions, audit.worst_first.index[:MAX_CURVES]
-    parts = {}
+    parts: dict[str, Any] = {}
     if len(shown) > 1:
-        parts["All domains together"] = np.arange(len(predictions))
+        parts["All domains together"] = slice(None)
     for number, (name, verdict) in enumerate(audit.by_domain["verdict"].items()):
         if name in shown:
             parts[f"{name}: {verdict}"] = np.flatnonzero(predictions.domains == number)

@@ -16,7 +16,7 @@ from ocdlib.metrics.sampling import chance_gaps, design_effect
 from ocdlib.reading.predictions import Predictions
 from ocdlib.stats import Z_95, Estimate, random_effects
 
-MAX_ROWS, MAX_SCORES = 40_000, 2_000_000
+MAX_ROWS, MAX_BINARY_ROWS, MAX_SCORES = 20_000, 40_000, 2_000_000
 N_FOLDS = 5
 MANY_DOMAINS = 100  # Above it, there are two folds, since some methods are fitted to every domain in each.
 MAX_LEFT_OUT = 10  # More domains are left out in this many batches.
@@ -58,7 +58,8 @@ class HeldOut(NamedTuple):
 
 def sample(predictions: Predictions) -> Predictions:
     """All rows if they are within the limits. Otherwise the large domains are cut to one size, at random."""
-    sizes, limit = np.bincount(predictions.domains), min(MAX_ROWS, MAX_SCORES // len(predictions.classes))
+    sizes = np.bincount(predictions.domains)
+    limit = MAX_BINARY_ROWS if predictions.is_binary else min(MAX_ROWS, MAX_SCORES // len(predictions.classes))
     if len(predictions) <= limit:
         return predictions
     smaller = np.cumsum(np.r_[0, np.sort(sizes)[:-1]])

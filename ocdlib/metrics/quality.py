@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from ocdlib.metrics.forecasts import Predictions
@@ -48,5 +47,6 @@ def auroc(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight:
 def _area(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
     if weights is not None:
         return roc_auc_score(is_positive, scores, sample_weight=weights)
-    ranks = rankdata(scores).astype(float)  # Twenty times as fast, which tells with a thousand classes.
-    return 0.5 + (ranks[is_positive].mean() - ranks[~is_positive].mean()) / len(ranks)
+    # The share of pairs in the right order, with ties as halves. It is far faster, which tells with many classes.
+    others, own = np.sort(scores[~is_positive]), np.sort(scores[is_positive])
+    return np.mean(np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / (2 * len(others))
