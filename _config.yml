@@ -35,6 +35,8 @@ sphinx:
     myst_heading_anchors: 3
     napoleon_use_ivar: true
     napoleon_use_rtype: false
+    html_context:
+      default_mode: auto  # Light or dark, as the reader's system is. Without this the theme logs an error.
     html_show_copyright: false
     html_theme_options:
       navbar_persistent: []  # Without this there are two search boxes.

@@ -40,6 +40,7 @@ def check_page(browser, path):
     page.route(re.compile("^https?:"), lambda route: route.abort())
     page.on("requestfailed", lambda request: faults.append(request.url))
     page.on("pageerror", lambda error: faults.append(error.message))
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.goto(path.as_uri())
     page.evaluate("async () => { await window.MathJax?.startup?.promise }")
 
