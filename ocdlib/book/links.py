@@ -8,7 +8,6 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from itertools import pairwise
-from urllib.parse import quote, unquote
 
 from markdown_it import MarkdownIt
 from nbformat import NotebookNode
@@ -17,8 +16,9 @@ from pybtex.richtext import Text
 
 from ocdlib.core.files import shipped
 
-PAGE_LINK = re.compile(r"\[(?P<text>[^\[\]]+)\]\((?P<file>[\w./-]+\.(?:ipynb|md))(?P<anchor>#[^)\s]*)?\)")
-SECTION_LINK = re.compile(r"\]\((?P<file>[\w./-]+\.ipynb)?#(?P<anchor>[^)\s]+)\)")
+ANCHOR = r"(?:[^()\s]|\([^()\s]*\))*"
+PAGE_LINK = re.compile(rf"\[(?P<text>[^\[\]]+)\]\((?P<file>[\w./-]+\.(?:ipynb|md))(?P<anchor>#{ANCHOR})?\)")
+SECTION_LINK = re.compile(rf"\]\((?P<file>[\w./-]+\.ipynb)?#(?P<anchor>{ANCHOR})\)")
 SURNAME = r"[A-ZÀ-Þ][\w-]+"
 CITATION = re.compile(
     rf"\b(?P<authors>{SURNAME}(?:\s+et\s+al\.|\s+and\s+{SURNAME})?),?\s+"
@@ -49,7 +49,7 @@ def flatten_links(notebook: NotebookNode) -> None:
     own = {theirs: ours for ours, theirs in _jupyterlab_anchors(notebook).items()}
 
     def to_section(link: re.Match) -> str:
-        anchor = _book_anchor(unquote(link["anchor"])) if link["file"] else own.get(link["anchor"], link["anchor"])
+        anchor = _book_anchor(link["anchor"]) if link["file"] else own.get(link["anchor"], link["anchor"])
         return f"]({link['file'] or ''}#{anchor})"
 
     for cell in notebook.cells:
@@ -95,7 +95,7 @@ def _jupyterlab_anchors(notebook: NotebookNode) -> dict[str, str]:
     tokens = MarkdownIt().parse("\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown"))
     headings = [text for opening, text in pairwise(tokens) if opening.type == "heading_open"]
     titles = ["".join(part.content for part in heading.children or []) for heading in headings]
-    return {_book_anchor(title): quote(title.replace(" ", "-"), safe="?,:'") for title in titles}
+    return {_book_anchor(title): title.replace(" ", "-") for title in titles}
 
 
 def _book_anchor(title: str) -> str:

@@ -23,7 +23,7 @@ def test_a_link_to_a_section_takes_jupyterlabs_form_and_comes_back():
     text = "## Does `fit` beat TS (50%)?\n\n[a](#does-fit-beat-ts-50), [b](other.ipynb#does-fit-beat-ts-50)"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)])
     keep_links(notebook, {"other.ipynb": notebook})
-    assert notebook.cells[0].source == text.replace("does-fit-beat-ts-50", "Does-fit-beat-TS-%2850%25%29?")
+    assert notebook.cells[0].source == text.replace("does-fit-beat-ts-50", "Does-fit-beat-TS-(50%)?")
     flatten_links(notebook)
     assert notebook.cells[0].source == text
 

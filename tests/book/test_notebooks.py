@@ -1,7 +1,6 @@
 """The notebooks' form, and the commands that run them."""
 
 from pathlib import Path
-from urllib.parse import unquote
 
 import matplotlib.pyplot as plt
 import nbformat
@@ -93,7 +92,7 @@ def test_copies_have_folded_solutions_and_name_sections_as_jupyterlab_does(tmp_p
     for path, link in links:
         lines = prose(tmp_path / (link["file"] or path.name)).replace("`", "").splitlines()
         headings = [line.partition(" ")[2].replace(" ", "-") for line in lines if line.startswith("#")]
-        assert unquote(link["anchor"]) in headings, (path.name, link[0])
+        assert link["anchor"] in headings, (path.name, link[0])
     for cell in (cell for path in copies for cell in nbformat.read(path, 4).cells):
         folded = {"source_hidden": True, "outputs_hidden": True}
         assert (cell.metadata.get("jupyter") == folded) == ("hide-cell" in cell.metadata.get("tags", []))
