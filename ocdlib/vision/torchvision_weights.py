@@ -1,4 +1,7 @@
-"""torchvision's ImageNet weights of ResNet-18, which the CTS paper starts from. Hugging Face has them twice."""
+"""torchvision's ImageNet weights of ResNet-18, which the CTS paper starts from. Hugging Face has them twice.
+
+One copy has other names for them. Renamed, they gave exactly the logits of its own model on nine PACS photos.
+"""
 
 import re
 
