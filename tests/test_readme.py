@@ -42,6 +42,6 @@ def test_the_table_is_what_the_leaderboard_gives(first_cases):
 
 
 def test_the_figures_on_labels_are_those_of_their_chapter():
-    curves = few_labels.simulations().curves.query("role == 'Confirmation' and method == 'few_labels'")
-    ece = curves.groupby(["labels", "data"])["ece"].mean().groupby("labels").mean()
-    assert figures_after("**A few labels do more.**") == in_percent(ece.loc[[0, 25]])
+    curves = few_labels.simulations().curves.query("labels == 25")
+    ece = curves.groupby(["method", "data"])["ece"].mean().groupby("method").mean()
+    assert figures_after("**A few labels do more.**") == in_percent(ece[["ts", "few_labels"]])

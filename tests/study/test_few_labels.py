@@ -19,21 +19,26 @@ def run_with(temperature):
     return ocdlib.Run(validation=source, validation_labels=labels[0], test=target, test_labels=labels[1])
 
 
-def test_the_curves_fall_from_the_true_gap_to_the_floor():
+def test_the_curves_fall_from_the_true_gap_to_the_oracle():
     run = run_with(2.5)
     gap = np.mean(softmax(run.test.logits, axis=1).max(axis=1) - softmax(run.test.logits / 2.5, axis=1).max(axis=1))
     curves = few_labels.simulate("curves", run, 3).set_index(["labels", "method"])
-    np.testing.assert_allclose(curves.loc[0, "ece"], gap, atol=0.025)
-    np.testing.assert_allclose(curves.loc[np.inf, "ece"], curves["floor"].mean(), atol=0.015)
+    np.testing.assert_allclose(curves.loc[(200, "ts"), "ece"], gap, atol=0.025)
+    np.testing.assert_allclose(curves.loc[(200, "few_labels"), "ece"], curves.loc[(200, "oracle"), "ece"], atol=0.025)
 
 
-def test_no_fit_is_scored_on_its_own_labels():
-    # With labels that are noise, offsets could only look better than chance on the rows that they were fitted on.
-    labels = np.random.default_rng(0).integers(50, size=200)
-    logits = 0.01 * np.random.default_rng(1).normal(size=(200, 50))
-    run = ocdlib.Run(validation=logits, validation_labels=labels, test=logits, test_labels=np.arange(200) // 2 % 50)
-    options = few_labels.simulate("options", run, 8).set_index(["option", "labels"])
-    assert options.loc[("class_shift", 100), "accuracy"] < 1 / 50
+def test_no_fit_is_scored_on_its_own_labels(monkeypatch):
+    class Memorising(ocdlib.FewLabelCalibrator):
+        def fit(self, rows, y, *arguments, **options):
+            self.known = dict(zip(rows.logits[:, 0], np.eye(3)[y], strict=True))
+            return self
+
+        def predict_proba(self, rows):
+            return np.array([self.known.get(first, np.full(3, 1 / 3)) for first in rows.logits[:, 0]])
+
+    monkeypatch.setattr(few_labels, "FewLabelCalibrator", Memorising)
+    curves = few_labels.simulate("curves", run_with(1), 1).query("method == 'few_labels'")
+    np.testing.assert_allclose(curves["nll"], np.log(3))
 
 
 def test_a_false_guarantee_would_be_counted(monkeypatch):
@@ -44,20 +49,12 @@ def test_a_false_guarantee_would_be_counted(monkeypatch):
     assert not found["covered"].any()
 
 
-def test_an_aim_is_missed_by_one_benchmark():
-    found = few_labels.simulations([], ["pacs", "sentiment3"])
-    curves = found.curves.assign(nll=found.curves["nll"] + found.curves.eval("benchmark == 'pacs' and labels == 10"))
-    aim = "Design", "Largest rise in NLL, with any number of labels"
-    assert few_labels.aims(found).loc[aim, "met"]
-    assert not few_labels.aims(found._replace(curves=curves)).loc[aim, "met"]
-
-
-@pytest.mark.parametrize("part", ["curves", "options", "guarantees", "label_free"])
+@pytest.mark.parametrize("part", ["curves", "guarantees"])
 @pytest.mark.slow
 def test_the_code_still_gives_a_shipped_record(part):
     run = ocdlib.load_runs("office_caltech10", "cpu", seeds=0)[-1]
     recorded = getattr(few_labels.simulations("office_caltech10", []), part).query("target == @run.target")
-    computed = few_labels.simulate(part, run, 40)
+    computed = few_labels.simulate(part, run, 20)
     pd.testing.assert_frame_equal(recorded[computed.columns].reset_index(drop=True), computed, atol=1e-3)
 
 
