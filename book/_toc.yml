@@ -47,6 +47,8 @@ parts:
       - file: tables
       - file: record
       - file: api
+      - file: methods
+      - file: helpers
       - file: data
       - file: formats
       - file: speed

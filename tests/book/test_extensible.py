@@ -35,9 +35,10 @@ def lookup(module, name):
 
 @pytest.fixture(scope="module")
 def documented():
-    """The ids of the objects that the API page lists."""
+    """The ids of the objects that the reference lists."""
     objects = []
-    for kind, path in re.findall(r"\.\. auto(\w+):: ([\w.]+)", (shipped("book") / "api.md").read_text()):
+    pages = "".join((shipped("book") / f"{name}.md").read_text() for name in ("api", "methods", "helpers"))
+    for kind, path in re.findall(r"\.\. auto(\w+):: ([\w.]+)", pages):
         found = lookup(*path.rsplit(".", 1))
         objects += [lookup(path, name) for name in found.__all__] if kind == "module" else [found]
     return {id(each) for each in objects}
