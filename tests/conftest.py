@@ -9,10 +9,9 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-from ocdlib import Outputs, leaderboard
+from ocdlib import Outputs
 from ocdlib.core.outputs import FIELDS
-from ocdlib.ranking.scores import scored_benchmarks
-from ocdlib.records.benchmarks import EXPERIMENT, FURTHER, UNSEEN
+from ocdlib.records.benchmarks import EXPERIMENT
 from ocdlib.records.store import Result
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -88,18 +87,3 @@ def record_pacs_as():
                 EXPERIMENT.run(lambda task, result=result: result, [task], workers=1)
 
     return copy
-
-
-@pytest.fixture
-def first_cases():
-    """One score in the cases that the README and the advice quote, with each role as it was in the first blind test."""
-
-    def table(metric="ece"):
-        board = leaderboard(benchmarks=[name for name in scored_benchmarks() if name not in FURTHER])
-        shift = board.by_case("validation_accuracy")["ts"] - board.by_case("accuracy")["ts"]
-        cases = board.by_case(metric).assign(floor=board.by_case("floor")["ts"], shift=shift).reset_index()
-        cases = cases[~cases["profile"].str.startswith("paper")]
-        role = cases["role"].mask(cases["benchmark"].isin(UNSEEN), "confirmation")
-        return cases.assign(role=role, ours=cases["shift_aware"].fillna(cases["cross_domain"]))
-
-    return table
