@@ -16,7 +16,7 @@ from ocdlib.reading.predictions import Predictions, read_predictions
 from ocdlib.reading.scores import read_scores
 from ocdlib.records.store import Experiment, Parameters, Result, records_table, seed_of
 
-__all__ = ["SETTINGS", "TRUTHS", "load_audits", "simulate"]
+__all__ = ["N_CHOICES", "N_VERDICTS", "SETTINGS", "TRUTHS", "load_audits", "simulate"]
 
 EXPERIMENT = Experiment("audit_errors", 1)
 N_VERDICTS, N_CHOICES = 200, 40  # Tables a task. The choice of a calibrator is slow, so only the first get one.
