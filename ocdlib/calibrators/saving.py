@@ -26,6 +26,19 @@ class SavedEstimator(BaseEstimator):
         if cls.__module__.startswith("ocdlib.calibrators."):
             CLASSES[cls.__name__] = cls
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"format_version": FORMAT_VERSIONS[KIND]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What ``joblib.dump`` wrote goes through the same upgrades as what `save` wrote."""
+        state = dict(state)
+        version = state.pop("format_version", 1)
+        if version == 1 and (learned := {name: value for name, value in state.items() if name.endswith("_")}):
+            others = {name: value for name, value in state.items() if name not in learned}
+            upgraded = from_version_1(type(self).__name__, {"parameters": others, "learned": learned}, restored)
+            state = upgraded["parameters"] | upgraded["learned"]
+        super().__setstate__(state)
+
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
         learned = {name: value for name, value in vars(self).items() if name.endswith("_")}

@@ -65,6 +65,8 @@ class TemperatureScaling(Calibrator):
     1.0
     """
 
+    published = False  # For a subclass that has parameters of its own.
+
     def __init__(self, published: bool = False) -> None:
         self.published = published
 

@@ -19,6 +19,7 @@ from ocdlib.records import benchmarks
 from ocdlib.records.arrays import nest
 from ocdlib.records.catalogue import check_training_data
 from ocdlib.records.images import pack
+from ocdlib.records.recipes import Recipe
 from ocdlib.records.store import Parameters, Record, Result, seed_of
 from ocdlib.vision.datasets import ImageDomains, load_images, plain_name
 from ocdlib.vision.devices import autocast, best_device, describe
@@ -78,11 +79,22 @@ def train_benchmark(
             counted = "images" if data.groups is None else "groups (the start of a file's name, up to __)"
             raise ValueError(f"The domain {domain} has too few {counted} to train on some and validate on others.")
     tasks = benchmarks.tasks(name, profile, augmentation, protocol, domains or data.domain_names, seeds)
+    _check_recipe(name, profile, recipe)
     check = partial(check_training_data, benchmarks.EXPERIMENT, name, profile, data.fingerprint, redo)
     if workers is None and best_device().type != "cpu":
         workers = 1
     work = partial(compute, path, extras=extras)
     return benchmarks.EXPERIMENT.run(work, tasks, workers=workers, scheduler=scheduler, redo=redo, check=check)
+
+
+def _check_recipe(name: str, profile: str, recipe: Recipe) -> None:
+    """Runs that share a profile count as seeds of one model, so they must all be mirrored or all not."""
+    for path, header in benchmarks.EXPERIMENT.headers("benchmark", benchmark=name, profile=profile).items():
+        if (flip := header["details"].get("recipe", {}).get("flip", recipe.flip)) != recipe.flip:
+            raise ValueError(
+                f"{path} was trained with flip={str(flip).lower()}, which the profile {profile} no longer means. "
+                "Give this data another name, or remove the records of that profile."
+            )
 
 
 def compute(path: Path, task: Parameters, extras: Extras | None = None) -> Result:

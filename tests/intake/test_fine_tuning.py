@@ -175,3 +175,12 @@ def test_a_vision_transformer_trains_at_another_size_than_its_own(make_tree, tmp
     assert details["recipe"]["layer"] in details["stages"]
     assert details["recipe"]["learning_rate"] == benchmarks.TRANSFORMER_LEARNING_RATE
     assert (record.arrays["0/test/views/domain_styles"] != record.arrays["0/test/logits"]).any()
+
+
+def test_mirrored_runs_get_no_unmirrored_seeds(make_tree, tmp_path, monkeypatch, capsys):
+    folder, recipe = make_tree(tmp_path / "images"), benchmarks.recipe
+    with monkeypatch.context() as earlier:
+        earlier.setattr(benchmarks, "recipe", lambda *names: replace(recipe(*names), flip=True))
+        assert train(folder, *ONE_RUN) == 0
+    assert train(folder, "--seeds", "2") == 1
+    assert "flip=true" in capsys.readouterr().err

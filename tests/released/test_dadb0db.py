@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +56,15 @@ def test_a_calibrator_of_a_classifier(name, tmp_path):
     classifier.coef_, classifier.intercept_ = arrays["coef"], arrays["intercept"]
     for calibrator in loaded_and_saved_again(name, tmp_path, classifier):
         np.testing.assert_allclose(calibrator.predict_proba(arrays["X"]), arrays[name], rtol=0, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_calibrators_that_joblib_wrote(tmp_path):
+    """The file holds some rows, and four fitted calibrators with what each said about them."""
+    X, pickled = joblib.load(FOLDER / "pickled.joblib")
+    joblib.dump(pickled, tmp_path / "again")
+    for calibrator, expected in pickled + joblib.load(tmp_path / "again"):
+        np.testing.assert_allclose(calibrator.predict_proba(X), expected, rtol=0, atol=1e-7)
 
 
 @pytest.mark.filterwarnings("ignore:.*new domains")
