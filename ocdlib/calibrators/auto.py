@@ -25,7 +25,8 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
     **With unlabelled rows of the new domain** (the id ``"auto_unlabelled"``), call `settle`. It estimates the accuracy
     there: that at home, plus three signs. The first is the change in mean confidence. The second is the change in the
     share of rows above a threshold of confidence, as in ATC. The third is how far predictions crowd into a few classes,
-    and it counts only if the rows are also unusual, so a mere change of class shares is not taken for errors. All
+    and it counts only if the rows are also unusual, so a mere change of class shares is not taken for errors. The
+    estimate lies at most half of the way from the mean confidence to chance, and a fifth of the way to certainty. All
     temperatures then get one factor, at which the mean confidence equals the estimate.
 
     A second model's logits on the same rows sharpen the second sign. Pass them, in ``fit`` and in `settle`, as
@@ -44,7 +45,7 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
     source_temperature_ : float
         The T of plain temperature scaling.
     factor_ : float
-        1 until `settle`, and never below a half.
+        1 until `settle`.
 
     Examples
     --------

@@ -48,8 +48,7 @@ class Evidence(NamedTuple):
 def weigh(outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> Evidence:
     centred = centre(outputs.logits)
     likeliest = solve(centred, label_target(centred, labels, weights), weights=weights)
-    # Weights that were scaled down, as to a sum of 1, make the rows no fewer.
-    counts = np.ones(len(labels)) if weights is None else weights / min(1, weights.mean())
+    counts = np.ones(len(labels)) if weights is None else as_counts(weights)
 
     if (is_suspect := _far_wrong(centred, labels, counts)).any():
         rest = centred[~is_suspect], labels[~is_suspect], counts[~is_suspect]
@@ -65,6 +64,11 @@ def weigh(outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> Evid
         gain = _loss(centred, labels, counts, 1) - _loss(centred, labels, counts, temperature)
         temperature **= 1 - hurdle / max(gain, hurdle)
     return Evidence(outputs, labels, weights, counts, warn_at_bound(float(temperature)))
+
+
+def as_counts(weights: np.ndarray) -> np.ndarray:
+    """How many rows each row stands for. Weights that were scaled down, as to a sum of 1, make the rows no fewer."""
+    return weights / min(1, weights[weights > 0].mean())
 
 
 def expecting_errors(temperature: float, logits: np.ndarray, counts: np.ndarray) -> float:

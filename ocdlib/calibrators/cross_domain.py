@@ -155,7 +155,13 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         check_is_fitted(self)
         n_rows = _num_samples(X)
         rows = _safe_indexing(*indexable(X), enough_of(n_rows, len(self.classes_)))
-        return self._settle_on(self._opinions(*self._logits_and_temperature(rows)), n_rows)
+        opinions = self._opinions(*self._logits_and_temperature(rows))
+        self._settle_on(opinions, n_rows)
+        # That estimate is for the most probable class. After class weights or a threshold, `predict` may name another.
+        proba = softmax(opinions.calibrated, self.factor_)
+        of_predicted = proba[self.predict(rows)[:, None] == self.classes_]
+        self.estimate_[:3] = np.clip(self.estimate_[:3] + of_predicted.mean() - proba.max(axis=1).mean(), 0, 1)
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, (n, K), in the order of ``classes_``."""

@@ -12,6 +12,7 @@ from ocdlib import guarantees
 from ocdlib.calibrators import posterior, priors
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.caution import as_counts
 from ocdlib.calibrators.method import GREEN, Method
 from ocdlib.calibrators.posterior import Fit, Prior, Sample
 from ocdlib.calibrators.solver import centre, check_possible
@@ -107,7 +108,7 @@ class FewLabelCalibrator(Calibrator):
         labelled, others, n_classes = _checked_rows(logits, y, unlabelled)
         n_labels = 0 if labelled is None else len(labelled)
         labels = as_labels([] if y is None else y, (n_labels, n_classes), classes)
-        counts = np.ones(n_labels) if sample_weight is None else as_weights(sample_weight, n_labels)
+        counts = np.ones(n_labels) if sample_weight is None else as_counts(as_weights(sample_weight, n_labels))
         known = None if source is None else _checked_source(source, n_classes, classes)
         # A few labels would miss that a 0 comes from rounding. But of two classes, one is never an absent option.
         self.floors_zeros_ = (n_classes == 2 and n_labels > 0) or any(

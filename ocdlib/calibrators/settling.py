@@ -21,7 +21,9 @@ CONFIDENCE_WEIGHT, THRESHOLD_WEIGHT, CROWDING_WEIGHT = 0.8, 0.4, 0.5
 CLEAR_SOFTENING = 0.05  # If unusual rows lower the mean confidence by this much, the shift is beyond doubt.
 LEVEL, USUAL_MISS, MISS_PER_CHANGE = 0.9, 0.25, 0.1  # Of the interval.
 USUAL_WOBBLE = 0.1  # The design benchmarks' mean `wobble`, rounded, for where no domains are known.
-LEAST_FACTOR = 0.5  # Being too sure costs far more than being too modest.
+# How far the estimate may lie from the calibrator's own confidence, as a share of the way to certainty and to chance.
+# Near either end the signs overshoot, and a rare risk would be far off.
+MOST_UP, MOST_DOWN = 0.2, 0.5
 MOST_ROWS, MOST_LOGITS = 50_000, 5_000_000  # Further rows would not change the estimate.
 BALANCING_STEPS = 100
 TINY = 1e-12
@@ -96,12 +98,17 @@ class Settling:
             + THRESHOLD_WEIGHT * (_is_above(new.score(), usual.threshold).mean() - usual.above)
             + CROWDING_WEIGHT * _crowding(new, usual, self.shares_)
         )
-        signalled = np.clip((usual.accuracy + usual.confidence) / 2 + change, 0, 1)
-        errors_seen = usual.n_rows * (1 - usual.accuracy)
-        trust = min(1, n_rows / ENOUGH_ROWS, usual.n_rows / ENOUGH_ROWS, errors_seen / ENOUGH_ERRORS)
+        chance = np.mean(1 / np.isfinite(new.calibrated).sum(axis=1))
+        signalled = np.clip(
+            (usual.accuracy + usual.confidence) / 2 + change,
+            confidence - MOST_DOWN * (confidence - chance),
+            confidence + MOST_UP * (1 - confidence),
+        )
+        errors = min(usual.n_rows * (1 - usual.accuracy), n_rows * (1 - confidence))
+        trust = min(1, min(n_rows, usual.n_rows) / ENOUGH_ROWS, errors / ENOUGH_ERRORS)
         accuracy = trust * signalled + (1 - trust) * confidence
         self.estimate_ = np.array([accuracy, *_interval(accuracy, usual, n_rows), n_rows])
-        self.factor_ = max(matching_temperature(new.calibrated, accuracy), LEAST_FACTOR)
+        self.factor_ = matching_temperature(new.calibrated, accuracy)
         return self
 
 

@@ -14,7 +14,6 @@ from ocdlib.calibrators.solver import BOUNDS, Weights, softmax
 from ocdlib.core.outputs import Outputs
 
 MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
-FEWEST_ROWS = 20  # From fewer, ATC's estimate is often exactly 0 or 1, and T flies to a limit.
 NOT_SETTLED = "This calibrator has not seen the new domain yet. Call settle(logits) with its unlabelled rows."
 
 

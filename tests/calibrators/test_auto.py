@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -122,3 +122,22 @@ def test_there_is_no_estimate_before_settle_and_a_single_row_moves_little():
         clone(auto).settle(home)
     assert auto.settle([[1.0, 0, 0, -1]]).factor_ == pytest.approx(1, abs=0.05)
     assert auto.accuracy_.high - auto.accuracy_.low > 0.9
+
+
+@pytest.mark.parametrize(("home", "new"), [((-3, 1.2), (-5, 1.2)), ((5, 1.5), (0, 1))])
+def test_a_calibrated_model_stays_sound_near_certainty_and_near_chance(home, new):
+    rng = np.random.default_rng(0)
+    before, after = rng.normal(*home, 20_000), rng.normal(*new, 20_000)
+    auto = AutoCalibrator().fit(before, rng.random(20_000) < expit(before)).settle(after)
+    errors = expit(-abs(after)).mean()
+    assert 0.7 * errors < 1 - auto.accuracy_.mean < (errors + 0.5) / 2 + 0.01
+    assert auto.predict_proba(after).max(axis=1).mean() == pytest.approx(auto.accuracy_.mean, abs=1e-6)
+
+
+def test_the_estimate_is_for_the_classifiers_own_predictions():
+    rng = np.random.default_rng(0)
+    y = rng.random(6000) < 0.04
+    X = rng.normal(size=(6000, 2)) + y[:, None]
+    fitted = CrossDomainCalibrator(LogisticRegression(class_weight="balanced"))
+    fitted.fit(X[:3000], y[:3000], domains=np.arange(3000) % 3).settle(X[3000:])
+    assert fitted.accuracy_.mean == pytest.approx(fitted.score(X[3000:], y[3000:]), abs=0.02)
