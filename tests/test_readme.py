@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from ocdlib.ranking import MODELS
-from ocdlib.study import few_labels, papers
+import ocdlib
+from ocdlib.evaluation import METHODS
 from ocdlib.study.cts import claims
 
 README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
@@ -25,23 +25,18 @@ def in_percent(fractions):
 
 
 def test_the_figures_on_cts_are_those_of_the_front_page():
-    scores = claims.headline()
-    ece = scores.groupby(["method", "target"])["ece"].mean().groupby("method").mean()
-    methods = ["ts", "cts_printed", "best", "none", "cts", "cts_tempered", "ts_softened"]
-    assert figures_after("**CTS.**") == in_percent(ece[methods])
-    accuracies = [scores["accuracy"].mean(), papers.CTS_ACCURACY["three_sources"]]
-    assert figures_after("- The verdict on CTS")[:2] == in_percent(accuracies)
+    ece = claims.headline().groupby(["method", "target"])["ece"].mean().groupby("method").mean()
+    assert figures_after("**Does CTS work?") == in_percent(ece[["cts_printed", "ts", "none"]])
 
 
-def test_the_table_is_what_the_leaderboard_gives(first_cases):
-    means = first_cases().groupby(["role", "model"], sort=False).mean(numeric_only=True).rename(index=MODELS)
-    expected = [[*keys, *in_percent(row[["ts", "ours", "atc", "oracle", "floor"]])] for keys, row in means.iterrows()]
-    assert [row.split(" | ") for row in re.findall(r"^\| (.*\d\.\d) \|$", README, re.MULTILINE)] == sorted(
-        expected, key=lambda row: row[0] != "design"
-    )
-
-
-def test_the_figures_on_labels_are_those_of_their_chapter():
-    curves = few_labels.simulations().curves.query("labels == 25")
-    ece = curves.groupby(["method", "data"])["ece"].mean().groupby("method").mean()
-    assert figures_after("**A few labels do more.**") == in_percent(ece[["ts", "few_labels"]])
+def test_the_table_is_what_the_leaderboard_gives():
+    board = ocdlib.leaderboard()
+    parts = [board.filter(role=role) for role in ("design", "confirmation")]
+    assert [part.scores["benchmark"].nunique() for part in parts] == [22, 9]
+    design, blind, worst = (*(part.to_frame()["ece"] for part in parts), board.to_frame()["worst_benchmark"])
+    expected = [
+        [METHODS[name].title, *in_percent([design[name], blind[name]]), f"{100 * worst[name]:+.1f}"]
+        for name in ["auto", "auto_unlabelled", "few_labels", "none", "ts", "oracle"]
+    ]
+    rows = re.findall(r"^\| (.*\d\.\d) \|$", README.replace("−", "-"), re.MULTILINE)
+    assert [row.split(" | ")[1:] for row in rows] == expected

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import MetaEstimatorMixin
 
 from ocdlib.audit.calibrator import NEW, ScoreCalibrator, scored_rows
 from ocdlib.core.files import StrPath
@@ -67,21 +68,26 @@ def apply(
         raise ValueError(f"The table already has a column named {taken[0]!r}. Rename it, or use the original table.")
 
     if settle and not hasattr(calibrator, "settle"):
-        raise ValueError(
-            f"A {type(calibrator).__name__} cannot settle. An audit's calibrator or an AutoCalibrator can."
-        )
+        raise ValueError(f"A {type(calibrator).__name__} cannot settle. An audit's or an AutoCalibrator can.")
 
-    domain = None if settle else _domain_column(calibrator, present)
+    is_settled = settle or getattr(calibrator, "is_settled_", False)
+    domain = _domain_column(calibrator, present, is_settled)
     rows = read_table(table, [] if domain is None else [domain], columns, gaps=True)
     if not (scored := scored_rows(rows[columns])).any():
         raise ValueError(f"No row has a score in {columns}.")
     if isinstance(calibrator, ScoreCalibrator):
+        numbers = (
+            np.full(len(rows), NEW if is_settled else 0) if domain is None else calibrator.domain_numbers(rows[domain])
+        )
         if settle:
+            if domain is not None and (rows[domain].map(plain).nunique() > 1 or (numbers != NEW).any()):
+                raise ValueError(f"To settle, the column {domain!r} must name one domain, which the audit never saw.")
             calibrator.settle(rows[columns])
-        numbers = np.zeros(len(rows), int) if domain is None else _domain_numbers(calibrator, rows[domain], scored)
+        elif domain is not None and not is_settled:
+            _warn_of_new_domains(calibrator, rows[domain][scored & (numbers == NEW)])
         values = calibrator.calibrated(rows[columns], numbers).reshape(-1, len(names))
-        is_changed = np.where(numbers == NEW, calibrator.new_method_ != "none", calibrator.known_method_ != "none")
-        is_changed |= calibrator.is_settled_
+        changes_new = is_settled or calibrator.new_method_ != "none"
+        is_changed = np.where(numbers == NEW, changes_new, calibrator.known_method_ != "none")
     else:
         outputs, _ = read_scores(rows.loc[scored, columns], kind)
         outputs.logits = outputs.logits[:, np.argsort(positions)]
@@ -106,6 +112,8 @@ def _columns(calibrator: Any, logits: Columns, probabilities: Columns) -> tuple[
         if logits is not None or probabilities is not None:
             raise ValueError(f"This calibrator knows its columns, {calibrator.columns_}. Do not name them.")
         return calibrator.kind_, calibrator.columns_, np.arange(len(classes))
+    if isinstance(calibrator, MetaEstimatorMixin):
+        raise ValueError(f"A {type(calibrator).__name__} takes features, not scores. Call its predict_proba.")
     if logits is None and probabilities is None:
         raise ValueError(f"A {type(calibrator).__name__} knows no columns. Name them with --logits or --probabilities.")
     kind, given = one_kind(logits=logits, probabilities=probabilities)
@@ -121,8 +129,11 @@ def _columns(calibrator: Any, logits: Columns, probabilities: Columns) -> tuple[
     return kind, columns, np.arange(len(classes))
 
 
-def _domain_column(calibrator: Any, present: set[str]) -> str | None:
-    """The column to read, if the calibrator treats the domains differently."""
+def _domain_column(calibrator: Any, present: set[str], is_settled: bool) -> str | None:
+    """The column to read, if the calibrator treats the domains differently. A settled one can do without."""
+    if is_settled:
+        column = getattr(calibrator, "domain_column_", None)
+        return column if column is not None and plain(column) in present else None
     if not getattr(calibrator, "needs_domains", False):
         return None
     if plain(column := calibrator.domain_column_) in present:
@@ -136,10 +147,8 @@ def _domain_column(calibrator: Any, present: set[str]) -> str | None:
     return None
 
 
-def _domain_numbers(calibrator: ScoreCalibrator, names: pd.Series, scored: np.ndarray) -> np.ndarray:
-    numbers = calibrator.domain_numbers(names)
-    if (new := scored & (numbers == NEW)).any():
-        which = sorted(names[new].dropna().unique())[:10] or "their domain is empty"
+def _warn_of_new_domains(calibrator: ScoreCalibrator, names: pd.Series) -> None:
+    if len(names):
+        which = sorted(names.dropna().unique())[:10] or "their domain is empty"
         treatment = "are left as they were" if calibrator.new_method_ == "none" else "get the method for new domains"
-        warnings.warn(f"The rows of new domains, {new.sum():,} in all, {treatment}: {which}.", stacklevel=3)
-    return numbers
+        warnings.warn(f"The rows of new domains, {len(names):,} in all, {treatment}: {which}.", stacklevel=3)

@@ -54,7 +54,7 @@ class ScoreCalibrator(SavedEstimator):
         table = self._table(scores)
         if domains is not None:
             numbers = self.domain_numbers(pd.Series(as_column(domains, "domains", len(table))))
-        elif len(self.domains_) > 1:
+        elif len(self.domains_) > 1 or self.is_settled_:
             numbers = np.full(len(table), NEW)
         elif self.domain_column_ is not None and has_column(table, self.domain_column_, self.columns_):
             numbers = self.domain_numbers(read_table(table, [self.domain_column_], gaps=True)[self.domain_column_])
@@ -65,7 +65,7 @@ class ScoreCalibrator(SavedEstimator):
     def settle(self, scores: ArrayLike | pd.DataFrame) -> Self:
         """Adapt to the unlabelled rows of one new domain, as `ocdlib.AutoCalibrator` does.
 
-        From then on it takes every row for one of that domain.
+        From then on it takes every row that is of no audited domain for one of that domain.
         """
         if self.kind_ == "confidence":
             raise ValueError("To settle, the audit needs the scores of the classes. It had only a confidence.")
@@ -89,7 +89,7 @@ class ScoreCalibrator(SavedEstimator):
         lines = {}
         for number, name in [*enumerate(self.domains_), (NEW, None)]:
             method = self.new_method_ if number == NEW else self.known_method_
-            if len(self.classes_) > 2 or method == "none":
+            if len(self.classes_) > 2 or method == "none" or (number == NEW and self.is_settled_):
                 continue
             if type(fitted := self.fits_[method]) is LogisticUpdate:
                 lines[name] = fitted.lines_of(np.array([number]))[0, 0]
@@ -119,18 +119,17 @@ class ScoreCalibrator(SavedEstimator):
         if (scored := scored_rows(scores)).any():
             outputs, proba = read_scores(scores[scored], self.kind_, domains[scored], self.floor_)
             is_new = domains[scored] == NEW
-            if self.auto_ and self.is_settled_:
-                proba = self.auto_.predict_proba(self._in_a_new_domain(outputs, proba))
-            else:
-                for rows, method in ((~is_new, self.known_method_), (is_new, self.new_method_)):
-                    if rows.any():
-                        proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
+            for rows, method in ((~is_new, self.known_method_), (is_new, self.new_method_)):
+                if rows.any():
+                    proba[rows] = candidates.predict(method, self.fits_[method], outputs[rows], proba[rows])
+            if self.auto_ and self.is_settled_ and is_new.any():
+                proba[is_new] = self.auto_.predict_proba(Outputs.from_probabilities(proba[is_new]))
             result[scored] = proba
         return result[:, 1] if len(self.columns_) == 1 else result
 
     @property
     def needs_domains(self) -> bool:
-        return self.domain_column_ is not None and self.known_method_ != self.new_method_ and not self.is_settled_
+        return self.domain_column_ is not None and (self.known_method_ != self.new_method_ or self.is_settled_)
 
     def fit(self, rows: Predictions, methods: dict[str, Method], known_method: str, new_method: str) -> Self:
         self.kind_, self.columns_, self.classes_ = rows.kind, rows.columns, rows.classes

@@ -1,4 +1,4 @@
-"""Bring calibrations that an earlier ocdlib saved to today's form. No other module knows of earlier forms.
+"""Bring calibrations that an earlier ocdlib saved to today's form.
 
 A *state* is what `ocdlib.save` holds of one object. Each step keeps the results that the file gave.
 """

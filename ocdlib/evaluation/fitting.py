@@ -24,7 +24,7 @@ N_LABELS, N_DRAWS = 25, 5  # For a method that is fitted on a sample of the targ
 
 
 def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
-    """A copy of a method's calibrator, fitted for one run. One that has ``settle`` is settled on the test rows.
+    """A copy of a method's calibrator, fitted for one run. One that `Method.settles` is settled on the test rows.
 
     ``draw`` numbers the sample of labels, for a method that is fitted on one: see `scored_rows`.
     A search that ends at its bound, as for a model no better than chance, gives no warning here.

@@ -12,7 +12,7 @@ MAX_CATEGORIES = 20  # A column with more different numbers than this is not a c
 MAX_LEVELS = 10  # Of a scale such as 0, 1, 2+.
 LONGEST_CYCLE = 60  # Minutes, hours and days of the month rise too, but start again.
 QUANTITY = r"[<>~≤≥=]* ?\(?[-+]?[$€£¥₹]?[.,]?\d[\d.,' ]*([^-/:\d.,' ].*|-)?"  # 72, but also 72 kg, <5 and (1,200)
-IDENTIFIER = r"(?i:(^|[\W_])(id|uuid|guid)([\W_]|$)|^(index|idx|level_0|row)$)|[a-z]I[Dd]$"
+IDENTIFIER = r"(?i:(^|[\W_])(id|uuid|guid|mrn)([\W_]|$)|[\W_](no|nr|number|key)$|^(index|idx|level_0|row)$)|[a-z]I[Dd]$"
 
 
 def is_saved_index(cells: pd.Series) -> bool:

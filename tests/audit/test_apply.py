@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 import ocdlib
 from ocdlib.audit import apply, audit
@@ -221,3 +222,20 @@ def test_settling_estimates_the_accuracy_and_what_is_saved_no_longer_depends_on_
     ocdlib.save(ocdlib.TemperatureScaling().fit(old.iloc[:, :3], old["label"], list("abc")), "ts.npz")
     assert run("apply ts.npz new.csv --output out.csv --logits a,b,c --settle") == 1
     assert "cannot settle" in capsys.readouterr().err
+
+
+def test_only_one_new_domain_is_settled_on_and_the_audited_ones_keep_their_calibration():
+    calibrator = audit(LABELLED, label="ill", domain="site", probabilities="p").calibrator
+    before = apply(calibrator, LABELLED)
+    with pytest.raises(ValueError, match="must name one domain"):
+        apply(calibrator, LABELLED, settle=True)
+    apply(calibrator, LABELLED.assign(site="east"), settle=True)
+    pd.testing.assert_frame_equal(apply(calibrator, LABELLED), before)
+    assert None not in calibrator.formulas()
+
+
+def test_a_calibrator_that_takes_features_is_refused():
+    X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
+    calibrator = ocdlib.MultiDomainCalibrator(LogisticRegression().fit(X, y)).fit(X, y)
+    with pytest.raises(ValueError, match="takes features"):
+        apply(calibrator, pd.DataFrame({"z": [3.0, -3.0]}), logits="z")
