@@ -69,6 +69,13 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
         outputs = self._checked(outputs)
         return self._settle_on(self._opinions(outputs[enough_of(*outputs.shape)]), len(outputs))
 
+    @property
+    def temperature_(self) -> float:  # type: ignore[override]
+        """The one T of all rows, where it reads no views."""
+        if self.reads_views_:
+            raise AttributeError("Each image has a temperature of its own. Call predict_temperature.")
+        return self.factor_ * self.source_temperature_
+
     def needs(self, fitting: bool) -> set[str]:
         return self.uses() if not fitting and getattr(self, "reads_views_", False) else set()
 

@@ -6,7 +6,8 @@ from ocdlib.cli.options import Add
 
 
 def declare(add: Add) -> None:
-    jobs = "temperature, ece, one_temperature, shift_aware, fitting, cross_domain, weights, networks, training, audit"
+    jobs = "temperature, ece, one_temperature, shift_aware, fitting, cross_domain, settling, few_labels, "
+    jobs += "weights, networks, training, audit"
     add(speed).add_argument("jobs", nargs="*", metavar="JOB", help=f"{jobs}, audit_limits (default: all)")
 
 
