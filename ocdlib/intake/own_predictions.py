@@ -15,7 +15,7 @@ from ocdlib.records import catalogue
 from ocdlib.records.benchmarks import OUTPUTS, YOURS, benchmark
 from ocdlib.records.own_runs import EXPERIMENT, PARTS, Model, Packed, pack_run, pack_table
 from ocdlib.records.run import KEYS, Run
-from ocdlib.records.store import Parameters, Result, locked
+from ocdlib.records.store import Parameters, Result
 
 
 def record_runs(runs: Run | Iterable[Run]) -> None:
@@ -42,7 +42,7 @@ def record_runs(runs: Run | Iterable[Run]) -> None:
         if (first := classes.setdefault(run.benchmark, run.classes)) != run.classes:
             raise ValueError(f"The run ({run.name}) has the classes {run.classes}, but its benchmark has {first}.")
         packed.setdefault(run.benchmark, []).append(_storable(run))
-    with locked():
+    with EXPERIMENT.locked():
         # Runs come a few at a time, so their classes are all that tells one benchmark's data from another's.
         _write([_new_part(name, digest(classes[name])[:16], classes[name], packed[name]) for name in packed])
     if any(run.training is not None for run in runs):
@@ -70,7 +70,7 @@ def record_predictions(name: str, predictions: Predictions, redo: bool = False) 
             )
         packed.append(pack_table(model, rows.outputs, rows.labels, rows.domain_names))
     fingerprint = digest([predictions.classes, [model for model, _ in packed]])[:16]
-    with locked():
+    with EXPERIMENT.locked():
         _write([_new_part(name, fingerprint, predictions.classes, packed)])
 
 

@@ -73,12 +73,6 @@ def user_results() -> Path:
     return Path(os.environ.get("OCDLIB_RESULTS") or platformdirs.user_data_path("ocdlib") / "results").absolute()
 
 
-def locked() -> FileLock:
-    """A lock on the user's records, so that no other command writes between a check of them and a new record."""
-    check_writable(user_results(), "OCDLIB_RESULTS")
-    return FileLock(user_results() / ".lock")
-
-
 def loaded_libraries() -> dict[str, str]:
     """The versions of the libraries that this process has used, and that could change a result."""
     names = [module.replace("sklearn", "scikit-learn") for module in LIBRARIES if module in sys.modules]
@@ -172,9 +166,14 @@ class Experiment:
         if tasks:
             check_writable(self.folders()[0], "OCDLIB_RESULTS")
         for task, result, provenance in run_tasks(partial(_timed, compute), tasks, self.name, workers, scheduler):
-            with locked():
+            with self.locked():
                 check()
                 self.write(task, result, **provenance)
+
+    def locked(self) -> FileLock:
+        """A lock on the user's records, so that no other command writes between a check of them and a new record."""
+        check_writable(root := self.folders()[0].parent, "OCDLIB_RESULTS")
+        return FileLock(root / ".lock")
 
     def write(self, task: Parameters, result: Result, **provenance: Any) -> Path:
         """Put one record into the user's folder."""
