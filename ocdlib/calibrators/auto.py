@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ocdlib.calibrators.base import portable
 from ocdlib.calibrators.caution import weigh
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
-from ocdlib.calibrators.method import GREEN, INFORMED, RED, UNLABELLED, Method
+from ocdlib.calibrators.method import GREEN, INFORMED, PURPLE, UNLABELLED, Method
 from ocdlib.calibrators.settling import Opinions, Settling, enough_of, wobble
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.solver import Weights
@@ -112,7 +112,7 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
 
 def _method(title: str, colour: str, access: str) -> Method:
     refitting = Method(CrossDomainCalibrator(None), title, colour, access, "training")
-    return Method(AutoCalibrator(), title, colour, access, refitting=refitting)
+    return Method(AutoCalibrator(), title, colour, access, informed=True, refitting=refitting)
 
 
-METHODS = {"auto": _method("Auto", GREEN, INFORMED), "auto_unlabelled": _method("Auto, unlabelled", RED, UNLABELLED)}
+METHODS = {"auto": _method("Auto", GREEN, INFORMED), "auto_unlabelled": _method("Auto, unlabelled", PURPLE, UNLABELLED)}

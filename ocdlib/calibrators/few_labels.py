@@ -13,7 +13,7 @@ from ocdlib.calibrators import posterior, priors
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.caution import as_counts
-from ocdlib.calibrators.method import GREEN, Method
+from ocdlib.calibrators.method import NAVY, Method
 from ocdlib.calibrators.posterior import Fit, Prior, Sample
 from ocdlib.calibrators.solver import centre, check_possible
 from ocdlib.calibrators.temperature import TemperatureScaling
@@ -298,4 +298,4 @@ def _checked_source(source: Any, n_classes: int, classes: Any) -> Labelled:
     return outputs, as_labels(source[1], outputs.shape, classes)
 
 
-METHODS = {"few_labels": Method(FewLabelCalibrator(), "Few labels", GREEN, fitted_on="sample")}
+METHODS = {"few_labels": Method(FewLabelCalibrator(), "Few labels", NAVY, fitted_on="sample", informed=True)}

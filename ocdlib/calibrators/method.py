@@ -57,6 +57,8 @@ class Method:
         these keywords, it also gets those other rows as ``unlabelled``, and ``source=(validation outputs, labels)``.
     candidate
         Only for a method that every audit tries.
+    informed
+        Whether its designers saw the design benchmarks' targets, where ``access`` says something else.
     refitting
         A method that takes this one's place on a run whose model can be refitted.
     """
@@ -67,6 +69,7 @@ class Method:
     access: str = YOURS
     fitted_on: str = "validation"
     candidate: Candidate | None = None
+    informed: bool = False
     refitting: "Method | None" = None
 
     def __post_init__(self) -> None:

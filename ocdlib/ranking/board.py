@@ -258,7 +258,7 @@ class Leaderboard:
         """How a method is shown. A star marks one that was designed while looking at design benchmarks' targets."""
         if name not in METHODS:
             return "Floor (chance alone)" if name == FLOOR else str(name)
-        return METHODS[name].title + "*" * (METHODS[name].access == INFORMED)
+        return METHODS[name].title + "*" * (METHODS[name].access == INFORMED or METHODS[name].informed)
 
     @cached_property
     def _everyone(self) -> pd.DataFrame:
