@@ -71,7 +71,7 @@ def paired_interval(first: ArrayLike, second: ArrayLike) -> Estimate:
 
 
 def correlation_interval(x: ArrayLike, y: ArrayLike) -> Estimate:
-    """Pearson's correlation of paired values, with its interval by Fisher's z.
+    """Pearson's correlation of paired values, with its interval by Fisher's z. It is NaN if either is constant.
 
     Examples
     --------
@@ -80,6 +80,8 @@ def correlation_interval(x: ArrayLike, y: ArrayLike) -> Estimate:
     """
     x, y = _sample(x, "x"), _sample(y, "y")
     check_length(y, "y", len(x))
+    if not (np.ptp(x) and np.ptp(y)):
+        return Estimate(np.nan, np.nan, np.nan, len(x))
     result = stats.pearsonr(x, y)
     low, high = result.confidence_interval()
     return Estimate(float(result.statistic), float(low), float(high), len(x))
