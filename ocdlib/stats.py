@@ -33,6 +33,8 @@ class Estimate(NamedTuple):
     n: int
 
     def __format__(self, spec: str) -> str:
+        if np.isnan(self.mean):
+            return "undefined"
         if np.isnan(self.low):
             return f"{self.mean:{spec}}"
         return f"{self.mean:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"

@@ -44,6 +44,7 @@ def test_no_interval_of_a_correlation_passes_one():
     z = np.arctanh(np.corrcoef(X, Y)[0, 1]) + np.array([-1, 1]) * 1.959964 / np.sqrt(len(X) - 3)
     assert stats.correlation_interval(X, Y)[1:3] == pytest.approx(np.tanh(z))
     assert stats.mean_interval([0.7, 0.9, 0.99]).high > 1 > stats.mean_correlation([0.7, 0.9, 0.99]).high
+    assert f"{stats.correlation_interval([1, 1, 1, 1], [1, 2, 3, 4]):+.2f}" == "undefined"
     assert stats.mean_correlation([1, 1]).mean == pytest.approx(1)
 
 
