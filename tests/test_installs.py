@@ -26,8 +26,8 @@ from ocdlib.cli import main
 
 assert not any(map(importlib.util.find_spec, ["torch", "IPython", "nbformat"]))
 assert hasattr(ocdlib, "audit") and hasattr(ocdlib, "plots") and not hasattr(ocdlib, "vision")
-save(ts, "ts.npz")
-assert load("ts.npz").temperature_ == ts.temperature_
+save(auto, "auto.npz")
+assert load("auto.npz").temperature_ == auto.temperature_
 run = Run(validation=logits[:1000], validation_labels=y[:1000], test=logits[1000:], test_labels=y[1000:])
 ece = evaluate([run], ["none", "ts"]).set_index("method")["ece"]
 assert ece["ts"] < ece["none"] / 2
@@ -137,7 +137,7 @@ sys.modules |= dict.fromkeys(["huggingface_hub", "safetensors", "timm", "torchvi
 import ocdlib, torch
 from ocdlib.vision import probe
 
-logits, labels = torch.tensor([[2.0, 0.0]] * 4), torch.tensor([0, 0, 0, 1])
+logits, labels = torch.tensor([[2.0, 0.0]] * 100), torch.tensor([0, 0, 0, 1] * 25)
 print(ocdlib.calibrate(torch.nn.Identity(), [(logits, labels)], method="ts")(logits).softmax(1)[0, 0].item())
 """
     assert float(output_of(sys.executable, "-c", script)) == pytest.approx(0.75, abs=1e-4)
