@@ -1,8 +1,8 @@
 """A temperature for each group of validation examples, carried to new examples by their features."""
 
 import numpy as np
+from scipy.linalg import lstsq
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LinearRegression
 
 from ocdlib.calibrators.base import Calibrator, portable
 from ocdlib.calibrators.caution import Evidence, weigh
@@ -29,8 +29,11 @@ class _GroupTemperatureScaling(Calibrator):
         self.temperatures_ = seen.temperature * ratios ** seen.trust(len(ratios))
 
     def _fit_regression(self, features: np.ndarray, temperatures: np.ndarray, weights: Weights = None) -> None:
-        regression = LinearRegression().fit(features.astype(float), temperatures, weights)
-        self.coef_, self.intercept_ = regression.coef_, float(regression.intercept_)
+        features, root = features.astype(float), np.ones(len(features)) if weights is None else np.sqrt(weights)
+        centre, mean = (np.average(each, axis=0, weights=weights) for each in (features, temperatures))
+        # LinearRegression's cutoff differs between versions of scikit-learn, and unscaled features feel that.
+        self.coef_ = lstsq(root[:, None] * (features - centre), root * (temperatures - mean), cond=1e-6)[0]
+        self.intercept_ = float(mean - centre @ self.coef_)
 
     def _regressed(self, outputs: Outputs) -> np.ndarray:
         features = outputs.floats("features", columns=len(self.coef_))

@@ -186,7 +186,9 @@ class Leaderboard:
 
     def by_benchmark(self, metric: str = "ece") -> pd.DataFrame:
         """The means of `by_case` over each benchmark's cases. A method that lacks any of them has no value."""
-        return self.by_case(metric).groupby("benchmark", sort=False).mean(skipna=False)
+        cases = self.by_case(metric)
+        is_complete = cases.notna().groupby("benchmark", sort=False).all()
+        return cases.groupby("benchmark", sort=False).mean().where(is_complete)
 
     def changes(self, metric: str = "ece") -> pd.DataFrame:
         """For each benchmark, each method's score minus that of TS, on the cases on which the method has scores."""

@@ -12,6 +12,7 @@ import ocdlib
 from ocdlib import ranking
 from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, Method
+from ocdlib.evaluation.fitting import refits
 from ocdlib.ranking import cases, scores
 from ocdlib.records.benchmarks import BENCHMARKS
 
@@ -147,7 +148,8 @@ def test_the_shipped_records_are_of_the_shipped_runs_and_cover_the_design_benchm
 
 
 def test_the_shipped_scores_are_what_the_code_gives():
-    names = [name for name in scores.recorded_methods() if METHODS[name].fitted_on != "training"]
+    """But for the methods that refit the trees, which differ between versions of scikit-learn."""
+    names = [name for name in scores.recorded_methods() if not refits(ocdlib.load_runs(HEART)[0], METHODS[name])]
     shipped = ocdlib.leaderboard(benchmarks=HEART).by_target("brier")
     ranking.record(names, HEART, workers=1, redo=True)
     pd.testing.assert_frame_equal(ocdlib.leaderboard(benchmarks=HEART).by_target("brier"), shipped, atol=1e-4)
