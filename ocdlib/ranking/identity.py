@@ -84,9 +84,17 @@ def _edition_of_library(module: ModuleType | None) -> str | None:
     package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
     if package == "ocdlib" or (package in sys.stdlib_module_names and not file):
         return module.__name__
-    if file and (INSTALLED & set(Path(file).parts) or Path(file).is_relative_to(sysconfig.get_path("stdlib"))):
+    if file and (
+        any(map(_holds_installs, Path(file).parents)) or Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+    ):
         return f"{module.__name__} {Path(file).stat().st_mtime}"
     return None
+
+
+@lru_cache
+def _holds_installs(folder: Path) -> bool:
+    """Whether packages were installed into a folder, as into ``site-packages`` or by ``pip install --target``."""
+    return folder.name in INSTALLED or any(folder.glob("*.dist-info"))
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:
