@@ -29,7 +29,12 @@ def declare(add: Add) -> None:
     )
     option("--seeds", type=integers, metavar="0,1", help="default: 0,1,2,3,4")
     option("--domains", type=names, metavar="A,B", help="only these targets (or single sources)")
-    option("--augmentation", default="plain", choices=["plain", "mixstyle", "dsu"], help="default: plain")
+    option(
+        "--augmentation",
+        default="plain",
+        choices=["plain", "mixstyle", "dsu", "mixup", "focal", "mdca", "mbls"],
+        help="what is added to the training: changes of style, or a loss that calibrates (default: plain)",
+    )
     option("--single-source", action="store_true", help="train on one domain, test on another, calibrate on the rest")
     option("--label", metavar="COLUMN", help="a table's column of classes (default: label)")
     option("--domain", metavar="COLUMN", help="a table's column of domains (default: domain)")

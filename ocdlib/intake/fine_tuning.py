@@ -16,7 +16,7 @@ from ocdlib.intake.overview import overview
 from ocdlib.intake.progress import Progress
 from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.records import benchmarks
-from ocdlib.records.arrays import nest
+from ocdlib.records.arrays import Arrays, nest
 from ocdlib.records.catalogue import check_training_data
 from ocdlib.records.images import pack
 from ocdlib.records.recipes import Recipe
@@ -46,8 +46,8 @@ class Probed:
         return self.images.data.domains[self.images.rows]
 
 
-# Measures further arrays from the validation and the target images, in the tasks that `benchmarks.has_extras` picks.
-Extras = Callable[[Probe, Probed, Probed, np.random.Generator], dict[str, np.ndarray]]
+# Measures further arrays for a task's record, from the validation and the target images.
+Extras = Callable[[Parameters, Probe, Probed, Probed, np.random.Generator], Arrays]
 
 
 def train_benchmark(
@@ -102,7 +102,7 @@ def compute(path: Path, task: Parameters, extras: Extras | None = None) -> Resul
     role = "source" if "source" in task else "target"
     name = f"{task['benchmark']}, {role} {task[role]}, seed {task['seed']}"
     try:
-        return _compute(path, task, name, extras if benchmarks.has_extras(task) else None)
+        return _compute(path, task, name, extras)
     except ValueError as error:
         raise ValueError(f"The run {name} has no record. {error}") from error
 
@@ -132,18 +132,22 @@ def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> 
         on_batch=progress.on_batch,
     )
 
-    arrays: dict[str, np.ndarray] = {}
+    samples = []
+    for target in targets:
+        calibrated_on = [domain for domain in targets if domain != target] if source else trained_on
+        samples.append(_samples(data, calibrated_on, target, task["benchmark"]))
     device = best_device()
-    with autocast(device):
-        progress.say("probing the training images")
-        described = probe.describe(training)
-        probe.remember("train", described)
-        pca = PCA(min(N_COMPONENTS, *described.features.shape), svd_solver="covariance_eigh").fit(described.features)
-        for number, target in enumerate(targets):
-            calibrated_on = [domain for domain in targets if domain != target] if source else trained_on
-            validation, test = _samples(data, calibrated_on, target, task["benchmark"])
-            rng = np.random.default_rng(seed_of(task))
-            arrays |= nest(str(number), _arrangement(probe, pca, validation, test, rng, extras, progress))
+    with autocast(device), np.errstate(over="ignore"):  # What float16 cannot hold becomes infinite, and is refused.
+        if task["augmentation"] in benchmarks.CALIBRATING:
+            arrangements = [_logits_only(probe, validation, test) for validation, test in samples]
+        else:
+            progress.say("probing the training images")
+            pca = _remember_training(probe, training)
+            arrangements = [_probed(task, probe, pca, *sample, extras, progress) for sample in samples]
+    arrays: Arrays = {}
+    for number, arrangement in enumerate(arrangements):
+        _check_finite(arrangement)
+        arrays |= nest(str(number), arrangement)
     details = {
         "recipe": asdict(recipe) | {"layer": probe.layer},
         **describe(device),
@@ -164,16 +168,28 @@ def _samples(data: ImageDomains, calibrated_on: list[str], target: str, benchmar
     return Rows(data, np.sort(validation)), Rows(data, np.sort(test))
 
 
-def _arrangement(
+def _remember_training(probe: Probe, training: Rows) -> PCA:
+    """Let the probe measure distances to the training images, and find the components that a record keeps."""
+    described = probe.describe(training)
+    probe.remember("train", described)
+    return PCA(min(N_COMPONENTS, *described.features.shape), svd_solver="covariance_eigh").fit(described.features)
+
+
+def _logits_only(probe: Probe, validation_images: Rows, test_images: Rows) -> Arrays:
+    validation, test = (Probed(images, probe.measure(images, ())) for images in (validation_images, test_images))
+    return nest("validation", _packed(validation)) | nest("test", _packed(test))
+
+
+def _probed(
+    task: Parameters,
     probe: Probe,
     pca: PCA,
     validation_images: Rows,
     test_images: Rows,
-    rng: np.random.Generator,
     extras: Extras | None,
     progress: Progress,
-) -> dict[str, np.ndarray]:
-    data, rows = validation_images.data, validation_images.rows
+) -> Arrays:
+    data, rows, rng = validation_images.data, validation_images.rows, np.random.default_rng(seed_of(task))
     progress.say("probing the validation images")
     validation = Probed(
         validation_images, probe.fit(validation_images, data.labels[rows], data.domains[rows], FIELDS, rng)
@@ -181,18 +197,19 @@ def _arrangement(
     accuracy = np.mean(validation.outputs.logits.argmax(axis=1) == validation.labels)
     progress.say(f"{accuracy:.1%} right on validation images; probing the target")
     test = Probed(test_images, probe.measure(test_images, FIELDS))
-    further = extras(probe, validation, test, rng) if extras else {}
+    further = extras(task, probe, validation, test, rng) if extras else {}
+    arrays = nest("validation", _packed(validation, pca)) | nest("test", _packed(test, pca))
+    return arrays | nest("extras", {name: array.astype(np.float16) for name, array in further.items()})
 
-    with np.errstate(over="ignore"):  # What float16 cannot hold becomes infinite, and is refused below.
-        arrays = nest("validation", _packed(validation, pca)) | nest("test", _packed(test, pca))
-        arrays |= nest("extras", {name: array.astype(np.float16) for name, array in further.items()})
+
+def _packed(probed: Probed, pca: PCA | None = None) -> Arrays:
+    full = probed.outputs
+    features = pca.transform(full.features) if pca else None
+    outputs = Outputs(full.logits, probed.domains, features, full.views, full.distances)
+    return pack(outputs) | {"labels": probed.labels.astype(np.int16)}
+
+
+def _check_finite(arrays: Arrays) -> None:
     for name, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise ValueError(f"Training diverged: {name} is too large to store. Lower the profile's learning_rate.")
-    return arrays
-
-
-def _packed(probed: Probed, pca: PCA) -> dict[str, np.ndarray]:
-    full = probed.outputs
-    outputs = Outputs(full.logits, probed.domains, pca.transform(full.features), full.views, full.distances)
-    return pack(outputs) | {"labels": probed.labels.astype(np.int16)}

@@ -13,7 +13,10 @@ from ocdlib.records.store import Experiment, Parameters
 
 EXPERIMENT = Experiment("images", 1)
 N_SEEDS = 5
-AUGMENTATIONS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU"}
+# Losses that calibrate a model as it trains. The record of such a model holds only its logits.
+CALIBRATING = {"mixup": "Mixup", "focal": "Focal loss", "mdca": "MDCA", "mbls": "MbLS"}
+# What may be added to a profile's plain training.
+AUGMENTATIONS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU", **CALIBRATING}
 # What a task's domain is: the target, with the others as sources, or the only one trained on.
 PROTOCOLS = ("leave_one_out", "single_source")
 ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
@@ -38,7 +41,7 @@ class Benchmark:
     max_rows
         The most validation and target images that the record of a fine-tuned model holds.
     extras
-        Whether the fine-tuned models of seed 0 also record what the CTS paper's ablations need.
+        Whether its fine-tuned models also record what only the chapters on the CTS paper read.
     frozen_rows
         The most examples that the record of a frozen encoder holds.
     encoder
@@ -155,12 +158,6 @@ def frozen_recipe(name: str, profile: str) -> FrozenRecipe:
     """The recipe of the profile ``frozen`` on a benchmark."""
     chosen = FrozenRecipe(benchmark(name).encoder, rows=benchmark(name).frozen_rows)
     return replace(chosen, **_changes(profile, asdict(chosen)))
-
-
-def has_extras(task: Parameters) -> bool:
-    """Whether a task records what the ablations need. In ``paper-short`` that would add a fifth or more to a run."""
-    is_first_plain_model = task["seed"] == 0 and task["augmentation"] == "plain" and "target" in task
-    return is_first_plain_model and benchmark(task["benchmark"]).extras and base_of(task["profile"]) != "paper-short"
 
 
 def _changes(profile: str, defaults: dict[str, Any]) -> dict[str, Any]:

@@ -9,16 +9,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ocdlib.core.checks import check_choice
+from ocdlib.records.benchmarks import AUGMENTATIONS
 from ocdlib.records.recipes import Recipe
 from ocdlib.vision.augmentations import Edit, dsu, editing, mixstyle
 from ocdlib.vision.checkpoints import Checkpoint
 from ocdlib.vision.datasets import ImageDomains
 from ocdlib.vision.devices import autocast, best_device
+from ocdlib.vision.losses import LOSSES, cross_entropy
 from ocdlib.vision.models import build_model
 from ocdlib.vision.rows import as_pixels
 
 STYLE_AUGMENTATIONS: dict[str, dict[str, Edit]] = {
-    "plain": {},
     "mixstyle": dict.fromkeys(["layer1", "layer2", "layer3"], mixstyle),
     "dsu": dict.fromkeys(["conv1", "maxpool", "layer1", "layer2", "layer3", "layer4"], dsu),
 }
@@ -37,12 +39,15 @@ def train(
 ) -> nn.Module:
     """Train a new model on some rows of ``data``, and return that of the last epoch in evaluation mode.
 
-    ``augmentation`` is ``"plain"``, ``"mixstyle"`` or ``"dsu"``. The caller's random state is left as it was.
+    ``augmentation`` is ``"plain"``, one of `STYLE_AUGMENTATIONS` or one of `LOSSES`. The caller's random state is left
+    as it was.
+
     After each epoch the training is saved to ``checkpoint``. A call that finds it there goes on from that epoch, to
     the same result. ``on_batch`` is told how many batches are done, and how many there are in all.
     """
-    device = best_device()
-    edits = {name: partial(_half_the_time, edit) for name, edit in STYLE_AUGMENTATIONS[augmentation].items()}
+    check_choice(augmentation, "augmentation", AUGMENTATIONS)
+    device, loss_of = best_device(), LOSSES.get(augmentation, cross_entropy)
+    edits = {name: partial(_half_the_time, edit) for name, edit in STYLE_AUGMENTATIONS.get(augmentation, {}).items()}
     batch_size = min(recipe.batch_size, len(rows))
     batches = len(rows) // batch_size  # A short last batch is dropped: batch norm cannot train on one image.
     images = _on_device_if_it_fits(data.images, device)
@@ -63,9 +68,10 @@ def train(
         for epoch in range(saved.epochs if saved else 0, recipe.epochs):
             order = rows[torch.randperm(len(rows)).numpy()]
             for number, batch in enumerate(order[: batches * batch_size].reshape(batches, batch_size), 1):
+                labels = torch.as_tensor(data.labels[batch], device=device)
                 pixels = augment(as_pixels(images[batch], device), recipe)
                 with editing(model, edits), autocast(device):
-                    loss = F.cross_entropy(model(pixels), torch.as_tensor(data.labels[batch], device=device))
+                    loss = loss_of(model, pixels, labels)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

@@ -19,6 +19,7 @@ from ocdlib.intake import fine_tuning
 from ocdlib.records import benchmarks
 from ocdlib.records.benchmarks import EXPERIMENT
 from ocdlib.records.catalogue import whole_seeds
+from ocdlib.study.cts.extras import has_ablations
 from ocdlib.vision import devices
 
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=2"
@@ -38,7 +39,8 @@ def test_a_users_folder_becomes_records_that_every_method_reads(make_tree, tmp_p
     for run in runs:
         assert set(run.validation.fields()) == set(FIELDS)
         assert set(run.validation.domains) == {"art", "photo", "sketch"} - {run.target}
-        assert (len(run.validation), len(run.test), bool(run.extras)) == (8, 20, run.seed == 0)
+        assert (len(run.validation), len(run.test), len(run.extras["all_features/MDTS"])) == (8, 20, 20)
+        assert ("style_variance" in run.extras) == (run.seed == 0)
         assert str(tmp_path) not in str(run.header)
     assert np.isfinite(evaluate(runs, applicable(runs))[["ece", "nll"]]).all(axis=None)
 
@@ -48,6 +50,17 @@ def test_a_users_folder_becomes_records_that_every_method_reads(make_tree, tmp_p
     (folder / "art" / "cat" / "0.png").unlink()
     assert train(folder) == 1
     assert "come from other data" in capsys.readouterr().err
+
+
+def test_each_calibrating_loss_gives_a_record_of_logits(make_tree, tmp_path):
+    folder, names = make_tree(tmp_path / "images", domains="ab"), ["plain", *benchmarks.CALIBRATING]
+    for name in names:
+        assert train(folder, "--seeds", "1", "--augmentation", name) == 0
+    plain, *others = (run for run in load_runs("mine", PROFILE, names) if run.target == "a")
+    for run in others:
+        assert [*run.test.fields(), *run.validation.fields(), *run.extras] == ["domains", "domains"]
+        np.testing.assert_array_equal(run.test_labels, plain.test_labels)
+    assert [run.augmentation for run in others] == names[1:]
 
 
 def test_the_targets_labels_do_not_reach_a_record(make_tree, tmp_path, monkeypatch):
@@ -153,9 +166,10 @@ def test_paper_short_is_the_papers_recipe_with_fewer_epochs():
     assert benchmarks.recipe("pacs", "paper-short") == replace(benchmarks.recipe("pacs", "paper"), epochs=5)
 
 
-def test_the_shipped_records_have_extras_where_new_ones_would():
+def test_the_shipped_records_have_ablations_where_new_ones_would():
     for record in EXPERIMENT.search("benchmark", seed=0, augmentation="plain"):
-        assert any("/extras/" in name for name in record.arrays) == benchmarks.has_extras(record.parameters)
+        expected = benchmarks.benchmark(record.parameters["benchmark"]).extras and has_ablations(record.parameters)
+        assert ("0/extras/style_variance" in record.arrays) == expected
 
 
 @pytest.mark.parametrize("library", ["timm", "transformers"])

@@ -48,6 +48,20 @@ def test_the_seed_and_the_augmentation_decide_the_model(data):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.parametrize("loss", ["mixup", "focal", "mdca", "mbls"])
+def test_a_model_learns_with_a_calibrating_loss_and_is_not_the_plain_one(data, loss):
+    rows, recipe = data.rows("train", ["print"]), replace(RECIPE, epochs=14, learning_rate=5e-2)
+    images = as_pixels(data.images[rows])
+    plain, other = (train(data, rows, recipe, augmentation=name).cpu()(images) for name in ("plain", loss))
+    assert np.mean(other.argmax(dim=1).numpy() == data.labels[rows]) > 0.6
+    assert not torch.equal(plain, other)
+
+
+def test_an_unknown_augmentation_is_refused(data):
+    with pytest.raises(ValueError, match="focal"):
+        train(data, np.arange(64), RECIPE, augmentation="focus")
+
+
 def test_frozen_layers_keep_their_weights(data):
     short, long = (train(data, np.arange(128), replace(RECIPE, epochs=n, frozen=("layer1",))) for n in (1, 2))
     assert torch.equal(short.layer1[0].weight, long.layer1[0].weight)
@@ -111,7 +125,8 @@ class Killed(Exception):
 
 
 @pytest.mark.parametrize(
-    ("changes", "augmentation"), [({"flip": True}, "mixstyle"), ({"optimizer": "sgd", "crop": True}, "plain")]
+    ("changes", "augmentation"),
+    [({"flip": True}, "mixstyle"), ({"optimizer": "sgd", "crop": True}, "plain"), ({}, "mixup")],
 )
 def test_a_killed_training_goes_on_from_its_last_epoch_to_the_same_model(data, tmp_path, changes, augmentation):
     fit = partial(train, data, np.arange(96), replace(RECIPE, epochs=3, **changes), augmentation=augmentation)
