@@ -77,7 +77,7 @@ def train(
                 optimizer.step()
                 schedule.step()
                 on_batch(epoch * batches + number, recipe.epochs * batches)
-            if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+            if not torch.stack([tensor.isfinite().all() for tensor in model.state_dict().values()]).all():
                 raise ValueError(f"Training diverged in epoch {epoch + 1}. Lower the profile's learning_rate.")
             if checkpoint:
                 is_last = epoch + 1 == recipe.epochs

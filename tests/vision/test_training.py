@@ -32,7 +32,7 @@ def features():
 
 @pytest.mark.parametrize("changes", [{}, {"optimizer": "sgd", "learning_rate": 0.1, "crop": True}])
 def test_a_model_learns(data, changes):
-    model = train(data, data.rows("train", ["print"]), replace(RECIPE, epochs=14, **changes))
+    model = train(data, data.rows("train", ["print"]), replace(RECIPE, epochs=14, **changes)).cpu()
     rows = data.rows("val", ["print"])
     assert np.mean(model(as_pixels(data.images[rows])).argmax(dim=1).numpy() == data.labels[rows]) > 0.6
 
