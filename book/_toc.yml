@@ -17,6 +17,7 @@ parts:
       - file: cts_ablations
       - file: cts_generalization
       - file: cts_domain_composition
+      - file: cts_training_time
   - caption: The thesis on tables
     chapters:
       - file: naive_calibration

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import ocdlib
 from ocdlib.evaluation import METHODS
-from ocdlib.study.cts import claims
+from ocdlib.study import cts
 
 README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
 
@@ -25,8 +25,9 @@ def in_percent(fractions):
 
 
 def test_the_figures_on_cts_are_those_of_the_front_page():
-    ece = claims.headline().groupby(["method", "target"])["ece"].mean().groupby("method").mean()
-    assert figures_after("**Does CTS work?") == in_percent(ece[["cts_printed", "ts", "none"]])
+    methods = ["cts_printed", "ts", "none", "cts", "ts_softened"]
+    ece = ocdlib.evaluate(ocdlib.load_runs("pacs", cts.closest_profile()), methods).groupby("method")["ece"].mean()
+    assert figures_after("**Does CTS work?") == in_percent(ece[methods])
 
 
 def test_the_table_is_what_the_leaderboard_gives():

@@ -39,6 +39,7 @@ MODELS = {
     "paper-short": "ResNet-18, 224 px, 5 epochs",
     "paper-short,epochs=10": "ResNet-18, 224 px, 10 epochs",
     "paper-short,epochs=20": "ResNet-18, 224 px, 20 epochs",
+    "paper": "ResNet-18, 224 px, 50 epochs",
     "frozen": "Linear, on fixed features",
 }
 # Those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.

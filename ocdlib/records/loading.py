@@ -35,7 +35,9 @@ def load_runs(
         them. By default ``"cpu"`` for a benchmark that has such records, and ``"frozen"`` for any other. Each
         model of a file that you recorded is a profile.
     augmentations
-        One or more of ``"plain"`` (the default), ``"mixstyle"`` and ``"dsu"``.
+        What was added to the training. One or more of ``"plain"`` (nothing, the default), the changes of style
+        ``"mixstyle"`` and ``"dsu"``, and the losses ``"mixup"``, ``"focal"``, ``"mdca"`` and ``"mbls"``. The runs of
+        these losses hold only logits.
     seeds
         Only these seeds. By default, all that are recorded. With ``"frozen"`` the default is 0, and any other seed
         splits the source domains anew. Its heads are fitted and recorded on first use.

@@ -1,6 +1,6 @@
 """The losses that a model trains with: cross-entropy, and four that are meant to calibrate it as it trains.
 
-Each takes a model, a batch and its labels. The settings are the authors' own, and none was tuned here.
+Each takes a model, a batch and its labels. The settings are usual ones for each method, and none was tuned here.
 """
 
 from collections.abc import Callable

@@ -41,12 +41,12 @@ def test_a_profile_that_lacks_the_seed_or_a_target_is_passed_over_unless_it_was_
     def profiles(seed):
         return {run.profile for run in load_models(["pacs"], seed=seed)}
 
-    shipped = {"cpu", "frozen", "paper-short", "paper-short,epochs=10", "paper-short,epochs=20"}
-    record_pacs_as("paper", ["photo", "sketch"])
+    shipped = {"cpu", "frozen", "paper", "paper-short", "paper-short,epochs=10", "paper-short,epochs=20"}
+    record_pacs_as("paper-adamw", ["photo", "sketch"])
     assert profiles(0) == shipped
-    record_pacs_as("paper")
-    assert profiles(0) == shipped | {"paper"}
-    assert profiles(3) == {"cpu", "frozen"}
+    record_pacs_as("paper-adamw")
+    assert profiles(0) == shipped | {"paper-adamw"}
+    assert profiles(3) == {"cpu", "frozen", "paper"}
     with pytest.raises(ValueError, match=r"has the seeds \[0.*and not \[3\]"):
         load_models(["pacs"], "paper-short", seed=3)
 

@@ -35,7 +35,7 @@ LEFTOVERS = re.compile(r"Warning:|[ >]nan[ <%]|np\.float|<i>\*?art|<em>art|<b>no
 
 @pytest.fixture(scope="module")
 def own_records(make_tree, tmp_path_factory):
-    """A user's benchmark, trained by the command: two seeds, and one each with MixStyle and with one source."""
+    """A user's benchmark, trained by the command: two seeds, and one each with MixStyle, focal loss and one source."""
     folder = tmp_path_factory.mktemp("mine")
     images = make_tree(folder / "images", domains=DOMAINS, labels="abc", count=20)
     command = ["train", "mine", "--data", str(images), "--profile", PROFILE, "--seeds"]
@@ -43,7 +43,7 @@ def own_records(make_tree, tmp_path_factory):
         patch.setenv("OCDLIB_RESULTS", str(folder / "results"))
         patch.setenv("OCDLIB_CACHE", str(folder / "cache"))
         subprocess.run([Path(sys.executable).with_name("ocdlib"), *command, "0,1", "--workers", "2"], check=True)
-        for option in ("--augmentation=mixstyle", "--single-source"):
+        for option in ("--augmentation=mixstyle", "--augmentation=focal", "--single-source"):
             assert main([*command, "0", option, "--workers", "1"]) == 0
     return folder / "results"
 

@@ -36,10 +36,13 @@ def test_the_further_benchmarks_come_only_by_name():
 
 
 def test_rows_and_vectors_ship_only_where_the_terms_allow_it():
+    with_features = set()
     for name, path in {(entry.keys["benchmark"], entry.path) for entry in entries()}:
         with np.load(path) as archive:
-            has_features = any(array.endswith("features") for array in archive)
-        assert has_features == (BENCHMARKS[name].ships_features and BENCHMARKS[name].data != OUTPUTS), path
+            if any(array.endswith("features") for array in archive):
+                with_features.add(name)
+    recorded = {entry.keys["benchmark"]: BENCHMARKS[entry.keys["benchmark"]] for entry in entries()}
+    assert with_features == {name for name, each in recorded.items() if each.ships_features and each.data != OUTPUTS}
 
 
 @pytest.mark.parametrize(("name", "profile"), [("sentiment3", "frozen"), ("gas_drift", "frozen,head=trees")])

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from ocdlib.evaluation.verdicts import at_most
 from ocdlib.records.benchmarks import PROFILES, benchmark
 from ocdlib.records.catalogue import fingerprint
 from ocdlib.study import cts, papers
-from ocdlib.study.cts import claims, comparisons
+from ocdlib.study.cts import claims, comparisons, coverage
 
 
 @pytest.fixture(scope="module")
@@ -123,54 +124,56 @@ def test_the_gain_is_set_against_the_accuracy_lost(office):
 
 def test_only_the_books_benchmarks_are_left_out_for_lack_of_records():
     assert cts.with_records(["vlcs", "pcas", "pacs", "pacs"], "cpu") == ["pcas", "pacs"]
-    with pytest.raises(ValueError, match=r"ocdlib train .* --profile paper"):
-        ocdlib.load_runs(cts.with_records("pacs", "paper"), "paper")
+    with pytest.raises(ValueError, match=r"ocdlib train .* --profile paper-adamw"):
+        ocdlib.load_runs(cts.with_records("pacs", "paper-adamw"), "paper-adamw")
 
 
-def test_the_headline_waits_for_a_whole_seed_of_the_papers_training(record_pacs_as):
-    record_pacs_as("paper", ["photo", "sketch"])
-    assert cts.closest_profile() != "paper"
-    assert {run.target for run in cts.paper_runs() if run.profile == "paper"} == {"photo", "sketch"}
-    record_pacs_as("paper")
-    assert set(claims.headline()["profile"]) == {"paper"}
+def test_the_verdicts_wait_for_a_whole_seed_of_a_closer_training(record_pacs_as, monkeypatch):
+    monkeypatch.setattr(coverage, "PAPER_PROFILES", ("paper-adamw", "paper"))
+    record_pacs_as("paper-adamw", ["photo", "sketch"])
+    assert cts.closest_profile() == "paper"
+    assert {run.profile for run in cts.closest_measured()} == {"paper"}
+    assert {run.target for run in cts.paper_runs() if run.profile == "paper-adamw"} == {"photo", "sketch"}
+    record_pacs_as("paper-adamw")
+    assert cts.closest_profile() == "paper-adamw"
+    assert {run.profile for run in cts.closest_measured()} == {"cpu"}  # The copies lack the variances.
 
 
-def test_the_shipped_verdicts_rest_on_the_papers_recipe_with_fewer_epochs():
-    runs = ocdlib.load_runs("pacs", cts.closest_profile())
-    assert {run.target for run in runs} == set(runs[0].header["details"]["domains"])
+def test_the_shipped_verdicts_rest_on_five_seeds_of_the_papers_recipe():
+    runs = cts.closest_runs()["pacs"]
+    assert {(run.seed, run.target) for run in runs} == set(product(range(5), runs[0].header["details"]["domains"]))
+    assert {run.header["details"]["recipe"]["epochs"] for run in runs} == {50}
+    assert len(cts.with_all_features(runs)) == len(runs)
     for run in cts.paper_runs():
         assert run.header["details"]["recipe"] | {"epochs": 50, "frozen": ()} == asdict(PROFILES["paper"])
         assert run.header["fingerprint"] == fingerprint("pacs", "cpu")
 
 
-def test_what_the_chapter_says_of_five_ten_and_twenty_epochs():
+def test_what_the_chapter_says_of_the_length_of_the_training():
     def measured(profile):
         runs = ocdlib.load_runs("pacs", profile)
         ts, printed = (ocdlib.evaluate(runs, [method]) for method in ["ts", "cts_printed"])
-        return ts.assign(
-            at_home=[(run.validation.logits.argmax(axis=1) == run.validation_labels).mean() for run in runs],
-            T=[fit_method(run, "ts").temperature_ for run in runs],
-            gain=ts["ece"] - printed["ece"],
-        ).set_index("target")
+        ts = ts.assign(T=[fit_method(run, "ts").temperature_ for run in runs], gain=ts["ece"] - printed["ece"])
+        return ts.groupby("target")[["T", "gain"]].mean()
 
-    five, ten, twenty = map(measured, ["paper-short", "paper-short,epochs=10", "paper-short,epochs=20"])
-    rising = ["accuracy", "at_home", "T"]
-    assert (ten[rising] > five[rising]).all(axis=None)
-    assert (twenty[rising] > ten[rising]).all(axis=None)
-    assert ten["T"].max() < 1
-    papers_accuracy = papers.CTS_ACCURACY["three_sources"]
-    assert ten["accuracy"].mean() < papers_accuracy - 0.03
-    assert twenty["accuracy"].mean() == pytest.approx(papers_accuracy, abs=0.03)
-    assert twenty["T"].drop("sketch").tolist() == pytest.approx([1, 1, 1], abs=0.05)
-    assert twenty["T"]["sketch"] < 0.9
-    assert five["gain"].mean() > 0 > ten["gain"].mean() > twenty["gain"].mean()
+    lengths = [measured(profile) for profile in reversed(coverage.PAPER_PROFILES)]
+    assert (np.diff([length["T"] for length in lengths], axis=0) > 0).all()
+    assert lengths[-1]["T"].min() > 1
+    five, ten, twenty, fifty = (length["gain"].mean() for length in lengths)
+    assert five > 0 > ten > twenty > fifty
 
-    ours = ocdlib.evaluate(ocdlib.load_runs("pacs", "paper-short,epochs=20"), ["none", "ts"])
-    paper = papers.CTS_MAIN["pacs"][twenty.index]
-    gap = paper.loc[["none", "ts"]] - ours.pivot_table("ece", "method", "target")
-    assert (gap["sketch"] / gap.sum(axis=1)).between(0.5, 1).all()
-    assert (gap.sum(axis=1) > 0).all()
-    assert (paper.loc["ts"] - paper.loc["cts"]).idxmax() == "sketch"
+
+def test_what_the_chapter_says_of_our_models_and_the_papers():
+    scores = ocdlib.evaluate(ocdlib.load_runs("pacs", "paper"), ["none", "ts", "perturb_ts"])
+    ours, paper = scores.pivot_table("ece", "method", "target"), papers.CTS_MAIN["pacs"]
+    mean = ours.mean(axis=1)
+    assert scores["accuracy"].mean() == pytest.approx(papers.CTS_ACCURACY["three_sources"], abs=0.01)
+    assert mean["none"] == pytest.approx(paper["mean"]["none"], abs=0.01)
+    assert ours["sketch"]["none"] < paper["sketch"]["none"] - 0.03
+    assert mean["none"] - mean["ts"] > paper["mean"]["none"] - paper["mean"]["ts"]
+    perturbed = scores[scores["method"] == "perturb_ts"]
+    assert (perturbed["confidence"] < perturbed["accuracy"]).all()
+    assert mean["perturb_ts"] > paper["mean"]["perturb_ts"] + 0.05
 
 
 @pytest.mark.parametrize("temperature", [0.7, 1, 1.5])
@@ -192,34 +195,27 @@ def test_where_swaps_change_nothing_the_printed_loss_pulls_the_temperature_to_1(
 
 
 @pytest.mark.slow
-def test_the_claims_on_the_shipped_records_and_with_the_papers_training(monkeypatch, record_pacs_as):
-    monkeypatch.setattr(claims, "closest_runs", lambda: {"pacs": ocdlib.load_runs("pacs")})
+def test_the_claims_on_the_shipped_records():
     rows = [claim for group in claims.claims().values() for claim in group]
-    judged = {claim.text.removesuffix(f" {claims.ON_COMPONENTS}"): claim for claim in rows}
+    judged = {claim.text: claim for claim in rows}
     for claim in rows:
         chapter, anchor = claim.chapter.split("#")
         titles = re.findall(r'"#+ ([^\\"]+)', shipped_notebooks()[chapter].read_text())
         assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], claim.text
-    # The means are those that ocdlib 0.1 printed.
     for text, paper, mean, verdict in [
-        ("CTS as printed beats TS on PACS.", "-4.8", "+0.3 [", "does not hold"),
-        ("CTS reversed beats TS on PACS.", "-4.8", "-5.8 [", "holds"),
-        ("CTS beats every baseline on PACS.", "-5.5 to -4.5", "PerturbTS: -2.1 [", "undecided"),
+        ("CTS as printed beats TS on PACS.", "-4.8", "+1.9 [", "does not hold"),
+        ("CTS reversed beats TS on PACS.", "-4.8", "-3.3 [", "holds"),
+        ("CTS beats every baseline on PACS.", "-5.5 to -4.5", "7 of 7 hold", "holds"),
         ("CTS beats every baseline on VLCS.", "-4.0 to -0.2", "–", "not rerun"),
         ("CTS gains more under a larger shift (a correlation).", "in words", "+0.90 [+0.66, +0.97]", "holds"),
-        ("The class-wise variant beats TS on PACS.", "-2.8", "-6.0 [", "holds"),
-        ("Style alone beats content alone on PACS.", "-0.4", "+2.3 [", "does not hold"),
-        ("CTS beats every baseline on top of DSU.", "in a picture", "PerturbTS: -2.9 [", "holds"),
-        ("With one training domain, CTS beats MDTS and every form of CCDG.", "-1.7 to -0.9", "+3.3 [", "does not hold"),
+        ("ECE rises with the variance under changes of style.", "+16, as read", "+12.1 [", "holds"),
+        ("The class-wise variant beats TS on PACS.", "-2.8", "-3.2 [", "holds"),
+        ("CTS beats every baseline on top of DSU.", "in a picture", "PerturbTS: -2.2 [", "holds"),
+        ("With one training domain, CTS beats MDTS and every form of CCDG.", "-1.7 to -0.9", "+2.6 [", "does not hold"),
+        (claims.AS_GOOD, claims.IN_SUPPLEMENT, "Mixup: -0.3 [", "undecided"),
         ("CTS beats TS on Office-Caltech-10.", "–", "+3.5 [", "does not hold"),
     ]:
         assert (judged[text].paper, mean in judged[text].ours, judged[text].verdict) == (paper, True, verdict), text
-
-    record_pacs_as("paper")
-    monkeypatch.setattr(claims, "closest_runs", cts.closest_runs)
-    text = "CTS beats every baseline on PACS."
-    (claim,) = [claim for claim in claims.claims()["Does CTS lower the error?"] if claim.text == text]
-    assert (claim.verdict, claim.chapter) == ("holds", "cts_paper_training#the-verdicts")
 
 
 def test_one_clear_loss_refutes_every_baseline(office):
@@ -244,14 +240,60 @@ def test_no_verdict_on_mdts_rests_on_32_components(office):
     pairs, always = {"ts": ("cts", "ts"), "mdts": ("cts", "mdts")}, at_most(1)
     published = ocdlib.compare(cts.with_all_features(office), "cts", cts.published_rivals()["mdts"]).resampled
     later_seed = ocdlib.load_runs("office_caltech10", seeds=1)
-    table = cts.published_contests(later_seed, pairs, rule=always)
-    assert table["These domains"].tolist() == [ocdlib.compare(later_seed, "cts", "ts").resampled, published]
-    assert table["Judged on"]["mdts"] == "cpu, seed 0"
+    table = cts.published_contests(office + later_seed, pairs, rule=always)
+    assert table["These domains"].tolist() == [ocdlib.compare(office + later_seed, "cts", "ts").resampled, published]
+    assert table["Judged on"].tolist() == ["2 seeds", "1 seed"]
 
-    unrecorded = [replace(run, benchmark="mine") for run in later_seed]
-    table = cts.published_contests(unrecorded, pairs, rule=always)
+    table = cts.published_contests(later_seed, pairs, rule=always)
     assert table["Verdict"].tolist() == ["holds", "undecided"]
     assert table["Judged on"]["mdts"] == "32 components only"
+
+
+def test_a_table_never_mixes_the_two_forms_of_mdts(office):
+    def errors(runs, methods):
+        return ocdlib.evaluate(runs, methods)["ece"].tolist()
+
+    methods, mixed = {"ts": "ts", "mdts": "mdts"}, office[:1] + ocdlib.load_runs("office_caltech10", seeds=1)[:1]
+    published = errors(cts.with_all_features(office[:1]), methods | {"mdts": cts.published_rivals()["mdts"]})
+    assert errors(*cts.as_published(office[:1], methods)) == published != errors(office[:1], methods)
+    assert errors(*cts.as_published(mixed, methods)) == errors(mixed, methods)
+
+
+def test_a_training_contest_is_the_difference_between_two_models_scores():
+    runs = ocdlib.load_runs("digits4", "cpu", ["plain", "mixup"], seeds=[0, 1])
+    plain, mixup = ([run for run in runs if run.augmentation == name] for name in ["plain", "mixup"])
+    table = cts.training_contests(runs, "cts", n_bins=15)["These domains"]
+    for form, method in {"Alone": "none", "Followed by TS": "ts"}.items():
+        gap = ocdlib.evaluate(plain, "cts", 15)["ece"].mean() - ocdlib.evaluate(mixup, method, 15)["ece"].mean()
+        assert table[form, "Mixup"].mean == pytest.approx(gap, abs=1e-6)
+
+
+def test_a_training_contest_refuses_models_without_a_partner_or_with_other_images():
+    plain, focal = (ocdlib.load_runs("digits4", "cpu", name, seeds=0) for name in ["plain", "focal"])
+    with pytest.raises(ValueError, match="no plain model with another of the same target and seed"):
+        cts.training_contests([plain[0], focal[1]], "cts")
+    with pytest.raises(ValueError, match="different images"):
+        cts.training_contests([plain[0], replace(focal[0], test_labels=focal[0].test_labels[::-1])], "cts")
+
+
+def test_the_wording_follows_the_number_of_seeds_and_how_far_they_agree():
+    runs = ocdlib.load_runs("pacs", "paper")
+    assert cts.agreement(runs[:1], "cts_printed", "ts") == "That rests on one training for each domain."
+    assert cts.agreement(runs, "cts_printed", "ts") == "All 5 repeats of the training agree."
+    photos = [run for run in runs if run.target == "photo"]
+    gaps = ocdlib.evaluate(photos, "cts_printed")["ece"] - ocdlib.evaluate(photos, "ts")["ece"]
+    assert (gaps.mean() < 0, (gaps < 0).sum()) == (True, 4)
+    assert "only 4 of the 5 repeats" in cts.agreement(photos, "cts_printed", "ts")
+
+
+def test_the_answer_follows_the_verdicts():
+    runs = ocdlib.load_runs("pacs", "paper", seeds=[0, 1])
+    printed, reversed_ = cts.answer(runs)
+    assert printed.startswith("**As printed, CTS did not work for us.**")
+    assert "it worked for us" in reversed_
+    assert "In one domain it added" in reversed_
+    assert "it did not work for us" in cts.answer([run for run in runs if run.target == "photo"])[1]
+    assert "In one domain" not in cts.answer([run for run in runs if run.target == "cartoon"])[1]
 
 
 @pytest.mark.slow
@@ -282,4 +324,4 @@ def test_a_readers_copy_of_a_benchmark_fills_in_its_rows(
     assert f"CTS beats every baseline on {title}." in changed
     assert changed == [text for text in after if text.endswith(f" on {title}.")]
     table = cts.published_contests(cts.closest_runs()[name], {"mdts": ("cts", "mdts")})
-    assert table["Judged on"]["mdts"] == f"{profile}, seed 0"
+    assert table["Judged on"]["mdts"] == "1 seed"

@@ -4,14 +4,20 @@ from ocdlib.study.cts.claims import HALF_THE_GAIN, pacs_claims
 from ocdlib.study.cts.comparisons import contests, gain_by_shift, variants
 from ocdlib.study.cts.confidence import rescaled
 from ocdlib.study.cts.coverage import closest_profile, closest_runs, paper_runs, recipes, with_records
-from ocdlib.study.cts.figure_1 import group_errors, steadiness, steadiness_verdicts
-from ocdlib.study.cts.rivals import published_contests, published_rivals, with_all_features
+from ocdlib.study.cts.figure_1 import closest_measured, group_errors, steadiness, steadiness_verdicts
+from ocdlib.study.cts.rivals import as_published, published_contests, published_rivals, with_all_features
+from ocdlib.study.cts.training_time import training_contests
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
+from ocdlib.study.cts.wording import agreement, answer
 
 __all__ = [
     "HALF_THE_GAIN",
     "ValidatedCTS",
+    "agreement",
+    "answer",
+    "as_published",
     "best_pair",
+    "closest_measured",
     "closest_profile",
     "closest_runs",
     "contests",
@@ -25,6 +31,7 @@ __all__ = [
     "rescaled",
     "steadiness",
     "steadiness_verdicts",
+    "training_contests",
     "variants",
     "weight_grid",
     "with_all_features",

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from ocdlib.calibrators.registry import title
-from ocdlib.evaluation import Method, evaluate
+from ocdlib.evaluation import Method
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
-from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
+from ocdlib.records.benchmarks import AUGMENTATIONS, CALIBRATING, benchmark
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.stats import Estimate, correlation_interval
@@ -19,13 +19,18 @@ from ocdlib.study import papers
 from ocdlib.study.cts import figure_1
 from ocdlib.study.cts.comparisons import CLASS_WISE, CONTENT_ONLY, STYLE_ONLY, THESE, contests, gain_by_shift, variants
 from ocdlib.study.cts.confidence import rescaled
-from ocdlib.study.cts.coverage import closest_profile, closest_runs, with_records
+from ocdlib.study.cts.coverage import closest_runs, with_records
 from ocdlib.study.cts.rivals import CUT_DOWN, FEATURE_METHODS, JUDGED_ON, published_contests
+from ocdlib.study.cts.training_time import ALONE, THEN_TS, training_contests
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 OURS = ["digits4", "office_caltech10"]  # The benchmarks that we add to Table 1.
 EARLIER = ["perturb_ts", *FEATURE_METHODS]
-ON_COMPONENTS = "MDTS and CCDG see only 32 components of the features here."
+IN_SUPPLEMENT = "in a supplement that we could not find"
+AS_GOOD = (
+    "CTS is about as good as calibration during training: at most a point worse than mixup, focal loss, MDCA and MbLS. "
+    "The choice of these methods is ours."
+)
 MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one point of ECE.
 
 ON_PACS, ELSEWHERE = "cts_paper_training#the-verdicts", "cts_paper_training#three-more-benchmarks"
@@ -39,26 +44,14 @@ def claims() -> dict[str, list[Claim]]:
     small = {name: load_runs(name, "cpu") for name in with_records([*papers.CTS_MAIN, *OURS], "cpu")}
     return {
         "Does CTS lower the error?": [*pacs_claims(closest["pacs"]), *_table_1_elsewhere(closest, small)],
-        "Are wavering predictions over-confident? (PACS)": list(_figure_1(small["pacs"])),
+        "Are wavering predictions over-confident? (PACS)": list(_figure_1(figure_1.closest_measured())),
         "Which of its two terms matters?": list(_table_2(closest)),
         "Does it help models trained for new domains? (PACS)": list(_figure_3()),
         "Does it work with one training domain? (PACS)": list(_table_3()),
+        "Is it as good as training for calibration? (PACS)": [_against_training(AS_GOOD, "pacs", ALONE, IN_SUPPLEMENT)],
         "Can its weights be chosen?": list(_supplement(closest["pacs"])),
         papers.ADDITIONS: [*_source_of_the_gain(closest["pacs"]), *_additions(small)],
     }
-
-
-def headline() -> pd.DataFrame:
-    """`ocdlib.evaluate`'s frame of the main result: TS, its control and the readings of CTS, on PACS.
-
-    Its column ``profile`` is `closest_profile`. The method ``"best"`` is the printed loss at its best weights, an
-    oracle, and ``"rescaled"`` is that oracle on the `rescaled` models.
-    """
-    runs = load_runs("pacs", closest_profile())
-    scores = [evaluate(runs, ["ts", "cts_printed", "cts_tempered", "cts", "ts_softened", "oracle", "none"])]
-    for name, models in {"best": runs, "rescaled": list(map(rescaled, runs))}.items():
-        scores.append(evaluate(models, {name: _best_printed(models)}))
-    return pd.concat(scores, ignore_index=True)
 
 
 def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
@@ -130,14 +123,12 @@ def _judged(claim: Claim, parts: Mapping[str, Estimate], rule: Rule = below_zero
 
 
 def _judged_as_published(
-    claim: Claim, runs: Sequence[Run], pairs: Mapping[str, tuple[Any, Any]], n_bins: int, rule: Rule = below_zero
+    claim: Claim, runs: Sequence[Run], pairs: Mapping[str, tuple[Any, Any]], n_bins: int = 10, rule: Rule = below_zero
 ) -> Claim:
     """As `_judged`, for a claim whose rivals include MDTS and CCDG."""
     if not runs:
         return claim
     table = published_contests(runs, pairs, n_bins, rule).rename(title)
-    stood_in = table[JUDGED_ON].str.startswith("cpu,") & (runs[0].profile != "cpu")
-    table.index = table.index.where(~stood_in, table.index + " on the small models")
     unclear = list(table.index[table[JUDGED_ON] == CUT_DOWN])
     return claim.judged(table[THESE].to_dict(), rule, unclear=unclear, every=True, scale=100)
 
@@ -164,7 +155,7 @@ def _table_1_elsewhere(closest: Mapping[str, list[Run]], small: Mapping[str, lis
 
 
 def _figure_1(pacs: Sequence[Run]) -> Iterator[Claim]:
-    page = "cts_consistency#verdicts"
+    page = "cts_consistency#the-verdicts-on-the-scorecard"
     measured = figure_1.steadiness_verdicts(figure_1.steadiness(pacs)).loc["pacs", THESE]
     read = papers.CTS_FIGURE_1_GROUPS.pivot_table("ece", "kind", "group")
     rises = 100 * read @ figure_1.rise_weights(read.shape[1])
@@ -193,34 +184,36 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
 
 def _figure_3() -> Iterator[Claim]:
     for augmentation in ("mixstyle", "dsu"):
-        text = f"CTS beats every baseline on top of {AUGMENTATIONS[augmentation]}. {ON_COMPONENTS}"
+        text = f"CTS beats every baseline on top of {AUGMENTATIONS[augmentation]}."
         runs, pairs = load_runs("pacs", "cpu", augmentation), {rival: ("cts", rival) for rival in papers.CTS_RIVALS}
-        yield _judged(Claim(text, "cts_generalization#verdicts", "in a picture"), _differences(runs, pairs))
+        yield _judged_as_published(Claim(text, "cts_generalization#verdicts", "in a picture"), runs, pairs)
 
 
 def _table_3() -> Iterator[Claim]:
     paper = papers.CTS_ONE_SOURCE["mean"]
     rivals = paper.index.drop("cts").tolist()
-    text = f"With one training domain, CTS beats MDTS and every form of CCDG. {ON_COMPONENTS}"
+    text = "With one training domain, CTS beats MDTS and every form of CCDG."
     claim = Claim(text, "cts_domain_composition#verdicts", _quoted(paper, ["cts"], rivals))
     runs = load_runs("pacs", "cpu", single_source=True)
-    yield _judged(claim, _differences(runs, {rival: ("cts", rival) for rival in rivals}))
+    yield _judged_as_published(claim, runs, {rival: ("cts", rival) for rival in rivals})
 
 
 def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
     text = "The weights can be chosen on validation data: by our reading, they come within a point of our defaults."
     claim = Claim(text, "cts_ablations#the-verdicts-on-the-scorecard")
     yield _judged(claim, _differences(pacs, {"": (ValidatedCTS(), "cts")}), at_most(MARGIN))
-    for text in [
-        "CTS is about as good as calibration during training.",
-        "CTS also works on a large data set.",
-        "The supplement's ablations of the weights and of the layer.",
-    ]:
-        yield Claim(text, "cts_paper_training#what-is-not-rerun", "in a supplement that we could not find")
+    for text in ["CTS also works on a large data set.", "The supplement's ablations of the weights and of the layer."]:
+        yield Claim(text, "cts_paper_training#what-is-not-rerun", IN_SUPPLEMENT)
+
+
+def _against_training(text: str, name: str, form: str, paper: str = "–") -> Claim:
+    """That CTS is at most a point worse than each calibrating loss, in the form `ALONE` or `THEN_TS`."""
+    table = training_contests(load_runs(name, "cpu", ["plain", *CALIBRATING]), "cts")
+    return _judged(Claim(text, "cts_training_time#verdicts", paper), table.loc[form, THESE].to_dict(), at_most(MARGIN))
 
 
 def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
-    """Does CTS do more than take back the sharpening that TS gives to an under-confident model?"""
+    """Would the printed loss gain on less confident models, and does the reversed one do more than soften?"""
     claim = Claim("CTS as printed beats no calibration on PACS.", RESCALED, "–")
     yield _judged(claim, _differences(pacs, {"": ("cts_printed", "none")}))
     at_home = list(map(rescaled, pacs))
@@ -242,3 +235,9 @@ def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
         text = f"With the small models, CTS beats TS × 4/3 on {benchmark(name).title}."
         claim = Claim(text, "cts_tables#is-it-more-than-a-higher-temperature", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts_softened")}))
+    for name, form, rivals in [
+        ("pacs", THEN_TS, "each calibrating loss followed by TS"),
+        ("digits4", ALONE, "each calibrating loss"),
+        ("digits4", THEN_TS, "each calibrating loss followed by TS"),
+    ]:
+        yield _against_training(f"On {benchmark(name).title}, CTS is at most a point worse than {rivals}.", name, form)

@@ -10,14 +10,21 @@ from ocdlib.core.checks import check_count, check_number
 from ocdlib.evaluation.verdicts import above_zero
 from ocdlib.metrics import positive_class_ece
 from ocdlib.metrics.forecasts import Forecasts
+from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.stats import Z_95, Estimate, mean_interval
 from ocdlib.study.cts.comparisons import OTHERS, THESE
+from ocdlib.study.cts.coverage import closest_profile
 
 KINDS = ("style", "content")
 STEADIEST, LEAST_STEADY = "steadiest", "least steady"
 RISE, EXCESS = "ECE rises with the variance", "The least steady are more over-confident"
 N_RESAMPLES = 300
+
+
+def closest_measured() -> list[Run]:
+    """The runs of PACS that hold the variances: those with the paper's training, or else the small models."""
+    return _measured(load_runs("pacs", closest_profile())) or load_runs("pacs", "cpu", seeds=0)
 
 
 def steadiness(runs: Sequence[Run], n_groups: int = 8, tail: float = 0.05) -> pd.DataFrame:
@@ -41,7 +48,7 @@ def steadiness(runs: Sequence[Run], n_groups: int = 8, tail: float = 0.05) -> pd
     """
     check_count(n_groups, "n_groups", 2)
     check_number(tail, "tail", 0.001, 0.5)
-    measured = [run for run in runs if "style_variance" in run.extras]
+    measured = _measured(runs)
     if not measured:
         raise ValueError(
             "No run holds the variances of Figure 1. They are among the extras that training measures for seed 0 of "
@@ -89,6 +96,10 @@ def rise_weights(n_groups: int) -> np.ndarray:
     """The weights of the groups' values in the climb of their least-squares line, from the first group to the last."""
     places = np.linspace(-0.5, 0.5, n_groups)
     return places / (places @ places)
+
+
+def _measured(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if "style_variance" in run.extras]
 
 
 def _ranked(run: Run, kind: str, n_groups: int, tail: float) -> pd.DataFrame:

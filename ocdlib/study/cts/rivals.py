@@ -1,42 +1,24 @@
 """MDTS and CCDG as published, on all of a network's features.
 
-To stay small, a record keeps 32 principal components of the features, on which these methods can do worse. The plain
-models of seed 0 also keep the temperatures that all features gave, and those are replayed here.
+To stay small, a record keeps 32 principal components of the features, on which these methods can do worse. Many records
+also keep the temperatures that all features gave, and those are replayed here.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import softmax
-from sklearn.base import BaseEstimator
 
 from ocdlib.calibrators.method import Method
 from ocdlib.calibrators.registry import METHODS
-from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation.verdicts import UNDECIDED, Rule, below_zero
-from ocdlib.records.catalogue import whole_seeds
-from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run
 from ocdlib.study.cts.comparisons import contests
+from ocdlib.study.cts.replay import Replayed, with_answers
 
 FEATURE_METHODS = ("mdts", "ccdg_nn", "ccdg_reg", "ccdg_ens")
 JUDGED_ON, CUT_DOWN = "Judged on", "32 components only"
-
-
-class Replayed(BaseEstimator):
-    """Answers with the calibrated logits that `with_all_features` has put in a view."""
-
-    def __init__(self, view: str) -> None:
-        self.view = view
-
-    def fit(self, outputs: Outputs, labels: np.ndarray) -> Self:
-        return self
-
-    def predict_proba(self, outputs: Outputs) -> np.ndarray:
-        return softmax(outputs.views[self.view][0], axis=1)
 
 
 def published_rivals() -> dict[str, Method]:
@@ -55,40 +37,39 @@ def with_all_features(runs: Sequence[Run]) -> list[Run]:
     """
 
     def replayable(run: Run) -> Run:
-        test, views = run.test, {}
-        for name in FEATURE_METHODS:
-            temperatures = run.extras[f"all_features/{METHODS[name].title}"].astype(float)
-            views[name] = [test.logits / temperatures[:, None]]
-        return replace(run, test=Outputs(test.logits, test.domains, test.features, test.views | views, test.distances))
+        temperatures = {name: run.extras[f"all_features/{METHODS[name].title}"] for name in FEATURE_METHODS}
+        return with_answers(
+            run, {name: run.test.logits / each.astype(float)[:, None] for name, each in temperatures.items()}
+        )
 
     return [replayable(run) for run in runs if "all_features/MDTS" in run.extras]
+
+
+def as_published(runs: Sequence[Run], methods: Mapping[str, Any]) -> tuple[list[Run], dict[str, Any]]:
+    """The runs and methods for `ocdlib.evaluate`, with MDTS and CCDG on all features if every run allows that."""
+    whole, published = with_all_features(runs), published_rivals()
+    if len(whole) < len(runs):
+        return list(runs), dict(methods)
+    return whole, {name: published.get(name, method) for name, method in methods.items()}
 
 
 def published_contests(
     runs: Sequence[Run], pairs: Mapping[str, tuple[Any, Any]], n_bins: int = 10, rule: Rule = below_zero
 ) -> pd.DataFrame:
-    """`contests` on one benchmark's plain models, in which the ids of MDTS and CCDG stand for the published methods.
+    """`contests` in which the ids of MDTS and CCDG stand for the published methods.
 
-    Both sides of such a pair are scored on the runs `with_all_features`. If none of ``runs`` is one, the profile
-    ``cpu`` of their benchmark stands in. If that has none either, the pair is scored on 32 components and is undecided.
-    The further column ``Judged on`` says which it was.
+    Both sides of such a pair are scored on the runs `with_all_features`. If there are none, the pair is scored on 32
+    components and is undecided. The further column ``Judged on`` says which it was.
     """
-    name, published = runs[0].benchmark, published_rivals()
-    whole = with_all_features(runs)
-    if not whole and 0 in whole_seeds(name, "cpu"):
-        whole = with_all_features(load_runs(name, "cpu", seeds=0))
-
-    rows = []
-    for row, pair in pairs.items():
+    whole, published, rows = with_all_features(runs), published_rivals(), []
+    for name, pair in pairs.items():
         needs_features = any(method in FEATURE_METHODS for method in pair)
-        if needs_features and whole:
-            first, second = (published[method] if method in FEATURE_METHODS else method for method in pair)
-            table = contests(whole, {row: (first, second)}, n_bins, rule)
-            table[JUDGED_ON] = f"{whole[0].profile}, seed {whole[0].seed}"
-        else:
-            table = contests(runs, {row: pair}, n_bins, rule)
-            table[JUDGED_ON] = f"{runs[0].profile}, every seed"
-            if needs_features:
-                table[["Verdict", JUDGED_ON]] = UNDECIDED, CUT_DOWN
-        rows.append(table)
+        judged_on = whole if needs_features and whole else runs
+        first, second = (published[method] if whole and method in FEATURE_METHODS else method for method in pair)
+        row = contests(judged_on, {name: (first, second)}, n_bins, rule)
+        n_seeds = len({run.seed for run in judged_on})
+        row[JUDGED_ON] = "1 seed" if n_seeds == 1 else f"{n_seeds} seeds"
+        if needs_features and not whole:
+            row[["Verdict", JUDGED_ON]] = UNDECIDED, CUT_DOWN
+        rows.append(row)
     return pd.concat(rows)
