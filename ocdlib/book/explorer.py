@@ -52,7 +52,7 @@ def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> 
     """One seed's runs of some benchmarks, in one profile or else in each that has that seed for all targets."""
     runs = []
     for name in benchmarks:
-        recorded = [profile] if profile else recorded_profiles(name) or ["cpu"]
+        recorded = [profile] if profile else sorted(recorded_profiles(name), key=_place_in_menu) or ["cpu"]
         whole = [each for each in recorded if is_frozen(each) or seed in whole_seeds(name, each)]
         # If none is whole, `load_runs` says what is missing.
         runs += [run for each in whole or recorded for run in load_runs(name, each, seeds=seed)]
@@ -87,6 +87,10 @@ def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), compresslevel=6, mtime=0)
     templates = jinja2.Environment(loader=jinja2.PackageLoader("ocdlib", "book"), autoescape=True)
     return templates.get_template("explorer.html").render(packed=base64.b64encode(packed).decode())
+
+
+def _place_in_menu(profile: str) -> int:
+    return [*MODELS, profile].index(profile)
 
 
 def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class ConsistencyTemperatureScaling(Calibrator):
         The weights of the views ``"style"`` and ``"content"``. A view of weight 0 need not be there.
         The paper does not give its weights; these defaults were chosen after seeing target domains.
     divergence
-        ``"printed"`` is KL(p || softmax(g)), the paper's equations to the letter, which pulls T towards 1.
+        ``"printed"`` is KL(p || softmax(g)), the paper's equations to the letter, which pulls T to 1 or below.
         ``"reversed"`` is KL(softmax(g) || p). ``"tempered"`` is KL(p || softmax(g / T)).
     partner_weight
         The weight of the view ``"partner"``, the logits of another image of the same class. On its own, it is the

@@ -137,7 +137,7 @@ def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> 
         calibrated_on = [domain for domain in targets if domain != target] if source else trained_on
         samples.append(_samples(data, calibrated_on, target, task["benchmark"]))
     device = best_device()
-    with autocast(device), np.errstate(over="ignore"):  # What float16 cannot hold becomes infinite, and is refused.
+    with autocast(device):
         if task["augmentation"] in benchmarks.CALIBRATING:
             arrangements = [_logits_only(probe, validation, test) for validation, test in samples]
         else:
@@ -199,9 +199,15 @@ def _probed(
     test = Probed(test_images, probe.measure(test_images, FIELDS))
     further = extras(task, probe, validation, test, rng) if extras else {}
     arrays = nest("validation", _packed(validation, pca)) | nest("test", _packed(test, pca))
-    return arrays | nest("extras", {name: array.astype(np.float16) for name, array in further.items()})
+    return arrays | nest("extras", _halved(further))
 
 
+@np.errstate(over="ignore")  # What float16 cannot hold becomes infinite, and `_check_finite` refuses it.
+def _halved(arrays: Arrays) -> Arrays:
+    return {name: array.astype(np.float16) for name, array in arrays.items()}
+
+
+@np.errstate(over="ignore")
 def _packed(probed: Probed, pca: PCA | None = None) -> Arrays:
     full = probed.outputs
     features = pca.transform(full.features) if pca else None

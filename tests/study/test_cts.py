@@ -194,6 +194,13 @@ def test_where_swaps_change_nothing_the_printed_loss_pulls_the_temperature_to_1(
     assert fitted.temperature_ == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.parametrize("temperature", [0.7, 1, 1.5])
+def test_on_the_papers_models_large_weights_of_the_printed_loss_end_below_1(temperature):
+    runs = [cts.rescaled(run, temperature) for run in ocdlib.load_runs("pacs", "paper", seeds=0)]
+    printed = ocdlib.ConsistencyTemperatureScaling(1000, 1000, "printed")
+    assert np.median([fit_method(run, printed).temperature_ for run in runs]) < 1
+
+
 @pytest.mark.slow
 def test_the_claims_on_the_shipped_records():
     rows = [claim for group in claims.claims().values() for claim in group]
@@ -276,24 +283,19 @@ def test_a_training_contest_refuses_models_without_a_partner_or_with_other_image
         cts.training_contests([plain[0], replace(focal[0], test_labels=focal[0].test_labels[::-1])], "cts")
 
 
-def test_the_wording_follows_the_number_of_seeds_and_how_far_they_agree():
-    runs = ocdlib.load_runs("pacs", "paper")
-    assert cts.agreement(runs[:1], "cts_printed", "ts") == "That rests on one training for each domain."
-    assert cts.agreement(runs, "cts_printed", "ts") == "All 5 repeats of the training agree."
-    photos = [run for run in runs if run.target == "photo"]
-    gaps = ocdlib.evaluate(photos, "cts_printed")["ece"] - ocdlib.evaluate(photos, "ts")["ece"]
-    assert (gaps.mean() < 0, (gaps < 0).sum()) == (True, 4)
-    assert "only 4 of the 5 repeats" in cts.agreement(photos, "cts_printed", "ts")
+def test_what_the_chapter_says_of_the_temperatures_after_a_calibrating_loss():
+    for name, loss in product(["pacs", "digits4"], ["mixup", "focal", "mbls"]):
+        runs = ocdlib.load_runs(name, "cpu", loss)
+        found, needed = (np.median([fit_method(run, each).temperature_ for run in runs]) for each in ["ts", "oracle"])
+        assert found < min(1, needed)
 
 
-def test_the_answer_follows_the_verdicts():
-    runs = ocdlib.load_runs("pacs", "paper", seeds=[0, 1])
-    printed, reversed_ = cts.answer(runs)
-    assert printed.startswith("**As printed, CTS did not work for us.**")
-    assert "it worked for us" in reversed_
-    assert "In one domain it added" in reversed_
-    assert "it did not work for us" in cts.answer([run for run in runs if run.target == "photo"])[1]
-    assert "In one domain" not in cts.answer([run for run in runs if run.target == "cartoon"])[1]
+def test_the_two_verdicts_that_the_scorecard_says_turn_around_on_the_small_models():
+    small, variants = ocdlib.load_runs("pacs", "cpu"), cts.variants()
+    terms = {"": (variants["CTS content only"], variants["CTS style only"])}
+    assert cts.contests(small, terms)["Verdict"].tolist() == ["holds"]
+    earlier = {name: (name, "ts") for name in ["perturb_ts", "mdts"]}
+    assert set(cts.published_contests(small, earlier, rule=at_most(-0.01))["Verdict"]) == {"holds"}
 
 
 @pytest.mark.slow

@@ -8,13 +8,10 @@ from ocdlib.study.cts.figure_1 import closest_measured, group_errors, steadiness
 from ocdlib.study.cts.rivals import as_published, published_contests, published_rivals, with_all_features
 from ocdlib.study.cts.training_time import training_contests
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
-from ocdlib.study.cts.wording import agreement, answer
 
 __all__ = [
     "HALF_THE_GAIN",
     "ValidatedCTS",
-    "agreement",
-    "answer",
     "as_published",
     "best_pair",
     "closest_measured",

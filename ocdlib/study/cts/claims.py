@@ -34,7 +34,7 @@ AS_GOOD = (
 MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one point of ECE.
 
 ON_PACS, ELSEWHERE = "cts_paper_training#the-verdicts", "cts_paper_training#three-more-benchmarks"
-RESCALED = "cts_paper_training#does-the-gain-survive"
+RESCALED = "cts_paper_training#two-further-checks"
 HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAIN["pacs"]["mean"]["ts"]) / 2)
 
 
@@ -206,9 +206,9 @@ def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
         yield Claim(text, "cts_paper_training#what-is-not-rerun", IN_SUPPLEMENT)
 
 
-def _against_training(text: str, name: str, form: str, paper: str = "–") -> Claim:
+def _against_training(text: str, name: str, form: str, paper: str = "–", reading: str = "cts") -> Claim:
     """That CTS is at most a point worse than each calibrating loss, in the form `ALONE` or `THEN_TS`."""
-    table = training_contests(load_runs(name, "cpu", ["plain", *CALIBRATING]), "cts")
+    table = training_contests(load_runs(name, "cpu", ["plain", *CALIBRATING]), reading)
     return _judged(Claim(text, "cts_training_time#verdicts", paper), table.loc[form, THESE].to_dict(), at_most(MARGIN))
 
 
@@ -235,6 +235,8 @@ def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
         text = f"With the small models, CTS beats TS × 4/3 on {benchmark(name).title}."
         claim = Claim(text, "cts_tables#is-it-more-than-a-higher-temperature", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts_softened")}))
+    text = "On PACS, CTS as printed is at most a point worse than each calibrating loss."
+    yield _against_training(text, "pacs", ALONE, reading="cts_printed")
     for name, form, rivals in [
         ("pacs", THEN_TS, "each calibrating loss followed by TS"),
         ("digits4", ALONE, "each calibrating loss"),

@@ -18,6 +18,7 @@ MAX_TEMPERATURE = np.finfo(np.float16).max  # A model that has learned nothing g
 def measure_extras(
     task: Parameters, probe: Probe, validation: Probed, test: Probed, rng: np.random.Generator
 ) -> Arrays:
+    """The further arrays of a task's record, by name."""
     if not benchmark(task["benchmark"]).extras:
         return {}
     ablations = _ablations(probe, validation, test, rng) if has_ablations(task) else {}

@@ -8,3 +8,4 @@ second:
   losses: no_such_thing
   margin: 0.5
   profile: no_such_thing
+  n_bins: 40
