@@ -75,13 +75,12 @@ def make_tree():
 
 @pytest.fixture
 def record_pacs_as():
-    """Copy seed 0's records of PACS to another profile, without extras, and with a PerturbTS that knows no noise."""
+    """Copy seed 0's records of PACS to another profile, without extras."""
 
     def copy(profile, targets=None):
         for record in EXPERIMENT.search("benchmark", benchmark="pacs", profile="cpu", augmentation="plain", seed=0):
             if "target" in record.parameters and (targets is None or record.parameters["target"] in targets):
                 arrays = {name: array for name, array in record.arrays.items() if "/extras/" not in name}
-                arrays["0/validation/views/noise"] = arrays["0/validation/logits"][None]
                 result = Result(arrays, record.header["fingerprint"], record.header["details"])
                 task = record.parameters | {"profile": profile}
                 EXPERIMENT.run(lambda task, result=result: result, [task], workers=1)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
+
 from ocdlib.book import show
 from ocdlib.evaluation import evaluate
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, UNDECIDED
@@ -25,24 +27,24 @@ def on_cts(runs: Sequence[Run], n_bins: int = 10) -> list[str]:
     return [
         f"**As printed, CTS {OUTCOMES[verdicts['printed']]}.** Without calibration the error was {ece['none']:.1%} "
         f"(lower is better). Plain temperature scaling (TS) had {ece['ts']:.1%}, and CTS {ece['cts_printed']:.1%}. "
-        f"{agreement(runs, 'cts_printed', n_bins)}",
+        f"{agreement(scores, 'cts_printed')}",
         f"**With one detail of its loss reversed, it {OUTCOMES[verdicts['reversed']]}**, with {ece['cts']:.1%}. "
-        f"{agreement(runs, 'cts', n_bins)}{harm if added.max() > 0 else ''} Simply raising the temperature of TS by a "
+        f"{agreement(scores, 'cts')}{harm if added.max() > 0 else ''} Simply raising the temperature of TS by a "
         f"third gave {ece['ts_softened']:.1%}, {CONTROL[verdicts['control']]}. We chose both of these changes after "
         "seeing other models' scores in the same domains.",
     ]
 
 
-def agreement(runs: Sequence[Run], method: str, n_bins: int = 10) -> str:
-    """A sentence on how many seeds put a method on the same side of TS as its mean ECE does.
+def agreement(scores: pd.DataFrame, method: str) -> str:
+    """A sentence on how many seeds put a method on the same side of TS as its mean ECE does, from `evaluate`'s frame.
 
     Examples
     --------
     >>> import ocdlib
-    >>> agreement(ocdlib.load_runs("pacs", seeds=[0, 1, 2]), "cts")
+    >>> agreement(evaluate(ocdlib.load_runs("pacs", seeds=[0, 1, 2]), ["ts", "cts"]), "cts")
     'It was better than TS in all 3 repeats of the training.'
     """
-    by_seed = evaluate(runs, [method, "ts"], n_bins).pivot_table("ece", "seed", "method")
+    by_seed = scores.pivot_table("ece", "seed", "method")
     gaps = by_seed[method] - by_seed["ts"]
     if len(gaps) == 1:
         return "That rests on one training for each domain."

@@ -9,7 +9,7 @@ import pandas as pd
 from ocdlib.calibrators import registry
 from ocdlib.core.markup import Spec, names_of
 from ocdlib.evaluation import Summary
-from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
+from ocdlib.records.benchmarks import benchmark
 
 HEADINGS = {
     "benchmark": "Benchmark",
@@ -32,8 +32,8 @@ TITLED = ("method", "benchmark")
 
 
 def title(name: Any) -> Any:
-    """The title of a method, a benchmark or an augmentation, from its id. Any other name stays as it is."""
-    return benchmark(registry.title(AUGMENTATIONS.get(name, name))).title if isinstance(name, str) else name
+    """The title of a method or a benchmark, from its id. Any other name stays as it is."""
+    return benchmark(registry.title(name)).title if isinstance(name, str) else name
 
 
 def in_percent(value: Any) -> Any:

@@ -78,7 +78,7 @@ class Outputs:
         refuse_probabilities(self.logits)
         self.domains = None if domains is None else as_domains(domains, len(self))
         self.features = None if features is None else self._rows(features, "features")
-        self.views = {name: self._draws(view, f"views[{name!r}]") for name, view in (views or {}).items()}
+        self.views = self._views(views or {})
         self.distances = {name: self._rows(rows, f"distances[{name!r}]") for name, rows in (distances or {}).items()}
 
     @classmethod
@@ -113,6 +113,12 @@ class Outputs:
         smallest = self.logits.min(axis=1, keepdims=True, where=~is_zero, initial=0)
         floored.logits = np.where(is_zero, np.minimum(math.log(self.floor), smallest - math.log(2)), self.logits)
         return floored
+
+    def with_views(self, views: Mapping[str, ArrayLike]) -> "Outputs":
+        """A copy that also has these views."""
+        extended = copy(self)
+        extended.views = self.views | self._views(views)
+        return extended
 
     def __len__(self) -> int:
         return len(self.logits)
@@ -169,6 +175,9 @@ class Outputs:
         rows = as_finite(values, name)
         check_length(rows, name, len(self))
         return rows
+
+    def _views(self, views: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        return {name: self._draws(view, f"views[{name!r}]") for name, view in views.items()}
 
     def _draws(self, values: ArrayLike, name: str) -> np.ndarray:
         draws = as_floats(values, f"{name}, of (draws, n, K),", ndim=3)

@@ -1,7 +1,6 @@
 """The leaderboard's cases, and their runs. A case is one kind of model on one benchmark."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -105,10 +104,9 @@ def _with_other_seeds(run: Run, runs: Sequence[Run]) -> Run:
     ]
     if not others:
         return run
-    validation = _with_view(run.validation, "seeds", [other.validation.logits for other in others])
-    return replace(
-        run, validation=validation, test=_with_view(run.test, "seeds", [each.test.logits for each in others])
-    )
+    validation = run.validation.with_views({"seeds": [other.validation.logits for other in others]})
+    test = run.test.with_views({"seeds": [other.test.logits for other in others]})
+    return replace(run, validation=validation, test=test)
 
 
 def _with_unrelated_data(run: Run) -> Run:
@@ -130,10 +128,4 @@ def _with_unrelated_data(run: Run) -> Run:
             features = rng.permuted(validation.require("features"), axis=0)
         head = clone(run.training.estimator).fit(run.training.features, run.training.labels)
         logits = Outputs(head.decision_function(features)).logits
-    return replace(run, validation=_with_view(validation, "unrelated", [logits]))
-
-
-def _with_view(outputs: Outputs, name: str, draws: Sequence[np.ndarray]) -> Outputs:
-    extended = copy(outputs)
-    extended.views = outputs.views | {name: np.stack(draws)}
-    return extended
+    return replace(run, validation=validation.with_views({"unrelated": [logits]}))

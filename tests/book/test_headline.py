@@ -12,10 +12,13 @@ def runs():
 
 
 def test_the_wording_follows_the_number_of_seeds_and_how_far_they_agree(runs):
-    assert headline.agreement(runs[:1], "cts_printed") == "That rests on one training for each domain."
-    assert "worse than TS in all 5 repeats" in headline.agreement(runs, "cts_printed")
-    photos = [run for run in runs if run.target == "photo"]
-    gaps = ocdlib.evaluate(photos, "cts_printed")["ece"] - ocdlib.evaluate(photos, "ts")["ece"]
+    scores = ocdlib.evaluate(runs, ["ts", "cts_printed"])
+    one_seed = scores[scores["seed"] == 0]
+    assert headline.agreement(one_seed, "cts_printed") == "That rests on one training for each domain."
+    assert "worse than TS in all 5 repeats" in headline.agreement(scores, "cts_printed")
+    photos = scores[scores["target"] == "photo"]
+    ece = photos.set_index(["method", "seed"])["ece"]
+    gaps = ece["cts_printed"] - ece["ts"]
     assert (gaps.mean() < 0, (gaps < 0).sum()) == (True, 4)
     assert "better than TS in only 4 of 5 repeats" in headline.agreement(photos, "cts_printed")
 

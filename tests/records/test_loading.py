@@ -8,7 +8,7 @@ from sklearn.base import clone
 from ocdlib import load_runs
 from ocdlib.core.files import shipped
 from ocdlib.records import embeddings
-from ocdlib.records.benchmarks import BENCHMARKS, FURTHER, OUTPUTS, TABLE
+from ocdlib.records.benchmarks import BENCHMARKS, CALIBRATING, FURTHER, OUTPUTS, TABLE
 from ocdlib.records.catalogue import entries, fingerprint, recorded_benchmarks, recorded_profiles
 
 
@@ -36,13 +36,11 @@ def test_the_further_benchmarks_come_only_by_name():
 
 
 def test_rows_and_vectors_ship_only_where_the_terms_allow_it():
-    with_features = set()
-    for name, path in {(entry.keys["benchmark"], entry.path) for entry in entries()}:
+    for name, path, training in {(e.keys["benchmark"], e.path, e.keys.get("augmentation")) for e in entries()}:
         with np.load(path) as archive:
-            if any(array.endswith("features") for array in archive):
-                with_features.add(name)
-    recorded = {entry.keys["benchmark"]: BENCHMARKS[entry.keys["benchmark"]] for entry in entries()}
-    assert with_features == {name for name, each in recorded.items() if each.ships_features and each.data != OUTPUTS}
+            has_features = any(array.endswith("features") for array in archive)
+        holds_only_logits = BENCHMARKS[name].data == OUTPUTS or training in CALIBRATING
+        assert has_features == (BENCHMARKS[name].ships_features and not holds_only_logits), path
 
 
 @pytest.mark.parametrize(("name", "profile"), [("sentiment3", "frozen"), ("gas_drift", "frozen,head=trees")])

@@ -225,6 +225,21 @@ def test_the_claims_on_the_shipped_records():
         assert (judged[text].paper, mean in judged[text].ours, judged[text].verdict) == (paper, True, verdict), text
 
 
+@pytest.mark.slow
+def test_the_claims_on_the_small_models_have_the_means_that_ocdlib_0_1_printed():
+    small = ocdlib.load_runs("pacs", "cpu")
+    rows = [*cts.pacs_claims(small), *claims._table_2({"pacs": small, "digits_dg": [], "office_home": []})]
+    judged = {claim.text: claim for claim in rows}
+    for text, mean, verdict in [
+        ("CTS as printed beats TS on PACS.", "+0.3 [", "does not hold"),
+        ("CTS reversed beats TS on PACS.", "-5.8 [", "holds"),
+        ("CTS beats every baseline on PACS.", "PerturbTS: -2.1 [", "undecided"),
+        ("The class-wise variant beats TS on PACS.", "-6.0 [", "holds"),
+        ("Style alone beats content alone on PACS.", "+2.3 [", "does not hold"),
+    ]:
+        assert (mean in judged[text].ours, judged[text].verdict) == (True, verdict), text
+
+
 def test_one_clear_loss_refutes_every_baseline(office):
     verdicts = {claim.text: (claim.verdict, claim.ours) for claim in cts.pacs_claims(office[1:2])}
     verdict, ours = verdicts["CTS beats every baseline on PACS."]

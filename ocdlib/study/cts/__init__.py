@@ -6,7 +6,7 @@ from ocdlib.study.cts.confidence import rescaled
 from ocdlib.study.cts.coverage import closest_profile, closest_runs, paper_runs, recipes, with_records
 from ocdlib.study.cts.figure_1 import closest_measured, group_errors, steadiness, steadiness_verdicts
 from ocdlib.study.cts.rivals import as_published, published_contests, published_rivals, with_all_features
-from ocdlib.study.cts.training_time import training_contests
+from ocdlib.study.cts.training_time import training_contests, training_title
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "steadiness",
     "steadiness_verdicts",
     "training_contests",
+    "training_title",
     "variants",
     "weight_grid",
     "with_all_features",

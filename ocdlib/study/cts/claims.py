@@ -42,15 +42,16 @@ def claims() -> dict[str, list[Claim]]:
     """By the question that they answer. Those of the paper's Tables 1 and 2 come from `closest_runs`."""
     closest: dict[str, list[Run]] = {name: [] for name in papers.CTS_MAIN} | closest_runs()
     small = {name: load_runs(name, "cpu") for name in with_records([*papers.CTS_MAIN, *OURS], "cpu")}
+    as_good, *more_on_training = _against_training()
     return {
         "Does CTS lower the error?": [*pacs_claims(closest["pacs"]), *_table_1_elsewhere(closest, small)],
         "Are wavering predictions over-confident? (PACS)": list(_figure_1(figure_1.closest_measured())),
         "Which of its two terms matters?": list(_table_2(closest)),
         "Does it help models trained for new domains? (PACS)": list(_figure_3()),
         "Does it work with one training domain? (PACS)": list(_table_3()),
-        "Is it as good as training for calibration? (PACS)": [_against_training(AS_GOOD, "pacs", ALONE, IN_SUPPLEMENT)],
+        "Is it as good as training for calibration? (PACS)": [as_good],
         "Can its weights be chosen?": list(_supplement(closest["pacs"])),
-        papers.ADDITIONS: [*_source_of_the_gain(closest["pacs"]), *_additions(small)],
+        papers.ADDITIONS: [*_source_of_the_gain(closest["pacs"]), *_additions(small), *more_on_training],
     }
 
 
@@ -206,10 +207,20 @@ def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
         yield Claim(text, "cts_paper_training#what-is-not-rerun", IN_SUPPLEMENT)
 
 
-def _against_training(text: str, name: str, form: str, paper: str = "–", reading: str = "cts") -> Claim:
-    """That CTS is at most a point worse than each calibrating loss, in the form `ALONE` or `THEN_TS`."""
-    table = training_contests(load_runs(name, "cpu", ["plain", *CALIBRATING]), reading)
-    return _judged(Claim(text, "cts_training_time#verdicts", paper), table.loc[form, THESE].to_dict(), at_most(MARGIN))
+def _against_training() -> Iterator[Claim]:
+    """That CTS is at most a point worse than each calibrating loss: the paper's claim, and then our additions."""
+    pacs, digits = (load_runs(name, "cpu", ["plain", *CALIBRATING]) for name in ("pacs", "digits4"))
+    on_pacs, on_digits = (training_contests(runs, "cts")[THESE] for runs in (pacs, digits))
+    printed = training_contests(pacs, "cts_printed")[THESE]
+    close = "is at most a point worse than each calibrating loss"
+    for text, paper, parts in [
+        (AS_GOOD, IN_SUPPLEMENT, on_pacs[ALONE]),
+        (f"On PACS, CTS as printed {close}.", "–", printed[ALONE]),
+        (f"On PACS, CTS {close} followed by TS.", "–", on_pacs[THEN_TS]),
+        (f"On Digits-4, CTS {close}.", "–", on_digits[ALONE]),
+        (f"On Digits-4, CTS {close} followed by TS.", "–", on_digits[THEN_TS]),
+    ]:
+        yield _judged(Claim(text, "cts_training_time#verdicts", paper), parts.to_dict(), at_most(MARGIN))
 
 
 def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
@@ -235,11 +246,3 @@ def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
         text = f"With the small models, CTS beats TS × 4/3 on {benchmark(name).title}."
         claim = Claim(text, "cts_tables#is-it-more-than-a-higher-temperature", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts_softened")}))
-    text = "On PACS, CTS as printed is at most a point worse than each calibrating loss."
-    yield _against_training(text, "pacs", ALONE, reading="cts_printed")
-    for name, form, rivals in [
-        ("pacs", THEN_TS, "each calibrating loss followed by TS"),
-        ("digits4", ALONE, "each calibrating loss"),
-        ("digits4", THEN_TS, "each calibrating loss followed by TS"),
-    ]:
-        yield _against_training(f"On {benchmark(name).title}, CTS is at most a point worse than {rivals}.", name, form)

@@ -27,5 +27,4 @@ class Replayed(BaseEstimator):
 
 def with_answers(run: Run, answers: Mapping[str, np.ndarray]) -> Run:
     """The run with further logits for its test rows, by name."""
-    test, views = run.test, {name: [logits] for name, logits in answers.items()}
-    return replace(run, test=Outputs(test.logits, test.domains, test.features, test.views | views, test.distances))
+    return replace(run, test=run.test.with_views({name: [logits] for name, logits in answers.items()}))

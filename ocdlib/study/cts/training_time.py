@@ -37,8 +37,7 @@ def training_contests(runs: Sequence[Run], method: Any, n_bins: int = 10, rule: 
     met: dict[str, list[Run]] = {}
     for run in runs:
         if run.augmentation != "plain" and _place(run) in plain:
-            title = AUGMENTATIONS.get(run.augmentation, run.augmentation)
-            met.setdefault(title, []).append(_beside(plain[_place(run)], run))
+            met.setdefault(training_title(run.augmentation), []).append(_beside(plain[_place(run)], run))
     if not met:
         raise ValueError("These runs hold no plain model with another of the same target and seed.")
     return pd.concat(
@@ -47,6 +46,11 @@ def training_contests(runs: Sequence[Run], method: Any, n_bins: int = 10, rule: 
             for form in (ALONE, THEN_TS)
         }
     )
+
+
+def training_title(augmentation: str) -> str:
+    """How a table names a run's ``augmentation``. One that the book does not know keeps its name."""
+    return AUGMENTATIONS.get(augmentation, augmentation)
 
 
 def _place(run: Run) -> tuple[Any, ...]:
