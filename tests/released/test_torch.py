@@ -46,3 +46,15 @@ def test_a_file_and_a_state_dict_of_dadb0db(name):
     from_state.load_state_dict(state | {f"model.{key}": value for key, value in model.state_dict().items()})
     for calibrated in [ocdlib.load(FOLDER.parents[1] / "dadb0db" / f"{name}.npz", model), from_state]:
         np.testing.assert_allclose(calibrated(NEW.float()), LATER[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("path", sorted((FOLDER.parents[1] / "0e41059" / "torch").glob("*.npz")), ids=lambda p: p.stem)
+def test_a_file_a_pickle_and_a_state_dict_of_0e41059(path):
+    unpickled, state, expected = torch.load(path.parent.with_suffix(".pt"), weights_only=False)[path.stem]
+    restored = [ocdlib.load(path, network()), unpickled]
+    if path.stem not in ("matrix", "platt"):  # These predict in NumPy, so their buffers do not hold their fit.
+        restored.append(ocdlib.load(FOLDER / "ts.npz", network()))
+        restored[-1].load_state_dict(state)
+    for calibrated in restored:
+        torch.testing.assert_close(calibrated(NEW.float()), expected, rtol=1e-4, atol=1e-5)

@@ -1,0 +1,59 @@
+"""What commit 0e41059 stored opens whole, and its scores stand. 0e41059/write.py shows how the files were made."""
+
+import shutil
+from functools import cache
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import ocdlib
+from ocdlib.audit import apply
+from ocdlib.records.store import Record, user_results
+
+FOLDER = Path(__file__).parent / "0e41059"
+SCORES = ["accuracy", "ece", "nll", "brier"]
+PINNED = pd.read_csv(FOLDER / "scores.csv").groupby(["benchmark", "profile", "target"])
+pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator", "ignore:.*new domains")
+
+
+@cache
+def pickled(kind):
+    return joblib.load(FOLDER / f"{kind}.joblib")
+
+
+def saved(*kinds):
+    return [(kind, path.stem) for kind in kinds for path in sorted((FOLDER / kind).glob("*.npz"))]
+
+
+@pytest.mark.parametrize(("kind", "name"), saved("outputs", "probabilities", "classifiers", "audits"))
+def test_a_calibrator_from_its_file_and_from_its_pickle(kind, name, tmp_path):
+    given, results = pickled(kind)
+    unpickled, expected = results[name]
+    model = getattr(unpickled, "estimator_", getattr(unpickled, "estimator", None))
+    loaded = ocdlib.load(FOLDER / kind / f"{name}.npz", model)
+    ocdlib.save(loaded, tmp_path / "saved")
+    joblib.dump(unpickled, tmp_path / "pickled")
+    for each in [loaded, unpickled, ocdlib.load(tmp_path / "saved", model), joblib.load(tmp_path / "pickled")]:
+        found = apply(each, FOLDER / given) if kind == "audits" else each.predict_proba(given)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7)
+
+
+def test_a_users_records():
+    shutil.copytree(FOLDER / "records", user_results())
+    assert all(Record.read(path).arrays for path in user_results().rglob("*.npz"))
+    runs = ocdlib.load_runs("pets", "cpu,backbone=small_cnn,size=12,epochs=10")
+    runs += ocdlib.load_runs(["sensors", "exams", "cameras"])
+    expected = pd.read_csv(FOLDER / "records.csv")
+    np.testing.assert_allclose(ocdlib.evaluate(runs, "none")[SCORES], expected[SCORES], atol=1e-6)
+
+
+@pytest.mark.parametrize("case", PINNED.groups, ids="-".join)
+def test_every_method_scores_as_it_did(case):
+    (benchmark, profile, target), pinned = case, PINNED.get_group(case)
+    (run,) = [run for run in ocdlib.load_runs(benchmark, profile, seeds=0) if run.target == target]
+    methods = dict(enumerate(pinned["method"]))
+    # On another processor, rounding can move one row into the next bin.
+    np.testing.assert_allclose(ocdlib.evaluate(run, methods)[SCORES], pinned[SCORES], atol=5e-4)
