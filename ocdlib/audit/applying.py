@@ -12,11 +12,11 @@ from sklearn.base import MetaEstimatorMixin
 
 from ocdlib.audit.calibrator import NEW, ScoreCalibrator, scored_rows
 from ocdlib.core.files import StrPath
-from ocdlib.reading.cells import plain
-from ocdlib.reading.copying import check_copy, copy_with_columns
+from ocdlib.reading.cells import normalize_name
+from ocdlib.reading.formats import check_copy, copy_with_columns
 from ocdlib.reading.labels import match_classes
-from ocdlib.reading.scores import as_frame, as_names, one_kind, read_scores
-from ocdlib.reading.tables import Source, header, read_table
+from ocdlib.reading.predictions import as_frame, as_names, one_kind, read_scores
+from ocdlib.reading.tables import Source, column_names, read_table
 
 Columns = str | Sequence[str] | None
 
@@ -63,8 +63,8 @@ def apply(
     kind, columns, positions = _columns(calibrator, logits, probabilities)
     classes = [calibrator.classes_[position] for position in positions[-len(columns) :]]
     names = ["calibrated_confidence"] if kind == "confidence" else [f"calibrated_p_{name}" for name in classes]
-    present = set(map(plain, header(table, columns)))
-    if taken := [name for name in names if plain(name) in present]:
+    present = set(map(normalize_name, column_names(table, columns)))
+    if taken := [name for name in names if normalize_name(name) in present]:
         raise ValueError(f"The table already has a column named {taken[0]!r}. Rename it, or use the original table.")
 
     if settle and not hasattr(calibrator, "settle"):
@@ -72,7 +72,7 @@ def apply(
 
     is_settled = settle or getattr(calibrator, "is_settled_", False)
     domain = _domain_column(calibrator, present, is_settled)
-    rows = read_table(table, [] if domain is None else [domain], columns, gaps=True)
+    rows = read_table(table, [] if domain is None else [domain], columns, allow_missing=True)
     if not (scored := scored_rows(rows[columns])).any():
         raise ValueError(f"No row has a score in {columns}.")
     if isinstance(calibrator, ScoreCalibrator):
@@ -80,7 +80,7 @@ def apply(
             np.full(len(rows), NEW if is_settled else 0) if domain is None else calibrator.domain_numbers(rows[domain])
         )
         if settle:
-            if domain is not None and (rows[domain].map(plain).nunique() > 1 or (numbers != NEW).any()):
+            if domain is not None and (rows[domain].map(normalize_name).nunique() > 1 or (numbers != NEW).any()):
                 raise ValueError(f"To settle, the column {domain!r} must name one domain, which the audit never saw.")
             calibrator.settle(rows[columns])
         elif domain is not None and not is_settled:
@@ -122,7 +122,7 @@ def _columns(calibrator: Any, logits: Columns, probabilities: Columns) -> tuple[
     with suppress(ValueError):  # Columns that are not named after the classes are in their order.
         return kind, columns, np.argsort(match_classes(pd.Series(classes, dtype="category"), columns, [])[0])
     for column, name in zip(columns, classes[-len(columns) :], strict=True):
-        if plain(column) != plain(name) and plain(column) in map(plain, classes):
+        if normalize_name(column) != normalize_name(name) and normalize_name(column) in map(normalize_name, classes):
             raise ValueError(
                 f"The column {column!r} stands in the place of the class {name!r}. The order is {classes}."
             )
@@ -133,10 +133,10 @@ def _domain_column(calibrator: Any, present: set[str], is_settled: bool) -> str 
     """The column to read, if the calibrator treats the domains differently. A settled one can do without."""
     if is_settled:
         column = getattr(calibrator, "domain_column_", None)
-        return column if column is not None and plain(column) in present else None
+        return column if column is not None and normalize_name(column) in present else None
     if not getattr(calibrator, "needs_domains", False):
         return None
-    if plain(column := calibrator.domain_column_) in present:
+    if normalize_name(column := calibrator.domain_column_) in present:
         return column
     if len(calibrator.domains_) > 1:
         raise ValueError(

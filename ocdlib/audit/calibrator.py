@@ -17,10 +17,9 @@ from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_column
 from ocdlib.core.outputs import Outputs
-from ocdlib.reading.cells import plain, refuse
-from ocdlib.reading.predictions import Predictions
-from ocdlib.reading.scores import as_frame, as_table, read_scores
-from ocdlib.reading.tables import Source, header, read_table
+from ocdlib.reading.cells import normalize_name, refuse
+from ocdlib.reading.predictions import Predictions, as_frame, as_table, read_scores
+from ocdlib.reading.tables import Source, column_names, read_table
 from ocdlib.stats import Estimate
 
 NEW = -1  # The number of a domain that the audit never saw.
@@ -57,10 +56,12 @@ class ScoreCalibrator(SavedEstimator):
         elif len(self.domains_) > 1 or self.is_settled_:
             numbers = np.full(len(table), NEW)
         elif self.domain_column_ is not None and has_column(table, self.domain_column_, self.columns_):
-            numbers = self.domain_numbers(read_table(table, [self.domain_column_], gaps=True)[self.domain_column_])
+            numbers = self.domain_numbers(
+                read_table(table, [self.domain_column_], allow_missing=True)[self.domain_column_]
+            )
         else:
             numbers = np.zeros(len(table), int)
-        return self.calibrated(read_table(table, [], self.columns_, gaps=True)[self.columns_], numbers)
+        return self.calibrated(read_table(table, [], self.columns_, allow_missing=True)[self.columns_], numbers)
 
     def settle(self, scores: ArrayLike | pd.DataFrame) -> Self:
         """Adapt to the unlabelled rows of one new domain, as `ocdlib.AutoCalibrator` does.
@@ -71,7 +72,7 @@ class ScoreCalibrator(SavedEstimator):
             raise ValueError("To settle, the audit needs the scores of the classes. It had only a confidence.")
         if self.auto_ is None:
             raise ValueError("This calibrator was saved before it could settle. Run the audit again.")
-        rows = read_table(self._table(scores), [], self.columns_, gaps=True)[self.columns_]
+        rows = read_table(self._table(scores), [], self.columns_, allow_missing=True)[self.columns_]
         rows = rows[scored_rows(rows)]
         self.auto_.settle(self._in_a_new_domain(*read_scores(rows, self.kind_, np.full(len(rows), NEW), self.floor_)))
         self.is_settled_ = True
@@ -110,7 +111,9 @@ class ScoreCalibrator(SavedEstimator):
         if self.domain_column_ is None:
             return np.zeros(len(names), int)
         codes, spellings = pd.factorize(names)
-        positions = pd.Index(map(plain, self.domains_)).get_indexer([plain(name) for name in spellings])
+        positions = pd.Index(map(normalize_name, self.domains_)).get_indexer(
+            [normalize_name(name) for name in spellings]
+        )
         return np.append(positions, NEW)[codes]  # A missing name has the code -1.
 
     def calibrated(self, scores: pd.DataFrame, domains: np.ndarray) -> np.ndarray:
@@ -161,7 +164,7 @@ class ScoreCalibrator(SavedEstimator):
 
 
 def has_column(table: Source, name: str, scores: list[str]) -> bool:
-    return plain(name) in map(plain, header(table, scores))
+    return normalize_name(name) in map(normalize_name, column_names(table, scores))
 
 
 def scored_rows(scores: pd.DataFrame) -> np.ndarray:

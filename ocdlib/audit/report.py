@@ -16,10 +16,8 @@ from ocdlib.audit.repeats import find_repeats
 from ocdlib.audit.verdicts import judge
 from ocdlib.audit.wording import verdict_text
 from ocdlib.core.checks import as_column, check_count, check_number
-from ocdlib.core.files import StrPath, whole_or_nothing
-from ocdlib.reading.copying import check_output
-from ocdlib.reading.predictions import read_predictions
-from ocdlib.reading.scores import as_frame, as_names, as_table, one_kind
+from ocdlib.core.files import StrPath, check_output, whole_or_nothing
+from ocdlib.reading.predictions import as_frame, as_names, as_table, one_kind, read_predictions
 from ocdlib.reading.tables import Source
 
 

@@ -39,7 +39,7 @@ def audit(options: argparse.Namespace) -> None:
     """Say where your own predictions are miscalibrated, and which calibrator would help."""
     from ocdlib import save
     from ocdlib.audit import audit
-    from ocdlib.reading.copying import check_output
+    from ocdlib.core.files import check_output
 
     output = options.output or Path(f"{options.file.stem}-audit.html")
     check_output(output, options.file)
@@ -64,7 +64,7 @@ def apply(options: argparse.Namespace) -> None:
     """Copy a file of predictions, and add calibrated probabilities."""
     from ocdlib import load, save
     from ocdlib.audit import apply
-    from ocdlib.reading.copying import check_output
+    from ocdlib.core.files import check_output
 
     check_output(options.output, options.calibrator)
     if options.save:

@@ -19,8 +19,7 @@ def declare(add: Add) -> None:
 def record(options: argparse.Namespace) -> None:
     """Make a benchmark of your own predictions, in which each domain in turn is the unseen one."""
     from ocdlib.intake.own_predictions import record_predictions
-    from ocdlib.reading.predictions import read_predictions
-    from ocdlib.reading.scores import as_names, one_kind
+    from ocdlib.reading.predictions import as_names, one_kind, read_predictions
     from ocdlib.records.store import user_results
 
     kind, columns = one_kind(logits=options.logits, probabilities=options.probabilities, confidence=options.confidence)

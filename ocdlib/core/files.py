@@ -56,6 +56,16 @@ def check_writable(folder: Path, variable: str) -> None:
         raise OSError(f"Cannot write to {folder} ({error.strerror}). Set {variable} to another folder.") from error
 
 
+def check_output(output: Path, *others: Path | None) -> None:
+    """Refuse to write over a folder, over one of the ``others``, or into one of them."""
+    for other in filter(None, others):
+        is_linked = output.exists() and other.exists() and output.samefile(other)
+        if is_linked or output.resolve().is_relative_to(other.resolve()):
+            raise ValueError(f"Writing {output} would overwrite {other}. Choose another path.")
+    if output.is_dir():
+        raise ValueError(f"{output} is a folder. Give the path of a file.")
+
+
 @contextmanager
 def whole_or_nothing(path: Path) -> Iterator[Path]:
     """Yield a scratch path whose content becomes that of ``path`` only if the block finishes.

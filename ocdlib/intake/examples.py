@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ocdlib.core.files import StrPath, digest
-from ocdlib.reading.cells import plain, refuse
+from ocdlib.reading.cells import normalize_name, refuse
 from ocdlib.reading.labels import refuse_unlabelled
-from ocdlib.reading.tables import header, read_table
+from ocdlib.reading.tables import column_names, read_table
 from ocdlib.records.embeddings import pack_features
 from ocdlib.records.splits import with_copies
 
@@ -54,11 +54,13 @@ def read_examples(path: StrPath, columns: Columns, left_out: Collection[str] = (
     """The texts of a table that has a column of them. In any other, the columns without another role are features."""
     names = [columns.label, columns.domain]
     text = columns.text or "text"
-    has_texts = bool(columns.text) or text in set(map(plain, header(path, names))) - set(map(plain, columns.drop))
+    has_texts = bool(columns.text) or text in set(map(normalize_name, column_names(path, names))) - set(
+        map(normalize_name, columns.drop)
+    )
     if has_texts and columns.keep:
         raise ValueError(f"The texts in {text!r} are the only input, so --keep can add no feature.")
     texts = [text] * has_texts + [columns.group] * bool(columns.group)
-    table = read_table(path, names, others=not has_texts, texts=texts, keep=columns.keep, drop=columns.drop)
+    table = read_table(path, names, features=not has_texts, texts=texts, keep=columns.keep, drop=columns.drop)
     table = table[~table[columns.domain].isin(left_out)]
 
     label_names, domain_names = (table.pop(name).astype(str) for name in names)

@@ -1,7 +1,8 @@
-"""What a table's cells mean: names and numbers, as people write them."""
+"""Parse a table's cells as names, numbers and dates, as people write them."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,9 +13,20 @@ MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
 UNMISTAKABLE = {"0", "1", "false", "true", "no", "yes"}  # These mean the same however they are spelled.
 GROUPED = r"-?[1-9]\d{0,2}([ ,.']\d{3})+([.,]\d+)?"
 NOT_A_NUMBER = "is not a plain number, with one decimal mark throughout and no grouping"
+DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
+MONTHS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%Y m %m")
+# Only the order of quarters, halves and weeks matters, so their number is read as if it were a day of the year.
+NUMBERED = tuple(
+    form for unit in ("q", "h", "s", "w", "week") for form in (f"%Y {unit} %j", f"{unit} %j %Y", f"%j {unit} %Y")
+)
+YEARS = ("%Y", "%Y 0", "%Y s", "fy %Y")  # Also 2020.0 and 1990s
+SHORT = ("%d %m %y", "%m %d %y", "%d %b %y", "%b %y", "q %j %y", "%j q %y", "h %j %y", "fy %y")  # Two-digit years
+SPAN = r"^(\d{4}-\d\d-\d\d)/.*|^(\d{4})[-/–](?:\d\d|\d{4})$"  # A week as pandas writes it, or a season
+WEEKDAY_OR_TIME = r"^(mon|tue|wed|thu|fri|sat|sun)([a-z]*day)?\b|[ t]\d\d?:\d\d.*"
+MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)(?![a-z])"
 
 
-def plain(text: object) -> str:
+def normalize_name(text: object) -> str:
     """One spelling for names that differ in letter case or spacing, and for the number 1 written as 1.0 or 1,00."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", _tidy(str(text))).casefold())
 
@@ -32,20 +44,20 @@ def as_text(cells: pd.Series) -> pd.Series:
     return text.where(cells.notna() & (text.str.strip() != ""))
 
 
-def as_names(text: pd.Series) -> pd.Series:
+def as_categories(text: pd.Series) -> pd.Series:
     """Categories. A rare spelling that differs from a common one only in case or spacing is a slip, and joins it."""
     codes, spellings = pd.factorize(text)
     tidy = pd.Index([unicodedata.normalize("NFC", _tidy(spelling)) for spelling in spellings])
     counts = pd.Series(np.bincount(codes[codes >= 0]), tidy).groupby(level=0).sum()
     commonest: dict[str, str] = {}
     for name, count in counts.sort_values(ascending=False, kind="stable").items():
-        usual = commonest.setdefault(plain(name), name)
-        if name != usual and _is_frequent(count, counts[usual]) and plain(name) not in UNMISTAKABLE:
+        usual = commonest.setdefault(normalize_name(name), name)
+        if name != usual and _is_frequent(count, counts[usual]) and normalize_name(name) not in UNMISTAKABLE:
             raise ValueError(
                 f"The column {text.name!r} has {usual!r} in {counts[usual]:,} rows and {name!r} in {count:,}. "
                 "If they are the same, write them alike. If not, give them names that differ by more."
             )
-    names = pd.Categorical([commonest[plain(name)] for name in tidy])
+    names = pd.Categorical([commonest[normalize_name(name)] for name in tidy])
     return pd.Series(names.take(codes, allow_fill=True), text.index, name=text.name)
 
 
@@ -67,7 +79,7 @@ def parse_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, np.ndarra
     if pd.api.types.is_numeric_dtype(cells):
         numbers = cells.astype(float)
         return numbers, np.zeros(len(cells), bool), "." if (numbers.round() - numbers).abs().max() > 0 else ""
-    text = plain_cells(cells)
+    text = normalize_cells(cells)
     digits = text.str.replace(r"^([-+]?)[$€£¥₹] ?| ?[%$€£¥₹]$", r"\1", regex=True)
     digits = digits.mask(digits == "true", "1").mask(digits == "false", "0")
     mark = next((mark for mark in ".," if digits.str.contains(mark, regex=False, na=False).any()), "")
@@ -79,7 +91,7 @@ def parse_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, np.ndarra
     return numbers / np.where(text.str.endswith("%", na=False), 100, 1), unread, mark
 
 
-def plain_cells(cells: pd.Series) -> pd.Series:
+def normalize_cells(cells: pd.Series) -> pd.Series:
     """Text in one spelling, with NaN for a missing value."""
     text = cells.astype(str).str.normalize("NFKC").str.strip().str.casefold().str.replace("−", "-")
     return text.mask(cells.isna() | text.isin(MISSING - {"-"} if (text == "+").any() else MISSING))
@@ -92,3 +104,43 @@ def _tidy(text: str) -> str:
 def _is_frequent(count: int, usual_count: int) -> bool:
     """Whether a second spelling has too many rows to be a slip."""
     return count >= min(max(2, usual_count / 10), 30)
+
+
+def as_days(text: pd.Series) -> pd.Series:
+    """Whole days since 1970 for a column that mostly holds dates. Any other stays as it is."""
+    readings = _readings(text, [*DAYS, *(spelling.replace("%Y", "%y") for spelling in DAYS)])
+    if readings.notna().any(axis=1).sum() <= text.count() / 2:
+        return text
+    readings = readings[list(DAYS)]
+    best = readings.loc[:, readings.count() == readings.count().max()]
+    dates, advice = best.iloc[:, 0], "Write every date as in 2021-03-24"
+    refuse(text, text.notna() & dates.isna(), f"is not a date with a four-digit year, spelled like the rest. {advice}")
+    refuse(text, best.nunique(axis=1) > 1, f"may have the day or the month first. {advice}")
+    return (dates - pd.Timestamp(0)).dt.days.astype(float)
+
+
+def in_time_order(names: Sequence[str]) -> list[str] | None:
+    """The names from the earliest to the latest, or None unless they are dates or periods whose order is certain.
+
+    >>> in_time_order(["Q1 2022", "Q4 2021"]), in_time_order(["north", "south"])
+    (['Q4 2021', 'Q1 2022'], None)
+    """
+    text = pd.Series(sorted(names))
+    spaced = text.str.replace(r"^(\d{4})(\d\d)(\d\d)?$", r"\1 \2 \3", regex=True)  # 202103 and 20210324
+    for periods in (spaced, text.str.replace(SPAN, r"\1\2", regex=True)):  # A span counts from its start.
+        readings = _readings(periods, [*DAYS, *MONTHS, *NUMBERED, *YEARS, *SHORT])
+        # A site that is numbered 1001 is no year.
+        fitting = [dates for _, dates in readings.items() if dates.dt.year.between(1900, 2100).all()]
+        if orders := {tuple(text[np.argsort(dates.to_numpy(), kind="stable")]) for dates in fitting}:
+            break
+    return list(orders.pop()) if len(orders) == 1 else None
+
+
+def _readings(text: pd.Series, spellings: Sequence[str]) -> pd.DataFrame:
+    """A column of dates for each spelling, with NaT where a cell is not spelled so. Times of day are ignored."""
+    codes, cells = pd.factorize(text)
+    cells = pd.Series(cells, dtype=object).str.casefold().str.replace(WEEKDAY_OR_TIME, "", regex=True)
+    cells = cells.str.replace(MONTH_NAME, r"\1", regex=True).str.replace(r"(?<=\d)(st|nd|rd|th)\b", "", regex=True)
+    words = cells.str.findall(r"\d+|[^-_./,'\s\d]+").str.join(" ")
+    dates = pd.DataFrame({spelling: pd.to_datetime(words, format=spelling, errors="coerce") for spelling in spellings})
+    return dates.reindex(codes).set_axis(text.index)

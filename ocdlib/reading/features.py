@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ocdlib.reading.cells import NOT_A_NUMBER, as_text, parse_numbers, plain_cells, refuse
-from ocdlib.reading.dates import as_days
+from ocdlib.reading.cells import NOT_A_NUMBER, as_days, as_text, normalize_cells, parse_numbers, refuse
 
 MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
 MAX_LEVELS = 10  # Of a scale such as 0, 1, 2+.
@@ -26,7 +25,7 @@ def as_feature(cells: pd.Series, grouping: str, is_kept: bool) -> tuple[pd.Serie
     """Numbers with their decimal mark, days for dates, and otherwise text."""
     values, unread, mark = parse_numbers(cells, grouping)
     if unread.any():
-        values, mark = as_days(plain_cells(cells)), ""
+        values, mark = as_days(normalize_cells(cells)), ""
         if values.dtype == float:
             return values, mark
         if not is_kept and _are_meant_as_numbers(values, values[unread]):

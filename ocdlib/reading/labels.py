@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm, rankdata
 
-from ocdlib.reading.cells import MISSING, plain, plain_cells, refuse
+from ocdlib.reading.cells import MISSING, normalize_cells, normalize_name, refuse
 
 ADVICE = "Give the classes in the order of the scores with --classes A,B,... (for one score: NEGATIVE,POSITIVE)"
 BINARY_WORDS = [
@@ -23,12 +23,12 @@ MAX_RANKED = 500_000  # Scores that are enough to tell whether a model beats cha
 def match_classes(column: pd.Series, scores: Sequence[str], classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """The labels as column numbers, and the class of each column, in the first reading that fits the most rows."""
     n_classes = max(len(scores), 2)
-    if classes and not len(classes) == len(set(map(plain, classes))) == n_classes:
+    if classes and not len(classes) == len(set(map(normalize_name, classes))) == n_classes:
         raise ValueError(f"--classes must name {n_classes} different classes, in the order of the scores.")
-    values, counts = list(map(plain, column.cat.categories)), column.value_counts(sort=False).to_numpy()
+    values, counts = list(map(normalize_name, column.cat.categories)), column.value_counts(sort=False).to_numpy()
 
     def match(reading: Sequence[str]) -> np.ndarray:
-        positions = {plain(name): position for position, name in enumerate(reading)}
+        positions = {normalize_name(name): position for position, name in enumerate(reading)}
         return np.array([positions.get(value, -1) if len(positions) == n_classes else -1 for value in values])
 
     if classes:
@@ -61,7 +61,7 @@ def refuse_worse_than_chance(labels: np.ndarray, proba: np.ndarray, scores: Sequ
 
 def match_predictions(truth: pd.Series, prediction: pd.Series) -> np.ndarray:
     """1 where the prediction is the label, and 0 elsewhere."""
-    true, predicted = (pd.Index(map(plain, column.cat.categories)) for column in (truth, prediction))
+    true, predicted = (pd.Index(map(normalize_name, column.cat.categories)) for column in (truth, prediction))
     if true.intersection(predicted).empty:
         raise ValueError(
             f"{truth.name!r} holds {list(true[:5])} and {prediction.name!r} holds {list(predicted[:5])}, so no "
@@ -76,7 +76,7 @@ def match_predictions(truth: pd.Series, prediction: pd.Series) -> np.ndarray:
 
 
 def refuse_unlabelled(labels: pd.Series) -> None:
-    refuse(labels, plain_cells(labels).isna(), NO_LABEL)
+    refuse(labels, normalize_cells(labels).isna(), NO_LABEL)
 
 
 def _ending(name: str) -> str:
@@ -97,13 +97,13 @@ def _stems(names: Sequence[str]) -> list[list[str]]:
 
 def _synonyms(names: Sequence[str]) -> list[list[str]]:
     """For yes and no, also 1 and 0, true and false, and so on."""
-    words = list(map(plain, names))
+    words = list(map(normalize_name, names))
     return next((pairs for pairs in (BINARY_WORDS, [pair[::-1] for pair in BINARY_WORDS]) if words in pairs), [])
 
 
 def _named_by(score: str, values: list[str]) -> list[list[str]]:
     """The readings of a lone column: for the class that it is named after, as p_benign is, or else for 1 or yes."""
-    if _ending(score) == "0" and set(map(plain, values)) <= {"0", "1"}:
+    if _ending(score) == "0" and set(map(normalize_name, values)) <= {"0", "1"}:
         raise ValueError(
             f"The lone column {score!r} may be the score of class 0, or a model's first output, for class 1. "
             "Say which: --classes 1,0 for class 0, or --classes 0,1 for class 1."
@@ -112,7 +112,10 @@ def _named_by(score: str, values: list[str]) -> list[list[str]]:
     def is_named(value: str) -> bool:
         before, after = rf"(\W?({SCORE_WORD}([\W_]+|(?=[\d+-])))+)?", rf"([\W_]+{SCORE_WORD}|\))?"
         words = re.sub("(?<=[a-z])(?=[A-Z])", "_", score)  # probNo
-        return any(re.fullmatch(before + re.escape(plain(value)) + after, plain(name)) for name in (score, words))
+        return any(
+            re.fullmatch(before + re.escape(normalize_name(value)) + after, normalize_name(name))
+            for name in (score, words)
+        )
 
     if len(values) == 2 and (named := list(filter(is_named, values))):
         positive = max(named, key=len)  # p_-1 is the score of -1, though it also ends in 1.

@@ -14,7 +14,7 @@ from pyarrow import ArrowException
 
 from ocdlib.core.files import StrPath
 from ocdlib.reading import formats
-from ocdlib.reading.cells import as_names, as_numbers, as_text, plain, refuse
+from ocdlib.reading.cells import as_categories, as_numbers, as_text, normalize_name, refuse
 from ocdlib.reading.features import as_feature, is_saved_index
 
 MAX_ROWS = 2_000_000
@@ -30,29 +30,30 @@ def read_table(
     source: Source,
     names: Names,
     numbers: Names = (),
-    others: bool = False,
+    features: bool = False,
     texts: Names = (),
-    gaps: bool = False,
+    allow_missing: bool = False,
     keep: Names = (),
     drop: Names = (),
 ) -> pd.DataFrame:
     """The columns ``names`` as categories, ``numbers`` as floats and ``texts`` as written, with no empty cell.
 
-    The index holds the row numbers that a spreadsheet would show. ``gaps`` keeps empty cells, as NaN. ``others`` adds
+    The index holds the row numbers that a spreadsheet would show. ``allow_missing`` keeps empty cells, as NaN.
+    ``features`` adds
     the other columns as features, but for those to ``drop``. Those to ``keep`` are features whatever they look like.
     """
     wanted, columns, marks = [*names, *numbers, *texts], {}, {}
     if isinstance(source, pd.DataFrame):
-        kept = _match(list(map(str, source.columns)), [*wanted, *keep, *drop], others)
+        kept = _match(list(map(str, source.columns)), [*wanted, *keep, *drop], features)
         table = source.iloc[:, list(kept)].set_axis(list(kept.values()), axis=1).reset_index(drop=True)
     else:
-        table = _read_file(Path(source), [*wanted, *keep, *drop], len(numbers), others)
+        table = _read_file(Path(source), [*wanted, *keep, *drop], len(numbers), features)
     grouping = "." if table.attrs.get("separator") == ";" else ","
     for name, cells in table.drop(columns=list(drop)).items():
         if cells.dtype == object and any(map(pd.api.types.is_list_like, cells.dropna().head(1))):
             raise ValueError(f"The column {name!r} holds lists. Give each of their values a column of its own.")
         if name in names or name in texts:
-            columns[name] = as_names(as_text(cells)) if name in names else as_text(cells)
+            columns[name] = as_categories(as_text(cells)) if name in names else as_text(cells)
         elif name in numbers:
             columns[name], mark = as_numbers(cells, grouping="," if grouping == "," else "")
             marks[mark] = name
@@ -61,16 +62,18 @@ def read_table(
             marks[mark] = name
     if {".", ","} <= set(marks):
         raise ValueError(f"{marks[',']!r} has decimal commas, but {marks['.']!r} has points. Use one decimal mark.")
-    table = pd.DataFrame(columns) if gaps else pd.DataFrame(columns).dropna(how="all")  # A footnote, or an empty row.
+    table = (
+        pd.DataFrame(columns) if allow_missing else pd.DataFrame(columns).dropna(how="all")
+    )  # A footnote, or an empty row.
     if table.empty:
         raise ValueError("The table has no rows below its header.")
-    for name in [] if gaps else wanted:
+    for name in [] if allow_missing else wanted:
         refuse(table[name], table[name].isna(), "is empty, or marked as missing")
     table.attrs["decimal"] = "," if "," in marks else "."
     return table
 
 
-def header(source: Source, wanted: Names) -> list[str]:
+def column_names(source: Source, wanted: Names) -> list[str]:
     """The names of the columns, with the ``wanted`` ones spelled as they are there."""
     if isinstance(source, pd.DataFrame):
         fields = list(map(str, source.columns))
@@ -82,7 +85,7 @@ def header(source: Source, wanted: Names) -> list[str]:
                 _, fields = formats.json_objects(formats.read_lines(path))
             else:
                 fields = formats.parquet_parts(path).schema.names
-    return list(_match(fields, wanted, others=True).values())
+    return list(_match(fields, wanted, features=True).values())
 
 
 @contextmanager
@@ -100,28 +103,28 @@ def _reading(path: Path) -> Iterator[str]:
         raise ValueError(f"{path} cannot be read, or is not {EXPECTED[formats.format_of(path)]}: {cause}") from error
 
 
-def _read_file(path: Path, wanted: Names, n_scores: int, others: bool) -> pd.DataFrame:
+def _read_file(path: Path, wanted: Names, n_scores: int, features: bool) -> pd.DataFrame:
     """The cells by row number: as text, or in the types of a Parquet file."""
     with _reading(path) as format:
         if format == "csv":
-            return _read_csv(formats.read_lines(path), wanted, n_scores, others)
+            return _read_csv(formats.read_lines(path), wanted, n_scores, features)
         if format == "json":
             objects, fields = formats.json_objects(formats.read_lines(path))
-            kept = _match(fields, wanted, others)
+            kept = _match(fields, wanted, features)
             _row_limit(len(kept), n_scores, len(objects))
             table = formats.json_cells(objects, [fields[position] for position in kept])
         else:
             parts = formats.parquet_parts(path)
-            kept = _match(parts.schema.names, wanted, others)
+            kept = _match(parts.schema.names, wanted, features)
             _row_limit(len(kept), n_scores, parts.count_rows())
             table = parts.to_table([parts.schema.names[position] for position in kept]).to_pandas(ignore_metadata=True)
             table.index += 1
     return table.set_axis(list(kept.values()), axis=1)
 
 
-def _read_csv(lines: list[bytes], wanted: Names, n_scores: int, others: bool) -> pd.DataFrame:
+def _read_csv(lines: list[bytes], wanted: Names, n_scores: int, features: bool) -> pd.DataFrame:
     found = formats.find_header(lines, wanted)
-    kept, width, separator = _match(found.names, wanted, others), len(found.names), found.separator
+    kept, width, separator = _match(found.names, wanted, features), len(found.names), found.separator
     rows = formats.csv_rows(lines, found, max_rows=_row_limit(width, n_scores) + 2)
     _row_limit(width, n_scores, len(rows.cells) - 1)
     table = rows.cells.select([*kept, width]).to_pandas().set_axis([*kept.values(), "after the last"], axis=1)
@@ -160,16 +163,18 @@ def _row_limit(n_columns: int, n_scores: int, n_rows: int = 0) -> int:
     return limit
 
 
-def _match(fields: list[str], wanted: Names, others: bool) -> dict[int, str]:
+def _match(fields: list[str], wanted: Names, features: bool) -> dict[int, str]:
     """The columns to read, by position, with the wanted ones spelled as the user named them."""
-    if len(spelled := {plain(name): name for name in wanted}) < len(wanted):
+    if len(spelled := {normalize_name(name): name for name in wanted}) < len(wanted):
         raise ValueError(f"A column is named twice among {list(wanted)}.")
-    names = [spelled.get(plain(field), field or f"Unnamed: {position}") for position, field in enumerate(fields)]
+    names = [
+        spelled.get(normalize_name(field), field or f"Unnamed: {position}") for position, field in enumerate(fields)
+    ]
     counts = Counter(names)
-    for name in [*wanted, *(names if others else [])]:
+    for name in [*wanted, *(names if features else [])]:
         if counts[name] != 1:
             problem, shown = "two columns" if counts[name] else "no column", [field[:40] for field in fields[:40]]
             advice = " Spaces, as from R's write.table, separate no columns: use commas or tabs, as write.csv does."
-            is_spaced = len(fields) == 1 and plain(name) in plain(fields[0]).replace('"', "").split()
+            is_spaced = len(fields) == 1 and normalize_name(name) in normalize_name(fields[0]).replace('"', "").split()
             raise ValueError(f"The table has {problem} named {name!r}. Its columns are {shown}.{advice * is_spaced}")
-    return {position: name for position, name in enumerate(names) if others or name in wanted}
+    return {position: name for position, name in enumerate(names) if features or name in wanted}

@@ -12,8 +12,7 @@ from ocdlib.audit.repeats import find_repeats
 from ocdlib.audit.verdicts import judge
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.core.files import digest
-from ocdlib.reading.predictions import Predictions, read_predictions
-from ocdlib.reading.scores import read_scores
+from ocdlib.reading.predictions import Predictions, read_predictions, read_scores
 from ocdlib.records.store import Experiment, Parameters, Result, records_table, seed_of
 
 __all__ = ["N_CHOICES", "N_VERDICTS", "SETTINGS", "TRUTHS", "load_audits", "simulate"]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ocdlib.core.checks import as_list
 from ocdlib.core.files import StrPath, digest, open_zip
-from ocdlib.reading.cells import plain
+from ocdlib.reading.cells import normalize_name
 from ocdlib.reading.labels import refuse_unlabelled
 from ocdlib.reading.tables import MAX_DOMAINS, read_table
 
@@ -65,15 +65,15 @@ def read_domain_table(
     A column that looks like an identifier is refused, unless it is among those to ``keep`` or to ``drop``.
     """
     table = read_table(
-        path, [label, domain, *([group] if group else [])], others=True, keep=as_list(keep), drop=as_list(drop)
+        path, [label, domain, *([group] if group else [])], features=True, keep=as_list(keep), drop=as_list(drop)
     )
     refuse_unlabelled(table[label])
-    labels, domains = table.pop(label).astype(str).map(plain), table.pop(domain).to_numpy(str)
+    labels, domains = table.pop(label).astype(str).map(normalize_name), table.pop(domain).to_numpy(str)
     groups = table.pop(group).to_numpy(str) if group else np.arange(len(table))
     values = sorted(labels.unique(), key=lambda value: (value == "+", value))  # "+" would sort before "-".
     if not positive and len(values) != 2:
         raise ValueError(f"{label!r} has the values {values[:10]}. List those of the positive class in `positive`.")
-    chosen = {plain(value) for value in positive or values[1:]}
+    chosen = {normalize_name(value) for value in positive or values[1:]}
     if not chosen < set(values):
         raise ValueError(f"`positive` must be some, but not all, of the values of {label!r}: {values[:10]}.")
     sizes = pd.Series(domains).value_counts()

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from ocdlib.reading.dates import in_time_order
+from ocdlib.reading.cells import in_time_order
 from ocdlib.reading.predictions import read_predictions
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pyarrow import parquet
 
-from ocdlib.reading.copying import copy_with_columns
+from ocdlib.reading.formats import copy_with_columns
 from ocdlib.reading.tables import read_table
 
 P = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -29,7 +29,9 @@ def reviews(texts, separator):
 def copied(path, decimal="."):
     """The copy of a file, in which the new column q repeats the column p."""
     copy = path.with_stem("copy")
-    copy_with_columns(path, copy, read_table(path, [], ["p"], gaps=True).set_axis(["q"], axis=1), ["p"], decimal)
+    copy_with_columns(
+        path, copy, read_table(path, [], ["p"], allow_missing=True).set_axis(["q"], axis=1), ["p"], decimal
+    )
     return copy
 
 
@@ -80,7 +82,7 @@ def test_a_quote_within_quotes_is_doubled_or_follows_a_backslash(saved, inner):
 )
 def test_stray_quotes_never_lose_a_row(saved, texts, separator):
     try:
-        found = read_table(saved(reviews(texts, separator)), [], ["p"], gaps=True)["p"].tolist()
+        found = read_table(saved(reviews(texts, separator)), [], ["p"], allow_missing=True)["p"].tolist()
     except ValueError as error:
         found = str(error)
     assert found == P or "quote" in found
