@@ -11,6 +11,7 @@ dependencies:
   - joblib>=1.5
   - jupyter-book>=1.0.4,<2
   - jupyterlab>=4
+  - lazy-loader>=0.4
   - markdown-it-py>=3
   - matplotlib-base>=3.9
   - nbformat>=5.10

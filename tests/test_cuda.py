@@ -17,7 +17,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 RECIPE = Recipe("small_cnn", 24, epochs=8, learning_rate=1e-2, batch_size=32, flip=False)
 TEMPERATURES = [name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)]
-TEMPERATURES = [name for name in TEMPERATURES if METHODS[name].fitted_on == "validation" and name != "ts_unrelated"]
+TEMPERATURES = [
+    name for name in TEMPERATURES if METHODS[name].track in ("nothing", "unlabelled") and name != "ts_unrelated"
+]
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +58,7 @@ def test_a_method_fits_as_on_the_processor(model, validation, target, method):
     options = {
         "method": method,
         "train_data": validation[:1],
-        "unlabelled": [target] if METHODS[method].settles else None,
+        "unlabelled": [target] if METHODS[method].track == "unlabelled" else None,
     }
     expected = ocdlib.calibrate(deepcopy(model).cpu(), validation, flip=False, **options)(target)
     assert_same(ocdlib.calibrate(model, validation, flip=False, **options)(target), expected)

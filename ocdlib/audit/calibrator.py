@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from ocdlib.audit import candidates, trials
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.logistic import LogisticUpdate
-from ocdlib.calibrators.method import Method
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_column
 from ocdlib.core.outputs import Outputs
+from ocdlib.methods import Method
 from ocdlib.reading.cells import normalize_name, refuse
 from ocdlib.reading.predictions import Predictions, as_frame, as_table, read_scores
 from ocdlib.reading.tables import Source, column_names, read_table

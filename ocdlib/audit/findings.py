@@ -10,7 +10,7 @@ from ocdlib import metrics
 from ocdlib.audit.calibrator import ScoreCalibrator
 from ocdlib.audit.trials import Trial
 from ocdlib.audit.verdicts import Judgement, judge
-from ocdlib.calibrators.method import Method
+from ocdlib.methods import Method
 from ocdlib.reading.predictions import Predictions
 
 

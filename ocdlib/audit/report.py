@@ -16,7 +16,7 @@ from ocdlib.audit.repeats import find_repeats
 from ocdlib.audit.verdicts import judge
 from ocdlib.audit.wording import verdict_text
 from ocdlib.core.checks import as_column, check_count, check_number
-from ocdlib.core.files import StrPath, check_output, whole_or_nothing
+from ocdlib.core.files import StrPath, atomic_write, check_output
 from ocdlib.reading.predictions import as_frame, as_names, as_table, one_kind, read_predictions
 from ocdlib.reading.tables import Source
 
@@ -51,7 +51,7 @@ class Audit(Findings):
     def write(self, path: StrPath, saved_as: StrPath | None = None) -> None:
         """Write the report as one HTML file that needs nothing else. ``saved_as`` is the calibrator's file, if any."""
         check_output(Path(path), self.source)
-        with whole_or_nothing(Path(path)) as scratch:
+        with atomic_write(Path(path)) as scratch:
             scratch.write_text(html_page(self, saved_as), encoding="utf-8")
 
     def __repr__(self) -> str:

@@ -10,7 +10,8 @@ from scipy import stats
 
 from ocdlib.audit import candidates
 from ocdlib.audit.verdicts import RARE
-from ocdlib.calibrators.method import Method
+from ocdlib.evaluation import fitting
+from ocdlib.methods import UNLABELLED, Method
 from ocdlib.metrics import forecasts
 from ocdlib.metrics.sampling import chance_gaps, design_effect
 from ocdlib.reading.predictions import Predictions
@@ -71,7 +72,7 @@ def on_known_domains(rows: Predictions, methods: dict[str, Method], n_bins: int)
     """Cross-validation: a part of each domain is held out in turn."""
     folds = _folds(rows, N_FOLDS if len(rows.domain_names) <= MANY_DOMAINS else 2)
     splits = [(folds != fold, folds == fold) for fold in np.unique(folds)]
-    methods = {name: method for name, method in methods.items() if not method.settles}
+    methods = {name: method for name, method in methods.items() if method.track != UNLABELLED}
     return _trial(rows, splits, methods, n_bins, is_new=False)
 
 
@@ -100,7 +101,7 @@ def _trial(rows: Predictions, splits: list[Split], methods: dict[str, Method], n
             gain, helps = _compare(rows, results[choice], result, is_new)
         is_clear = gain.low > 0 and gain.mean > smallest_gain * results[choice].losses.mean()
         is_widespread = helps > len(rows.domain_names) / 2 or not is_new
-        if is_clear and is_widespread and not result.complaints and not methods[name].settles:
+        if is_clear and is_widespread and not result.complaints and methods[name].track != UNLABELLED:
             choice = name
     by_domain = pd.concat({name: result.by_domain for name, result in results.items()}, names=["method", "domain"])
     notes = [note for result in results.values() for note in result.complaints]
@@ -113,7 +114,9 @@ def _held_out(name: str, method: Method, rows: Predictions, splits: list[Split],
         for seen, unseen in splits:
             if seen.any() and unseen.any():
                 proba[unseen] = _fit_and_predict(name, method, rows[seen], rows[unseen])
-    complaints = [f"{method.title or name} was ruled out. {each.message}" for each in caught[:1] if not method.settles]
+    complaints = [
+        f"{method.title or name} was ruled out. {each.message}" for each in caught[:1] if method.track != UNLABELLED
+    ]
 
     predictions, judged = forecasts.Predictions(rows.labels, proba), forecasts.by_shape(rows.labels, rows.judged(proba))
     by_row = {
@@ -136,11 +139,11 @@ def _held_out(name: str, method: Method, rows: Predictions, splits: list[Split],
 def _fit_and_predict(name: str, method: Method, seen: Predictions, unseen: Predictions) -> np.ndarray:
     try:
         fitted = candidates.fit(method, seen)
-        if not method.settles:
+        if method.track != UNLABELLED:
             return candidates.predict(name, fitted, unseen.outputs, unseen.proba)
         for domain in np.unique(unseen.domains):
             own = unseen.domains == domain
-            fitted.settle(unseen.outputs[own])
+            fitting.settle(method, fitted, unseen.outputs[own])
             unseen.proba[own] = candidates.predict(name, fitted, unseen.outputs[own], unseen.proba[own])
         return unseen.proba
     except ValueError as error:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ocdlib.audit.candidates import is_per_domain
+from ocdlib.audit.candidates import candidate_of, is_per_domain
 from ocdlib.audit.findings import Findings
 from ocdlib.audit.trials import Trial
 from ocdlib.audit.verdicts import RARE
+from ocdlib.methods import UNLABELLED
 from ocdlib.metrics.risks import FEWEST_TO_POOL
 
 MAX_NAMED = 5
@@ -57,7 +58,9 @@ def notes(audit: Findings) -> list[str]:
 
 def meaning(audit: Findings, name: str) -> str:
     method = audit.methods[name]
-    return SETTLES if method.settles else method.candidate.meaning if method.candidate else "You asked for it."
+    if method.track == UNLABELLED:
+        return SETTLES
+    return candidate.meaning if (candidate := candidate_of(method)) else "You asked for it."
 
 
 def _which_are_off(audit: Findings) -> Paragraph:
@@ -167,7 +170,7 @@ def _range_for_a_new_domain(audit: Findings) -> list[str]:
 
 
 def _phrase(audit: Findings, name: str) -> str:
-    candidate = audit.methods[name].candidate
+    candidate = candidate_of(audit.methods[name])
     return candidate.phrase if candidate else audit.title(name)
 
 

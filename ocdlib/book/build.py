@@ -14,7 +14,7 @@ from ocdlib.book.execution import execute
 from ocdlib.book.jupyterlab import for_jupyterlab
 from ocdlib.book.pages import render
 from ocdlib.book.pictures import attach_pictures
-from ocdlib.core.files import shipped, whole_or_nothing
+from ocdlib.core.files import atomic_write, shipped
 from ocdlib.core.parallel import run_tasks
 from ocdlib.core.parameters import defaults_of, typed
 
@@ -52,7 +52,7 @@ def run_notebook(name: str, given: Mapping[str, str], output: Path | None = None
         shutil.copy(shipped("book") / "references.bib", source)
         (source / "_toc.yml").write_text(f"format: jb-book\nroot: {path.stem!r}\n", encoding="utf-8")
         shutil.copytree(render(source, strict=False), page.parent, dirs_exist_ok=True)
-    with whole_or_nothing(executed) as partial:
+    with atomic_write(executed) as partial:
         nbformat.write(notebook, partial)
     return executed, page
 
@@ -79,7 +79,7 @@ def copy_notebooks(folder: Path) -> list[Path]:
     originals = {path.name: nbformat.read(path, as_version=4) for path in shipped_notebooks().values()}
     copies = [folder / name for name in originals if not (folder / name).exists()]
     for copy in copies:
-        with whole_or_nothing(copy) as partial:
+        with atomic_write(copy) as partial:
             nbformat.write(for_jupyterlab(originals[copy.name], originals), partial)
     return copies
 

@@ -16,11 +16,11 @@ import numpy as np
 
 from ocdlib import evaluation, metrics
 from ocdlib.book.readable import title
-from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import check_count
+from ocdlib.core.logits import softmax
 from ocdlib.evaluation import METHODS
-from ocdlib.evaluation.fitting import refits
 from ocdlib.evaluation.scoring import floor_temperature
+from ocdlib.methods import FEW_LABELS
 from ocdlib.ranking.scores import recorded_refits
 from ocdlib.records.benchmarks import is_frozen
 from ocdlib.records.catalogue import recorded_profiles, whole_seeds
@@ -44,7 +44,7 @@ MODELS = {
 }
 # Those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.
 SHOWN = {name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)}
-SHOWN -= {"ts_published", *(name for name, method in METHODS.items() if method.fitted_on == "sample")}
+SHOWN -= {"ts_published", *(name for name, method in METHODS.items() if method.track == FEW_LABELS)}
 SHOWN -= {name for name in METHODS if name.startswith("shift_aware")}  # Auto stands for this method.
 
 
@@ -96,13 +96,11 @@ def _place_in_menu(profile: str) -> int:
 def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[str, Any]:
     measured = partial(_measure, bin_counts=bin_counts, edges=edges)
     said = recorded_refits(run)
-    if "cross_domain" in said:  # That is what Auto does with a model that can be refitted.
-        said["auto"] = said.pop("cross_domain")
     methods = {}
     for name in evaluation.applicable(run):
         if name in said:
             methods[name] = {"T": None} | measured(*said[name])
-        elif name in SHOWN and not refits(run, METHODS[name]):
+        elif name in SHOWN:
             temperatures = evaluation.fit_method(run, name).predict_temperature(run.test)
             single = round(float(temperatures[0]), DECIMALS) if np.ptp(temperatures) == 0 else None
             methods[name] = {"T": single} | measured(*_top_label(run, temperatures))

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from ocdlib import methods as method_table
 from ocdlib.book.readable import HEADINGS, NO_FRACTIONS, title
-from ocdlib.calibrators import registry
-from ocdlib.evaluation.cases import case_keys
+from ocdlib.records.run import case_keys
 
 __all__ = ["by_method", "colour", "image_grid", "intervals", "legend_above", "palette", "panels", "percent_axis"]
 
@@ -21,9 +21,9 @@ BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_pal
 
 def colour(method: str) -> str:
     """A method's one colour in the book, from its id or its title. "CTS style only" has the colour of its family."""
-    ids = {known.title: name for name, known in registry.METHODS.items()}
+    ids = {known.title: name for name, known in method_table.METHODS.items()}
     family = method.partition(" ")[0].lower().replace("-", "_")
-    return registry.colour(ids.get(method) or ids.get(method.partition(",")[0], family))
+    return method_table.colour(ids.get(method) or ids.get(method.partition(",")[0], family))
 
 
 def palette(methods: Iterable[str]) -> dict[str, str]:

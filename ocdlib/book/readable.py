@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators import registry
+from ocdlib import methods as method_table
 from ocdlib.core.markup import Spec, names_of
 from ocdlib.evaluation import Summary
 from ocdlib.records.benchmarks import benchmark
@@ -33,7 +33,7 @@ TITLED = ("method", "benchmark")
 
 def title(name: Any) -> Any:
     """The title of a method or a benchmark, from its id. Any other name stays as it is."""
-    return benchmark(registry.title(name)).title if isinstance(name, str) else name
+    return benchmark(method_table.title(name)).title if isinstance(name, str) else name
 
 
 def in_percent(value: Any) -> Any:

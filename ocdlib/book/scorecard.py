@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 
 from ocdlib.book import figures
 from ocdlib.book.show import listed, minus_signs
-from ocdlib.calibrators.method import BLUE, GREY, RED, SKY
 from ocdlib.core.markup import Link
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, NOT_RERUN, UNDECIDED, Claim
+from ocdlib.methods import BLUE, GREY, RED, SKY
 from ocdlib.study.papers import ADDITIONS
 
 __all__ = ["table"]

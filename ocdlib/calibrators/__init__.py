@@ -1,45 +1,46 @@
-"""The calibrators, one family a file. A file that ends with ``METHODS`` enters them in the registry.
+"""The calibrators, each in a file that is named as the literature names it. `ocdlib.methods` gives them their ids.
 
-What all share
-    base (the contract), method and registry (ids), solver and caution (the fit of T), saving and upgrades
-The recommended ones
-    auto, with shift_aware and settling; few_labels, with priors and posterior
-Around a scikit-learn classifier
-    cross_domain, with sources, neighbours, softening and repeats; multi_domain, with cautious_map; wrapped, for both
-Published methods that need nothing from the new domain
-    temperature, consistency (CTS), density (DAC), groups (MDTS, CCDG), vector, matrix, ensemble, rivals,
-    maps and curves
-Published methods that need unlabelled rows
-    transductive (ATC), transport (COT), class_shares (EM), importance (CPCS)
-What an audit adds
-    logistic, per_domain
+`base` has the contract that they keep, `saving` writes and reads them, and `upgrades` opens what earlier releases
+saved. The private subpackages hold their numerics, and the refitting of scikit-learn classifiers.
 """
 
-from ocdlib.calibrators import registry
-from ocdlib.calibrators.auto import AutoCalibrator
-from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling
-from ocdlib.calibrators.density import DensityAwareTemperatureScaling
-from ocdlib.calibrators.groups import ClusterTemperatureScaling, MultiDomainTemperatureScaling
-from ocdlib.calibrators.logistic import LogisticUpdate
-from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
-from ocdlib.calibrators.temperature import FixedTemperature, PerturbedTemperatureScaling, TemperatureScaling
-from ocdlib.calibrators.transductive import ATCTemperatureScaling
-from ocdlib.calibrators.vector import VectorScaling
+import lazy_loader
 
-__all__ = [
-    "ATCTemperatureScaling",
-    "AutoCalibrator",
-    "Calibrator",
-    "ClusterTemperatureScaling",
-    "ConsistencyTemperatureScaling",
-    "DensityAwareTemperatureScaling",
-    "FixedTemperature",
-    "LogisticUpdate",
-    "MultiDomainTemperatureScaling",
-    "PerturbedTemperatureScaling",
-    "ShiftAwareTemperatureScaling",
-    "TemperatureScaling",
-    "VectorScaling",
-    "registry",
-]
+from ocdlib.calibrators.upgrades import register_former_modules
+
+ESTIMATORS = {
+    # Recommended
+    "auto": ["AutoCalibrator"],
+    "few_labels": ["FewLabelCalibrator"],
+    "shift_aware": ["ShiftAwareTemperatureScaling"],
+    # Around a scikit-learn classifier
+    "cross_domain": ["CrossDomainCalibrator"],
+    "multi_domain": ["MultiDomainCalibrator"],
+    "folds": ["FoldCalibrator"],
+    # Fitted on the source domains alone
+    "temperature": [
+        "FixedTemperature",
+        "PerturbedTemperatureScaling",
+        "SoftenedTemperatureScaling",
+        "TemperatureScaling",
+        "UnrelatedTemperatureScaling",
+    ],
+    "ccdg": ["ClusterTemperatureScaling"],
+    "cts": ["ConsistencyTemperatureScaling"],
+    "dac": ["DensityAwareTemperatureScaling"],
+    "ensemble": ["SeedEnsemble"],
+    "logistic": ["LogisticUpdate"],
+    "maps": ["ProbabilityMap"],
+    "matrix": ["StructuredMatrixScaling"],
+    "mdts": ["MultiDomainTemperatureScaling"],
+    "per_domain": ["PerDomainCalibrator"],
+    "vector": ["VectorScaling"],
+    # Adapted to unlabelled rows of the target domain
+    "atc": ["ATCTemperatureScaling"],
+    "cot": ["TransportTemperatureScaling"],
+    "cpcs": ["ImportanceWeightedTemperatureScaling"],
+    "em": ["ClassShareEM"],
+}
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={"base": ["Calibrator"]} | ESTIMATORS)
+register_former_modules()

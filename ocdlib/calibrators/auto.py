@@ -5,13 +5,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.settling import Opinions, Settling, enough_of, wobble
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import portable
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
-from ocdlib.calibrators.method import GREEN, INFORMED, PURPLE, UNLABELLED, Method
-from ocdlib.calibrators.settling import Opinions, Settling, enough_of, wobble
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
-from ocdlib.calibrators.solver import Weights
 from ocdlib.core.outputs import Outputs
 
 
@@ -108,11 +106,3 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
         second = outputs.floats("second")[0] / self.second_temperature_ if self.reads_second_ else None
         temperature = np.reshape(self._unsettled(outputs), (-1, 1))
         return Opinions(logits / temperature, logits / self.source_temperature_, second)
-
-
-def _method(title: str, colour: str, access: str) -> Method:
-    refitting = Method(CrossDomainCalibrator(None), title, colour, access, "training")
-    return Method(AutoCalibrator(), title, colour, access, informed=True, refitting=refitting)
-
-
-METHODS = {"auto": _method("Auto", GREEN, INFORMED), "auto_unlabelled": _method("Auto, unlabelled", PURPLE, UNLABELLED)}

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import as_array, as_labels, as_weights, refuse_probabilities
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs, as_outputs
 
 Step = TypeVar("Step", bound=Callable[..., Any])

@@ -15,14 +15,28 @@ from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags, in
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from ocdlib.calibrators.method import GREEN, INFORMED, Method
+from ocdlib.calibrators._classifiers.softening import (
+    SIGNALS,
+    Home,
+    Scored,
+    Trial,
+    class_offsets,
+    fit_softening,
+    pooled,
+    ratio,
+)
+from ocdlib.calibrators._classifiers.sources import ENOUGH_ROWS, Sources, read_model
+from ocdlib.calibrators._classifiers.wrapped import (
+    faithful_response,
+    fitted_copy,
+    last_step,
+    scoring_part,
+    takes_weights,
+)
+from ocdlib.calibrators._numerics.settling import Opinions, Settling, enough_of, wobble
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.calibrators.settling import Opinions, Settling, enough_of, wobble
-from ocdlib.calibrators.softening import SIGNALS, Home, Scored, Trial, class_offsets, fit_softening, pooled, ratio
-from ocdlib.calibrators.solver import softmax
-from ocdlib.calibrators.sources import ENOUGH_ROWS, Sources, read_model
-from ocdlib.calibrators.wrapped import faithful_response, fitted_copy, last_step, scoring_part, takes_weights
 from ocdlib.core.checks import check_count
+from ocdlib.core.logits import softmax
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
 MAX_TRIALS = 5  # More domains than this are left out several at a time.
@@ -287,6 +301,3 @@ def _widened(scored: Scored, columns: np.ndarray, n_classes: int) -> Scored:
     logits = np.repeat(scored.logits.min(axis=1, keepdims=True), n_classes, axis=1)
     logits[:, columns] = scored.logits
     return scored._replace(logits=logits, labels=columns[scored.labels])
-
-
-METHODS = {"cross_domain": Method(CrossDomainCalibrator(None), "Cross-domain", GREEN, INFORMED, "training")}

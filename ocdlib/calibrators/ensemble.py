@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import ORANGE, SOURCE, Method
-from ocdlib.calibrators.solver import Weights, softmax
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
 
@@ -51,6 +51,3 @@ def _members(outputs: Outputs) -> list[np.ndarray]:
             "Pass ocdlib.Outputs(logits, views={'seeds': [other_logits, ...]})."
         )
     return [outputs.logits, *np.where(np.isneginf(outputs.logits), -np.inf, outputs.views["seeds"])]
-
-
-METHODS = {"ensemble": Method(SeedEnsemble(), "Ensemble of seeds", ORANGE, SOURCE)}

@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ocdlib import guarantees
-from ocdlib.calibrators import posterior, priors
+from ocdlib.calibrators._numerics import posterior, priors
+from ocdlib.calibrators._numerics.guards import as_counts
+from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
+from ocdlib.calibrators._numerics.solver import check_possible
+from ocdlib.calibrators.atc import atc_threshold, matching_temperature
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import as_counts
-from ocdlib.calibrators.method import NAVY, Method
-from ocdlib.calibrators.posterior import Fit, Prior, Sample
-from ocdlib.calibrators.solver import centre, check_possible
 from ocdlib.calibrators.temperature import TemperatureScaling
-from ocdlib.calibrators.transductive import atc_threshold, matching_temperature
 from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities
+from ocdlib.core.logits import centre
 from ocdlib.core.outputs import Outputs
 from ocdlib.stats import Estimate
 
@@ -296,6 +296,3 @@ def _checked_source(source: Any, n_classes: int, classes: Any) -> Labelled:
     if outputs.shape[1] != n_classes:
         raise ValueError(f"source has {outputs.shape[1]} columns, but the new domain's logits have {n_classes}.")
     return outputs, as_labels(source[1], outputs.shape, classes)
-
-
-METHODS = {"few_labels": Method(FewLabelCalibrator(), "Few labels", NAVY, fitted_on="sample", informed=True)}

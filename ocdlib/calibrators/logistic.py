@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import CONFIDENCE, SKY, SOURCE, TWO_CLASSES, Candidate, Method
-from ocdlib.calibrators.solver import Weights, softmax
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
 UNCHANGED = np.array([0.0, 1.0])  # A *line* is an intercept and a slope.
@@ -130,20 +130,3 @@ def _overlap(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
         return min(counts @ (own & (x >= lowest)), counts @ (own & (x <= highest)))
 
     return min(within_reach(y), within_reach(~y))
-
-
-def _method(title: str, flexibility: int, slope: bool, per_domain: bool) -> Method:
-    phrase = "a logistic update" if slope else "a new intercept"
-    meaning = "One number, the intercept, raises or lowers all probabilities."
-    meaning += " Another, the slope, spreads them out or draws them together." * slope
-    meaning += " Each domain gets its own, from its own labels." * per_domain
-    candidate = Candidate(flexibility, (TWO_CLASSES, CONFIDENCE), phrase, meaning)
-    return Method(LogisticUpdate(slope, per_domain), title, SKY, SOURCE, candidate=candidate)
-
-
-METHODS = {
-    "intercept": _method("Intercept update", 1, slope=False, per_domain=False),
-    "logistic": _method("Logistic update", 3, slope=True, per_domain=False),
-    "own_intercept": _method("Own intercept", 4, slope=False, per_domain=True),
-    "own_logistic": _method("Own logistic update", 5, slope=True, per_domain=True),
-}

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.optimize import minimize
 
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import ENOUGH_ROWS, weigh
-from ocdlib.calibrators.method import SLATE, SOURCE, Method
-from ocdlib.calibrators.solver import MASKED, Weights, softmax
+from ocdlib.core.logits import MASKED, softmax
 from ocdlib.core.outputs import Outputs
 
 
@@ -68,6 +68,3 @@ class StructuredMatrixScaling(Calibrator):
         proba = softmax(outputs.logits, self.source_temperature_)
         log_proba = np.log((1 - self.mixing_) * proba + self.mixing_ / self.is_offered_.sum())
         return np.where(outputs.logits > MASKED, log_proba, -np.inf), log_proba * self.is_offered_
-
-
-METHODS = {"matrix": Method(StructuredMatrixScaling(), "Structured matrix scaling", SLATE, SOURCE)}

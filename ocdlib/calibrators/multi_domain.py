@@ -10,11 +10,11 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ocdlib.calibrators.cautious_map import apply_chosen, choose_maps
-from ocdlib.calibrators.curves import EPSILON, FITS, Map, fit_maps, unsaturated
-from ocdlib.calibrators.repeats import find_groups
+from ocdlib.calibrators._classifiers.map_selection import apply_chosen, choose_maps
+from ocdlib.calibrators._classifiers.near_duplicates import find_groups
+from ocdlib.calibrators._classifiers.wrapped import faithful_response, has_own_rule, opened
+from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, fit_maps, unsaturated
 from ocdlib.calibrators.saving import SavedEstimator
-from ocdlib.calibrators.wrapped import faithful_response, has_own_rule, opened
 from ocdlib.core.checks import (
     as_column,
     as_domains,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ocdlib.calibrators import posterior, priors
+from ocdlib.calibrators._numerics import posterior, priors
+from ocdlib.calibrators._numerics.solver import check_possible
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.method import GREEN, INFORMED, MANY_CLASSES, Candidate, Method
-from ocdlib.calibrators.solver import centre, check_possible
+from ocdlib.core.logits import centre
 from ocdlib.core.outputs import Outputs
 
 MAX_ROWS, MAX_SCORES = 2000, 200_000  # Of one domain, for its own few numbers.
@@ -53,26 +53,3 @@ class PerDomainCalibrator(Calibrator):
         for name in np.unique(domains):
             proba[domains == name] = posterior.calibrated(proba[domains == name], *fits.get(name, self.pooled_))
         return proba
-
-
-TEMPERATURE = "A temperature makes predictions less sure, or surer."
-OFFSET = "An offset makes one class likelier, or less likely."
-EACH = "Each domain gets its own, from its own labels."
-METHODS = {
-    "own_temperature": Method(
-        PerDomainCalibrator(),
-        "Own temperature",
-        GREEN,
-        INFORMED,
-        candidate=Candidate(4, (MANY_CLASSES,), "a temperature", f"{TEMPERATURE} {EACH}"),
-    ),
-    "own_offsets": Method(
-        PerDomainCalibrator(class_shift=True),
-        "Own offsets",
-        GREEN,
-        INFORMED,
-        candidate=Candidate(
-            5, (MANY_CLASSES,), "a temperature and class offsets", f"{TEMPERATURE} {OFFSET} {EACH}", rows_a_class=20
-        ),
-    ),
-}

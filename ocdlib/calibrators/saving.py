@@ -8,23 +8,22 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from ocdlib.calibrators import ESTIMATORS
 from ocdlib.calibrators.upgrades import Build, from_version_1
 from ocdlib.core.files import FORMAT_VERSIONS, StrPath, read_archive, write_archive
 
 KIND = "calibrator"
-# The classes that a file may name, and no other is ever built from one. A file names the class alone, so moving it to
-# another module orphans no file. Those of ocdlib.calibrators enter themselves, and two others load on first use.
-CLASSES: dict[str, type["SavedEstimator"]] = {}
-ELSEWHERE = {"ScoreCalibrator": "ocdlib.audit", "CalibratedModel": "ocdlib.probing"}
+# The classes that a file may name, with their modules. No other class is ever built from a file. A file names the class
+# alone, so moving it to another module orphans no file.
+SAVED_CLASSES = {name: f"ocdlib.calibrators.{module}" for module, names in ESTIMATORS.items() for name in names} | {
+    "Neighbours": "ocdlib.calibrators._classifiers.neighbours",
+    "ScoreCalibrator": "ocdlib.audit",
+    "CalibratedModel": "ocdlib.probing",
+}
 
 
 class SavedEstimator(BaseEstimator):
     """An estimator whose state is its parameters and its learned values, all of them plain values or arrays."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__module__.startswith("ocdlib.calibrators."):
-            CLASSES[cls.__name__] = cls
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"format_version": FORMAT_VERSIONS[KIND]}
@@ -82,20 +81,21 @@ def load(path: StrPath, model: Any = None) -> Any:
 
 def restored(name: str, state: dict[str, Any], version: int = FORMAT_VERSIONS[KIND], model: Any = None) -> Any:
     """The object of ocdlib's class ``name``, from its state in a format ``version``."""
-    if (saved_class := _own_class(name)) is None:
+    if (kind := saved_class(name)) is None:
         raise ValueError(f"The file holds a {name}, which this ocdlib does not know. Upgrade ocdlib.")
-    return saved_class._restore(from_version_1(name, state, restored) if version == 1 else state, model)
+    return kind._restore(from_version_1(name, state, restored) if version == 1 else state, model)
 
 
-def _own_class(name: str) -> Any:
-    return getattr(import_module(ELSEWHERE[name]), name) if name in ELSEWHERE else CLASSES.get(name)
+def saved_class(name: str) -> Any:
+    """The class that a file means by ``name``, or None if it is not one of `SAVED_CLASSES`."""
+    return getattr(import_module(SAVED_CLASSES[name]), name) if name in SAVED_CLASSES else None
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """Turn a value into JSON, moving its arrays to ``arrays``. A dictionary in the result always has one tag."""
     if hasattr(value, "_state"):
         name = type(value).__name__
-        if _own_class(name) is not type(value):
+        if saved_class(name) is not type(value):
             raise TypeError(f"Only ocdlib's own calibrators can be saved, and this is a {name}.")
         return {"object": [name, _encode(value._state(), arrays)]}
     if isinstance(value, dict):

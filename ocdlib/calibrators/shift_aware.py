@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from ocdlib.calibrators._numerics.guards import FEWEST_ERRORS, weigh
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator, portable
-from ocdlib.calibrators.caution import FEWEST_ERRORS, weigh
-from ocdlib.calibrators.method import GREEN, INFORMED, RED, Method
-from ocdlib.calibrators.solver import MASKED, Weights
 from ocdlib.core.checks import check_choice
+from ocdlib.core.logits import MASKED
 from ocdlib.core.outputs import Outputs
 
 STYLE_VIEWS = {"clusters": "cluster_styles", "domains": "domain_styles"}
@@ -161,12 +161,3 @@ def _median(values: np.ndarray, weights: np.ndarray) -> float:
     """With whole weights, the ordinary median of the repeated values."""
     lower, upper = (sign * np.quantile(sign * values, 0.5, weights=weights, method="inverted_cdf") for sign in (1, -1))
     return float(lower + upper) / 2
-
-
-METHODS = {
-    "shift_aware_released": Method(
-        ShiftAwareTemperatureScaling(check_views=False), "Shift-aware, unchecked", RED, INFORMED
-    ),
-    "shift_aware_train": Method(ShiftAwareTemperatureScaling("domains", "train"), "Shift-aware", GREEN, INFORMED),
-    "shift_aware": Method(ShiftAwareTemperatureScaling(), "Shift-aware, validation only", GREEN, INFORMED),
-}

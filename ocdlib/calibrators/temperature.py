@@ -2,25 +2,11 @@
 
 import numpy as np
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import BOUNDS, Weights, fit_temperature, label_target, solve, warn_at_bound
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import (
-    BLACK,
-    BLUE,
-    BROWN,
-    GREY,
-    INFORMED,
-    MANY_CLASSES,
-    NAVY,
-    SKY,
-    SOURCE,
-    TASKS,
-    TWO_CLASSES,
-    Candidate,
-    Method,
-)
-from ocdlib.calibrators.solver import BOUNDS, Weights, fit_temperature, warn_at_bound
 from ocdlib.core.checks import check_number
+from ocdlib.core.logits import centre
 from ocdlib.core.outputs import Outputs
 
 PERTURBED_BOUNDS = (0.05, 5.0)
@@ -110,23 +96,30 @@ class PerturbedTemperatureScaling(Calibrator):
         self.temperature_ = seen.guarded(temperature, PERTURBED_BOUNDS)
 
 
-MEANING = "One number, the temperature, makes all predictions less sure, or all surer."
-METHODS = {
-    "none": Method(
-        FixedTemperature(), "Uncalibrated", GREY, SOURCE, candidate=Candidate(0, TASKS, "no calibrator", "")
-    ),
-    # A temperature pulls towards one half, which means nothing for the confidence in one of many classes.
-    "ts": Method(
-        TemperatureScaling(),
-        "TS",
-        BLUE,
-        SOURCE,
-        candidate=Candidate(2, (MANY_CLASSES, TWO_CLASSES), "temperature scaling", MEANING),
-    ),
-    "ts_published": Method(TemperatureScaling(published=True), "TS, unguarded", BLUE, SOURCE),
-    "perturb_ts": Method(PerturbedTemperatureScaling(), "PerturbTS", BROWN, SOURCE),
-    "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, INFORMED),
-    "ts_sample": Method(TemperatureScaling(published=True), "Plain TS on 25 labels", SKY, fitted_on="sample"),
-    "ts_sample_guarded": Method(TemperatureScaling(), "Guarded TS on 25 labels", BLUE, fitted_on="sample"),
-    "oracle": Method(TemperatureScaling(published=True), "TS on the target (oracle)", BLACK, fitted_on="target"),
-}
+class UnrelatedTemperatureScaling(Calibrator):
+    """Temperature scaling on the validation set and a little unrelated data, on which every class is equally right.
+
+    The idea is that of Roschewitz et al. (2025). It fits on the view ``"unrelated"``, whose rows together weigh
+    ``share`` times as much as the validation rows.
+    """
+
+    def __init__(self, share: float = 0.1) -> None:
+        self.share = share
+
+    def needs(self, fitting: bool) -> set[str]:
+        return {"unrelated"} if fitting else set()
+
+    def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
+        check_number(self.share, "share")
+        if "unrelated" not in outputs.views:
+            raise ValueError(
+                "This calibrator needs 'unrelated': the model's logits on inputs of none of its classes, as many as "
+                "there are rows. Pass ocdlib.Outputs(logits, views={'unrelated': [other_logits]})."
+            )
+        seen = weigh(outputs, labels, weights)
+        outputs, labels, weights = seen.outputs, seen.labels, seen.counts
+        own, draws = centre(outputs.logits.astype(float)), centre(outputs.views["unrelated"].astype(float))
+        uniform_target = np.average(draws.mean(axis=(0, 2)), weights=weights)
+        target = (label_target(own, labels, weights) + self.share * uniform_target) / (1 + self.share)
+        all_weights = np.concatenate([weights, np.tile(self.share * weights / len(draws), len(draws))])
+        self.temperature_ = seen.guarded(solve(np.concatenate([own, *draws]), target, weights=all_weights))

@@ -3,13 +3,49 @@
 A *state* is what `ocdlib.save` holds of one object. Each step keeps the results that the file gave.
 """
 
+import sys
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 State = dict[str, Any]
 Build = Callable[[str, State], Any]  # From a class's name and a state in today's form to the object.
+
+# A pickle names the module of each class. These are the modules of this package that releases had, and where their
+# classes are now.
+FORMER_MODULES = {
+    "class_shares": ["em"],
+    "consistency": ["cts"],
+    "density": ["dac"],
+    "groups": ["mdts", "ccdg"],
+    "importance": ["cpcs"],
+    "neighbours": ["_classifiers.neighbours"],
+    "posterior": ["_numerics.posterior"],
+    "rivals": ["folds", "temperature"],
+    "transductive": ["atc"],
+    "transport": ["cot"],
+}
+
+
+def register_former_modules() -> None:
+    """Let each of `FORMER_MODULES` be imported. Its classes load on first use."""
+    for name, successors in FORMER_MODULES.items():
+        module = ModuleType(f"{__package__}.{name}")
+        vars(module)["__getattr__"] = partial(_moved_class, successors)
+        sys.modules[module.__name__] = module
+        setattr(sys.modules[__package__], name, module)
+
+
+def _moved_class(successors: list[str], name: str) -> Any:
+    if not name.startswith("__"):  # Tools that look for __file__ in every module must not load any.
+        for successor in successors:
+            if hasattr(module := import_module(f"{__package__}.{successor}"), name):
+                return getattr(module, name)
+    raise AttributeError(name)
 
 
 def from_version_1(name: str, state: State, build: Build) -> State:

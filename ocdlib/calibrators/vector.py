@@ -4,11 +4,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator, portable
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import MANY_CLASSES, NAVY, SOURCE, Candidate, Method
-from ocdlib.calibrators.solver import MASKED, Weights
 from ocdlib.core.checks import check_number
+from ocdlib.core.logits import MASKED
 from ocdlib.core.outputs import Outputs
 
 
@@ -67,15 +67,3 @@ class VectorScaling(Calibrator):
         xp, logits = outputs.xp, outputs.floats("logits") / self.source_temperature_
         centred = logits - xp.amax(logits, axis=1, keepdims=True)
         return (centred - xp.log(xp.exp(centred).sum(axis=1, keepdims=True))) * self.scales_ + self.offsets_
-
-
-MEANING = "Each class's score is stretched and shifted by two numbers of its own."
-METHODS = {
-    "vector": Method(
-        VectorScaling(),
-        "Vector scaling",
-        NAVY,
-        SOURCE,
-        candidate=Candidate(3, (MANY_CLASSES,), "vector scaling", MEANING, rows_a_class=20),
-    )
-}

@@ -1,30 +1,40 @@
 """Keep the results of slow, pure functions on disk, so that chapters share their fits and comparisons."""
 
-import warnings
-from collections.abc import Callable, Sequence
+import pickle
+import platform
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 
-from ocdlib.core.files import cache_folder
+from ocdlib.core.files import atomic_write, cache_folder
+
+LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "statsmodels")
+Result = TypeVar("Result")
 
 
-def remembered(function: Callable[..., Any], *arguments: Any, ignore: Sequence[str] = ()) -> Any:
-    """``function(*arguments)``, computed once. It must run no code but ocdlib's and its libraries'."""
-    memory = joblib.Memory(cache_folder() / "results" / code_version(), verbose=0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Persisting input arguments")  # joblib says this whenever the disk is slow.
-        return memory.cache(function, ignore=list(ignore))(*arguments)
+def cached(function: Callable[..., Result], *arguments: Any, key: Any = None) -> Result:
+    """``function(*arguments)``, computed once. ``key`` stands for arguments that would be slow to hash.
 
-
-def is_ours(calibrator: Any) -> bool:
-    """Whether a calibrator's results may be remembered. A user's code can change unseen."""
-    return type(calibrator).__module__.startswith("ocdlib.")
+    The function must run no code of a user's, because no key can follow what that imports or reads. A cache that cannot
+    be read or written costs time and nothing else.
+    """
+    name = joblib.hash([function.__module__, function.__qualname__, arguments if key is None else key])
+    path = cache_folder() / "results" / code_version() / f"{name}.pkl"
+    with suppress(Exception):  # A missing or damaged pickle shows as almost any kind of error.
+        return pickle.loads(path.read_bytes())
+    result = function(*arguments)
+    with suppress(OSError), atomic_write(path) as scratch:
+        scratch.write_bytes(pickle.dumps(result))
+    return result
 
 
 @cache
 def code_version() -> str:
-    """joblib sees an edit of the function itself, but not of what it calls. So any edit of ocdlib starts afresh."""
-    return joblib.hash([path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
+    """A hash that changes with any edit of ocdlib, and with the version of Python or of a numerical library."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return joblib.hash([sources, platform.python_version(), [version(name) for name in LIBRARIES]])

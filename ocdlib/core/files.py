@@ -67,7 +67,7 @@ def check_output(output: Path, *others: Path | None) -> None:
 
 
 @contextmanager
-def whole_or_nothing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path whose content becomes that of ``path`` only if the block finishes.
 
     A link stays a link, a file keeps its permissions, and a device or a pipe is written to.
@@ -140,7 +140,7 @@ def _is_hidden(name: str) -> bool:
 def write_archive(path: StrPath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Write arrays and a JSON header as one ``.npz`` file that holds no pickle."""
     text = json.dumps({"kind": kind, "format_version": FORMAT_VERSIONS[kind], **header})
-    with whole_or_nothing(Path(path)) as scratch, scratch.open("wb") as file:
+    with atomic_write(Path(path)) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, header=np.bytes_(text), **arrays)
 
 

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from ocdlib.calibrators.registry import name_of
 from ocdlib.core.checks import check_choice, check_count
-from ocdlib.evaluation.cases import Runs, as_runs, case_keys
 from ocdlib.evaluation.fitting import predict
+from ocdlib.methods import name_of
 from ocdlib.metrics.forecasts import Forecasts, Predictions
-from ocdlib.records.run import Run
+from ocdlib.records.run import Run, Runs, as_runs, case_keys
 from ocdlib.stats import Estimate, mean_interval
 
 METRICS = ("ece", "classwise_ece", "nll", "brier", "accuracy", "confidence")

@@ -1,9 +1,13 @@
-"""Fit a method on a run, and predict its test rows. This alone decides what a method gets to see."""
+"""Fit a method on a run, and predict its test rows. This alone decides what a method sees.
+
+`fit_calibrator` gives a method the rows of its track, and `visible_inputs` cuts them down to its inputs. `evaluate`,
+`compare`, the leaderboard, the explorer, the book's verdicts and the audit all go through them.
+"""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
+from copy import copy, deepcopy
 from inspect import signature
 from typing import Any
 
@@ -11,23 +15,101 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from ocdlib.calibrators.method import Method
-from ocdlib.calibrators.registry import METHODS, as_method, name_of
-from ocdlib.core.cache import is_ours, remembered
+from ocdlib.core.cache import cached
 from ocdlib.core.checks import as_probabilities
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
-from ocdlib.evaluation.cases import Runs, as_runs
-from ocdlib.records.run import Run
+from ocdlib.methods import FEATURES, FEW_LABELS, METHODS, ORACLE, UNLABELLED, VIEWS, Method, as_method, name_of
+from ocdlib.records.run import Run, Runs, as_runs
 
-N_LABELS, N_DRAWS = 25, 5  # For a method that is fitted on a sample of the target.
+N_LABELS = 25  # What a method of the track "few_labels" gets.
+N_DRAWS = 5  # Of those labels.
+
+
+def fit_calibrator(run: Run, method: Method, draw: int = 0) -> Any:
+    """A copy of a method's calibrator, fitted on what its track allows it to see of a run."""
+    calibrator = clone(method.calibrator, safe=False)
+    if method.refits:
+        _refit(calibrator, run)
+    elif method.track == FEW_LABELS:
+        _fit_on_few_labels(calibrator, method, run, is_labelled=~scored_rows(run, method)[draw])
+    elif method.track == ORACLE:
+        calibrator = _fit_on_outputs(calibrator, method, run, run.test, run.test_labels)
+    else:
+        calibrator = _fit_on_outputs(calibrator, method, run, run.validation, run.validation_labels)
+    if method.track == UNLABELLED:
+        settle(method, calibrator, run.test)
+    return calibrator
+
+
+def visible_inputs(method: Method, outputs: Outputs) -> Any:
+    """What a method's inputs allow it to read of some rows. A user's method gets a copy, since it might write to it."""
+    if method.refits:
+        return outputs.require("features").copy()
+    visible = copy(outputs)
+    if FEATURES not in method.inputs:
+        visible.features = None
+    if VIEWS not in method.inputs:
+        visible.views = {}
+        visible.distances = {}
+    return visible if method.is_builtin else deepcopy(visible)
+
+
+def settle(method: Method, fitted: Any, outputs: Outputs) -> None:
+    """Adapt a fitted calibrator of the track "unlabelled" to the rows of a target domain."""
+    fitted.settle(visible_inputs(method, outputs))
+
+
+def probabilities(method: Method, fitted: Any, outputs: Outputs) -> np.ndarray:
+    """A fitted calibrator's checked probabilities for some rows, of shape (n_samples, n_classes)."""
+    proba = fitted.predict_proba(visible_inputs(method, outputs))
+    if np.shape(proba) != outputs.shape:
+        raise ValueError(f"predict_proba gave the shape {np.shape(proba)}, where {outputs.shape} is expected.")
+    return as_probabilities(proba, "The result of predict_proba")
+
+
+def scored_rows(run: Run, method: Method) -> list[np.ndarray]:
+    """For each draw, the mask of the test rows that a method is scored on. It may see the labels of the others.
+
+    Most methods have one draw, of all rows. The draws depend on the run alone, and the first two share no label.
+    """
+    n_rows = len(run.test)
+    if method.track != FEW_LABELS:
+        return [np.ones(n_rows, bool)]
+    if n_rows < 2 * N_LABELS:
+        raise ValueError(f"It takes {N_LABELS} labels from the test rows, so it needs {2 * N_LABELS} of them.")
+    places = np.random.default_rng(int(digest(run.name)[:8], 16)).permutation(n_rows)
+    return [(places - draw * N_LABELS) % n_rows >= N_LABELS for draw in range(N_DRAWS)]
+
+
+def draws(run: Run, method: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+    """For each draw: the fitted calibrator, the mask of the test rows that score it, and its probabilities for them."""
+    chosen = as_method(method)
+    with _naming_errors(run, method):
+        masks = scored_rows(run, chosen)
+    for draw, rows in enumerate(masks):
+        fitted = fit_method(run, method, draw)
+        with _naming_errors(run, method):
+            proba = probabilities(chosen, fitted, run.test if rows.all() else run.test[rows])
+        yield fitted, rows, proba
 
 
 def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
-    """A copy of a method's calibrator, fitted for one run. One that `Method.settles` is settled on the test rows.
+    """Fit a method on one run, as `ocdlib.evaluate` does.
 
-    ``draw`` numbers the sample of labels, for a method that is fitted on one: see `scored_rows`.
     A search that ends at its bound, as for a model no better than chance, gives no warning here.
+
+    Parameters
+    ----------
+    run : Run
+    method : str, Method, or object with ``fit`` and ``predict_proba``
+    draw : int, default=0
+        Which of the five samples of labels a method of the track ``"few_labels"`` gets.
+
+    Returns
+    -------
+    calibrator : object
+        A fitted copy. One of the track ``"unlabelled"`` is also settled on the test rows.
 
     Examples
     --------
@@ -36,65 +118,41 @@ def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
     >>> round(fit_method(run, "ts").temperature_, 2)
     1.82
     """
-    with _naming(run, method), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        method = as_method(method)
-        if refits(run, method):
-            fitted = _refit(run, method.refitting or method)
-        elif method.fitted_on == "target":
-            fitted = _fit(method.calibrator, run.test, run.test_labels)
-        elif method.fitted_on == "sample":
-            fitted = _fit_on_sample(run, method, ~scored_rows(run, method)[draw])
-        else:
-            fitted = _fit(method.calibrator, run.validation, run.validation_labels)
-        if method.settles:
-            fitted.settle(inputs(method, fitted, run.test))
-        return fitted
+    chosen = as_method(method)
+    with _naming_errors(run, method), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return fit_calibrator(run, chosen, draw)
 
 
 def predict(run: Run, method: Any) -> np.ndarray:
-    """A method's probabilities for a run's test rows, of shape (n, K).
+    """Fit a method on one run, and predict all its test rows.
 
-    A method that is fitted on a sample of these rows predicts those from a second sample, so no row's label helps it.
+    In the track ``"few_labels"``, the labelled rows are predicted from a second draw, so no row's label helps it.
+
+    Parameters
+    ----------
+    run : Run
+    method : str, Method, or object with ``fit`` and ``predict_proba``
+
+    Returns
+    -------
+    proba : ndarray of shape (n_test, n_classes)
     """
-    first, *others = scored_rows(run, method)
     proba = np.empty(run.test.shape)
-    proba[first] = predicted(run, method, fit_method(run, method), first)
-    if others:
-        proba[~first] = predicted(run, method, fit_method(run, method, draw=1), ~first)
+    is_missing = np.ones(len(proba), bool)
+    for _, rows, drawn in draws(run, method):
+        proba[rows & is_missing] = drawn[is_missing[rows]]
+        is_missing &= ~rows
+        if not is_missing.any():
+            break
     return proba
 
 
-def scored_rows(run: Run, method: Any) -> list[np.ndarray]:
-    """For each draw, the mask of the test rows that a method is scored on. It may see the labels of the others.
-
-    Most methods have one draw, of all rows. The samples depend on the run alone, and the first two share no row.
-    """
-    n_rows = len(run.test)
-    with _naming(run, method):
-        if as_method(method).fitted_on != "sample":
-            return [np.ones(n_rows, bool)]
-        if n_rows < 2 * N_LABELS:
-            raise ValueError(f"It takes {N_LABELS} labels from the test rows, so it needs {2 * N_LABELS} of them.")
-    places = np.random.default_rng(int(digest(run.name)[:8], 16)).permutation(n_rows)
-    return [(places - draw * N_LABELS) % n_rows >= N_LABELS for draw in range(N_DRAWS)]
-
-
-def predicted(run: Run, method: Any, fitted: Any, rows: np.ndarray) -> np.ndarray:
-    """What the result of `fit_method` says about the test rows in a mask."""
-    with _naming(run, method):
-        return probabilities(as_method(method), fitted, run.test if rows.all() else run.test[rows])
-
-
-def probabilities(method: Method, fitted: Any, outputs: Outputs) -> np.ndarray:
-    """What the result of `fit_method` says about some rows."""
-    proba = fitted.predict_proba(inputs(method, fitted, outputs))
-    if np.shape(proba) != outputs.shape:
-        raise ValueError(f"predict_proba gave the shape {np.shape(proba)}, where {outputs.shape} is expected.")
-    return as_probabilities(proba, "The result of predict_proba")
-
-
 def applicable(runs: Runs) -> list[str]:
-    """The ids of the methods that find all they need in every one of these runs.
+    """The ids of the methods that find all they need in every one of some runs.
+
+    Parameters
+    ----------
+    runs : Run or sequence of Run
 
     Examples
     --------
@@ -104,63 +162,51 @@ def applicable(runs: Runs) -> list[str]:
     (True, False)
     """
     runs = as_runs(runs)
-    return [name for name, method in METHODS.items() if all(applies(run, method) for run in runs)]
+    return [name for name, method in METHODS.items() if not any(missing_inputs(run, method) for run in runs)]
 
 
-def applies(run: Run, method: Method) -> bool:
-    if method.fitted_on == "training":
-        return run.training is not None and run.test.features is not None
-    if method.fitted_on == "sample" and len(run.test) < 2 * N_LABELS:
-        return False
-    fitted_on = run.test if method.fitted_on in ("target", "sample") else run.validation
-    return method.needs(True) <= fitted_on.fields().keys() and method.needs(False) <= run.test.fields().keys()
-
-
-def refits(run: Run, method: Method) -> bool:
-    """Whether a method trains this run's model again."""
-    return applies(run, method.refitting) if method.refitting else method.fitted_on == "training"
+def missing_inputs(run: Run, method: Method) -> list[str]:
+    """What a method needs and a run lacks, in words."""
+    if method.refits:
+        return [] if run.training is not None and run.test.features is not None else ["the training rows"]
+    if method.track == FEW_LABELS and len(run.test) < 2 * N_LABELS:
+        return [f"{2 * N_LABELS} rows of each target"]
+    fitted_on = run.test if method.track in (FEW_LABELS, ORACLE) else run.validation
+    to_fit = method.needs(fitting=True) - fitted_on.fields().keys()
+    to_predict = method.needs(fitting=False) - run.test.fields().keys()
+    return sorted(to_fit | to_predict)
 
 
 @contextmanager
-def _naming(run: Run, method: Any) -> Iterator[None]:
+def _naming_errors(run: Run, method: Any) -> Iterator[None]:
     """Say which of many methods failed, and on which of many runs."""
-    as_method(method)
     try:
         yield
     except ValueError as error:
         raise ValueError(f"The method {name_of(method)!r} failed on the run ({run.name}). {error}") from error
 
 
-def inputs(method: Method, fitted: Any, outputs: Outputs) -> Any:
-    """What a fitted method reads of some rows. A user's method gets a copy, since it might write into it."""
-    if method.refitting and isinstance(fitted, type(method.refitting.calibrator)):
-        method = method.refitting
-    read = outputs.require("features") if method.fitted_on == "training" else outputs
-    return read if is_ours(method.calibrator) else deepcopy(read)
-
-
-def _refit(run: Run, method: Method) -> Any:
+def _refit(calibrator: Any, run: Run) -> None:
     if run.training is None:
         raise ValueError("It refits the model, so it needs 'training', as the runs of the profile 'frozen' have.")
     estimator, features, labels, domains = deepcopy(run.training)
-    return clone(method.calibrator).set_params(estimator=estimator).fit(features, labels, domains=domains)
+    calibrator.set_params(estimator=estimator).fit(features, labels, domains=domains)
 
 
-def _fit_on_sample(run: Run, method: Method, is_labelled: np.ndarray) -> Any:
-    calibrator = clone(method.calibrator, safe=False)
-    offered = {
-        "unlabelled": run.test[~is_labelled],
-        "source": (inputs(method, calibrator, run.validation), run.validation_labels.copy()),
-    }
-    taken = {name: value for name, value in offered.items() if name in signature(calibrator.fit).parameters}
-    calibrator.fit(run.test[is_labelled], run.test_labels[is_labelled], **taken)
-    return calibrator
+def _fit_on_few_labels(calibrator: Any, method: Method, run: Run, is_labelled: np.ndarray) -> None:
+    accepted = signature(calibrator.fit).parameters
+    keywords: dict[str, Any] = {}
+    if "unlabelled" in accepted:
+        keywords["unlabelled"] = visible_inputs(method, run.test[~is_labelled])
+    if "source" in accepted:
+        keywords["source"] = visible_inputs(method, run.validation), run.validation_labels.copy()
+    calibrator.fit(visible_inputs(method, run.test[is_labelled]), run.test_labels[is_labelled], **keywords)
 
 
-def _fit(calibrator: Any, outputs: Outputs, labels: np.ndarray) -> Any:
-    if is_ours(calibrator):
-        return remembered(_fitted, clone(calibrator), outputs, labels)
-    return _fitted(clone(calibrator, safe=False), deepcopy(outputs), labels.copy())
+def _fit_on_outputs(calibrator: Any, method: Method, run: Run, outputs: Outputs, labels: np.ndarray) -> Any:
+    """Chapters share their fits on recorded runs. Rows that a user holds only in memory leave no trace on disk."""
+    arguments = calibrator, visible_inputs(method, outputs), labels.copy()
+    return cached(_fitted, *arguments) if method.is_builtin and run.header else _fitted(*arguments)
 
 
 def _fitted(calibrator: Any, outputs: Outputs, labels: np.ndarray) -> Any:

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ocdlib import metrics
-from ocdlib.calibrators.method import Method
-from ocdlib.calibrators.registry import as_methods
-from ocdlib.calibrators.solver import MASKED, centre, fit_temperature, softmax
-from ocdlib.evaluation.cases import Runs, as_runs
-from ocdlib.evaluation.fitting import fit_method, predict, predicted, scored_rows
-from ocdlib.records.run import Run
+from ocdlib.calibrators._numerics.solver import fit_temperature
+from ocdlib.core.logits import MASKED, centre, softmax
+from ocdlib.evaluation.fitting import draws, predict, scored_rows
+from ocdlib.methods import Method, as_methods
+from ocdlib.records.run import Run, Runs, as_runs
 
 
 def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width") -> pd.DataFrame:
@@ -58,13 +57,12 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     for run in as_runs(runs):
         floor = floor_of(run, n_bins, binning)
         for name, method in named.items():
-            draws = []
-            for draw, scored in enumerate(scored_rows(run, method)):
-                proba = predicted(run, method, fit_method(run, method, draw), scored)
-                draws.append(score(run.test_labels[scored], proba, n_bins, binning))
-            means = {metric: np.mean([scores[metric] for scores in draws]) for metric in draws[0]}
-            named_row = run.keys() | {"method": name, "access": method.access, "n": len(proba)}
-            rows.append(named_row | means | {"floor": floor})
+            by_draw = [
+                score(run.test_labels[scored], proba, n_bins, binning) for _, scored, proba in draws(run, method)
+            ]
+            means = {metric: np.mean([scores[metric] for scores in by_draw]) for metric in by_draw[0]}
+            n_rows = int(scored_rows(run, method)[0].sum())
+            rows.append(run.keys() | {"method": name, "access": method.access, "n": n_rows} | means | {"floor": floor})
     return pd.DataFrame(rows)
 
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.method import ACCESS
-from ocdlib.calibrators.registry import title
 from ocdlib.core.checks import as_list, check_choice
+from ocdlib.methods import ACCESS, title
 from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
 from ocdlib.records.run import KEYS
 
@@ -168,7 +167,7 @@ def _error_of_mean(errors: pd.Series) -> float:
 
 
 def _rank_of_access(access: pd.Series) -> pd.Series:
-    return access.map({name: place for place, name in enumerate(ACCESS)})
+    return access.map({name: place for place, name in enumerate(ACCESS.values())})
 
 
 def _heading(key: str, value: object) -> str:

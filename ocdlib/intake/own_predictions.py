@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from ocdlib.core.files import digest
-from ocdlib.evaluation.cases import as_runs
 from ocdlib.reading.predictions import Predictions
 from ocdlib.records import catalogue
 from ocdlib.records.benchmarks import OUTPUTS, YOURS, benchmark
 from ocdlib.records.own_runs import EXPERIMENT, PARTS, Model, Packed, pack_run, pack_table
-from ocdlib.records.run import KEYS, Run
+from ocdlib.records.run import KEYS, Run, as_runs
 from ocdlib.records.store import Parameters, Result
 
 

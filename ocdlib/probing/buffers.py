@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.saving import CLASSES, KIND, restored
+from ocdlib.calibrators.saving import KIND, SAVED_CLASSES, restored, saved_class
 from ocdlib.calibrators.temperature import FixedTemperature
 from ocdlib.core.files import FORMAT_VERSIONS
 from ocdlib.probing.frozen import FrozenModel, device_of, layer_name, names_in
@@ -71,7 +71,7 @@ def from_buffers(buffers: Mapping[str, Tensor], module: nn.Module) -> tuple[Prob
     """What a `Calibration` was made from, given its ``state_dict`` and the model."""
     settings = json.loads(bytes(buffers["settings"].byte().tolist()))
     kind, parameters, others = settings["calibrator"]
-    if kind not in CLASSES:
+    if kind not in SAVED_CLASSES:
         raise ValueError(f"A state_dict does not hold the fit of a {kind}. Use ocdlib.save, or calibrate again.")
     learned_names, style_names, bank_names = settings["names"]
     learned = {name: np.array(value) if isinstance(value, list) else value for name, value in others.items()}
@@ -123,11 +123,11 @@ def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
     if not is_portable(calibrator):
         return {}, unreadable
     learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
-    if not calibrator._own_steps() and kind not in CLASSES.values():  # A user's class, with one temperature.
+    if not calibrator._own_steps() and saved_class(kind.__name__) is not kind:  # A user's class, with one temperature.
         learned = {"classes_": learned["classes_"], "temperature_": np.asarray(calibrator.temperature_, float)}
         calibrator = FixedTemperature(float(calibrator.temperature_))
     numbers = {name: value for name, value in learned.items() if value.dtype.kind == "f"}
-    ours = next(ancestor for ancestor in type(calibrator).__mro__ if ancestor in CLASSES.values())
+    ours = next(ancestor for ancestor in type(calibrator).__mro__ if saved_class(ancestor.__name__) is ancestor)
     if any(step is not getattr(ours, name) for name, step in calibrator._own_steps().items()):
         return numbers, unreadable
     parameters = {name: np.asarray(getattr(calibrator, name)).tolist() for name in ours().get_params()}

@@ -10,11 +10,10 @@ from torch import nn
 
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.method import UNLABELLED
-from ocdlib.calibrators.registry import as_method, name_of
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS, ShiftAwareTemperatureScaling, distance_columns
 from ocdlib.core.checks import check_choice
 from ocdlib.core.outputs import FIELDS, Outputs
+from ocdlib.methods import NOTHING, UNLABELLED, as_method, name_of
 from ocdlib.probing.batches import Validation, read_batches
 from ocdlib.probing.calibrated import CalibratedModel
 from ocdlib.probing.calls import Call
@@ -194,15 +193,17 @@ def _reads_layers(fields: Collection[str]) -> bool:
 
 def _check_method(method: str | Calibrator, has_unlabelled: bool) -> None:
     found, refusal = as_method(method), f"calibrate cannot carry out {name_of(method)!r}"
-    if found.fitted_on != "validation":
-        raise ValueError(f"{refusal}, which is fitted on {found.fitted_on} rows. Choose another method.")
+    if found.refits:
+        raise ValueError(f"{refusal}, which refits the model on its training rows. Choose another method.")
+    if found.track not in (NOTHING, UNLABELLED):
+        raise ValueError(f"{refusal}, which is fitted on labels of the target domain. Choose another method.")
     if not isinstance(found.calibrator, Calibrator):
         raise TypeError(f"{refusal}: make it a subclass of ocdlib.calibrators.Calibrator.")
     if "domains" in found.needs(fitting=False):
         raise ValueError(f"{refusal}, which needs the domain of each new input. Choose another method.")
-    if has_unlabelled and not found.settles:
+    if has_unlabelled and found.track != UNLABELLED:
         raise ValueError(f"{name_of(method)!r} reads no unlabelled=... batches. Leave them out, or leave method out.")
-    if found.access == UNLABELLED and not has_unlabelled:
+    if isinstance(method, str) and found.track == UNLABELLED and not has_unlabelled:
         raise ValueError(f"{name_of(method)!r} needs batches of the new domain as unlabelled=....")
 
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.method import INFORMED, Method
-from ocdlib.calibrators.registry import METHODS, as_methods
+from ocdlib import methods as method_table
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.core.markup import cell
 from ocdlib.core.parts import RECORDS, require
 from ocdlib.evaluation.summary import TextTable, latex_table
+from ocdlib.methods import INFORMED, METHODS, Method, as_methods
 from ocdlib.ranking import scores as store
 from ocdlib.ranking.cases import MODELS, Case, Suite, suites
 from ocdlib.records.benchmarks import DATA, ROLES
-from ocdlib.records.store import Record
+from ocdlib.records.store import Result
 from ocdlib.stats import mean_interval
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def leaderboard(
         for name in everyone
         if not found.get((suite, name)) and (name in [*asked, *ALWAYS_SHOWN] or not found[suite, "ts"])
     ]
-    found |= dict(zip(wanted, store.computed(wanted, everyone, workers), strict=True))
+    found |= store.computed(wanted, everyone, workers)
 
     scores, gaps = _tables(found)
     for name, failed in gaps[gaps["status"] == store.FAILED].groupby("method"):
@@ -95,7 +95,7 @@ def leaderboard(
     return Leaderboard(cases.merge(scores, on=CASE), cases.merge(gaps, on=CASE), everyone, shown, metric)
 
 
-def _tables(found: dict[tuple[Suite, str], Record | None]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _tables(found: dict[tuple[Suite, str], Result | None]) -> tuple[pd.DataFrame, pd.DataFrame]:
     scores = []
     gaps: list[tuple[str, ...]] = []
     for (suite, name), record in found.items():
@@ -103,7 +103,7 @@ def _tables(found: dict[tuple[Suite, str], Record | None]) -> tuple[pd.DataFrame
             reason = "Name it in methods to have it scored."
             gaps += [(suite.benchmark, case.profile, name, store.NOT_RECORDED, reason) for case in suite.cases]
             continue
-        gaps += [(suite.benchmark, profile, name, *gap) for profile, gap in record.header["details"]["gaps"].items()]
+        gaps += [(suite.benchmark, profile, name, *gap) for profile, gap in record.details["gaps"].items()]
         if "scores" in record.arrays:
             scores.append((suite.benchmark, name, record.arrays["scores"]))
     benchmarks, names, arrays = zip(*scores, strict=True)
@@ -117,8 +117,10 @@ def _tables(found: dict[tuple[Suite, str], Record | None]) -> tuple[pd.DataFrame
 
 
 def track(method: Method) -> str:
-    by_rows = {"target": LIMITS, "sample": LABELS}
-    return by_rows.get(method.fitted_on, UNLABELLED if method.settles else NOTHING)
+    """The title of a method's track. A method whose settings an oracle picked is among the limits too."""
+    if method_table.ORACLE in (method.track, method.selection):
+        return LIMITS
+    return TRACKS[method_table.TRACKS.index(method.track)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -260,7 +262,7 @@ class Leaderboard:
         """How a method is shown. A star marks one that was designed while looking at design benchmarks' targets."""
         if name not in METHODS:
             return "Floor (chance alone)" if name == FLOOR else str(name)
-        return METHODS[name].title + "*" * (METHODS[name].access == INFORMED or METHODS[name].informed)
+        return METHODS[name].title + "*" * (METHODS[name].selection == INFORMED)
 
     @cached_property
     def _everyone(self) -> pd.DataFrame:

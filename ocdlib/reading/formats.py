@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, dataset, parquet
 
-from ocdlib.core.files import check_output, whole_or_nothing
+from ocdlib.core.files import atomic_write, check_output
 from ocdlib.reading.cells import normalize_name
 
 MAX_BYTES = 500_000_000
@@ -158,7 +158,7 @@ def check_copy(source: Path, output: Path) -> None:
 
 def copy_with_columns(source: Path, output: Path, added: pd.DataFrame, known: Sequence[str], decimal: str) -> None:
     """``added`` has the row numbers of `read_table`, and NaN for an empty cell. ``known`` columns find the header."""
-    with whole_or_nothing(output) as scratch:
+    with atomic_write(output) as scratch:
         if format_of(source) == "parquet":
             return _copy_parquet(source, scratch, added)
         lines = read_lines(source)

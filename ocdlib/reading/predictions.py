@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 from ocdlib.reading.cells import in_time_order, refuse
 from ocdlib.reading.labels import match_classes, match_predictions, refuse_worse_than_chance

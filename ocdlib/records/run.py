@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from ocdlib.core.checks import as_array, as_labels
+from ocdlib.core.checks import as_array, as_labels, as_list
 from ocdlib.core.outputs import Outputs, as_outputs
 
 KEYS = ["benchmark", "profile", "augmentation", "source", "target", "seed"]
@@ -108,6 +109,29 @@ class Run:
     def keys(self) -> dict[str, Any]:
         """What tells this run from others, as the first columns of `evaluate`."""
         return {key: getattr(self, key) for key in KEYS}
+
+
+Runs = Run | Sequence[Run]
+
+
+def as_runs(runs: Runs) -> list[Run]:
+    listed = as_list(runs)
+    if not listed:
+        raise ValueError("There are no runs.")
+    for run in listed:
+        if not isinstance(run, Run):
+            raise TypeError(f"runs must hold ocdlib.Run objects, as ocdlib.load_runs gives, but holds {run!r:.60}.")
+    return listed
+
+
+def case_keys(runs: pd.DataFrame) -> list[str]:
+    """Of a frame with the keys of runs, the columns that name a case: one kind of model on one benchmark.
+
+    They are ``benchmark``, and ``profile`` or ``augmentation`` if a benchmark has several. Only the models of one case
+    may be pooled, as its seeds.
+    """
+    kinds = [key for key in ("profile", "augmentation") if key in runs]
+    return ["benchmark", *(key for key in kinds if runs.groupby("benchmark")[key].nunique().max() > 1)]
 
 
 def _columns(labels: Any, outputs: Outputs, classes: list[Any]) -> np.ndarray:

@@ -19,7 +19,7 @@ from ocdlib.audit import audit
 from ocdlib.calibrators import AutoCalibrator, TemperatureScaling
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
-from ocdlib.calibrators.solver import softmax
+from ocdlib.core.logits import softmax
 from ocdlib.records.benchmarks import PROFILES
 from ocdlib.records.loading import load_runs
 from ocdlib.speed import peers

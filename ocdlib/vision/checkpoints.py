@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from ocdlib.core.files import whole_or_nothing
+from ocdlib.core.files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         torch.save(vars(self), content := io.BytesIO())  # On a file, torch would hide why a write failed.
         try:
-            with whole_or_nothing(path) as scratch:
+            with atomic_write(path) as scratch:
                 scratch.write_bytes(content.getbuffer())
         except OSError as error:
             raise OSError(

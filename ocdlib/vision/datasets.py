@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from ocdlib.core.files import StrPath, cache_folder, digest, whole_or_nothing
+from ocdlib.core.files import StrPath, atomic_write, cache_folder, digest
 from ocdlib.records.splits import hold_out, with_copies
 from ocdlib.vision.layouts import Listing, open_listing
 
@@ -86,7 +86,7 @@ def _is_whole(path: Path) -> bool:
 def _decode_all(listing: Listing, size: int, path: Path) -> None:
     """Write a ``.npy`` file image by image. It is not mapped, because Windows cannot remove a mapped file."""
     shape = (len(listing.entries), size, size, 3)
-    with whole_or_nothing(path) as scratch, scratch.open("wb") as file:
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
         for entry, content in zip(tqdm(listing.entries, "decoding", disable=None), listing.contents(), strict=True):
             try:

@@ -33,8 +33,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import ocdlib
 from ocdlib import CrossDomainCalibrator, MultiDomainCalibrator
-from ocdlib.calibrators import repeats
-from ocdlib.calibrators.repeats import first_repeat, repeat_groups
+from ocdlib.calibrators._classifiers import near_duplicates
+from ocdlib.calibrators._classifiers.near_duplicates import first_repeat, repeat_groups
 from ocdlib.metrics import ece
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -241,7 +241,7 @@ def test_repeats_are_found_and_strangers_are_not(monkeypatch):
     for seed in range(5):
         points, labels, _, _ = risks(1000, intercept=0, seed=seed)
         assert not any(first_repeat(each, labels) for each in (points, points[:, :1], points[:, :2], points.round()))
-    monkeypatch.setattr(repeats, "MOST_LINKED_ROWS", 500)
+    monkeypatch.setattr(near_duplicates, "MOST_LINKED_ROWS", 500)
     with pytest.raises(ValueError, match=r"nearly repeat, such as rows \d+ and \d+.*groups="):
         CrossDomainCalibrator(GaussianNB()).fit(X, y, domains)
 

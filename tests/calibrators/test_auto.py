@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import ocdlib
 from ocdlib import AutoCalibrator, CrossDomainCalibrator, Outputs, metrics
-from ocdlib.calibrators import settling
+from ocdlib.calibrators._numerics import settling
 from ocdlib.evaluation import fit_method
 
 

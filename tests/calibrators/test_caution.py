@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 import ocdlib
 from ocdlib import Outputs, TemperatureScaling
-from ocdlib.calibrators.caution import weigh
+from ocdlib.calibrators._numerics.guards import weigh
 from ocdlib.evaluation import fit_method
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,7 +3,7 @@ import torch
 from torch.distributions import Categorical, kl_divergence
 
 from ocdlib import ConsistencyTemperatureScaling, TemperatureScaling
-from ocdlib.calibrators.consistency import DIVERGENCES
+from ocdlib.calibrators.cts import DIVERGENCES
 
 
 def loss(temperature, outputs, labels, weights, divergence):

@@ -91,8 +91,8 @@ def test_a_map_of_one_sigmoid_logit_gives_one():
 @pytest.mark.parametrize(
     ("method", "message"),
     [
-        ("oracle", "fitted on target rows"),
-        ("cross_domain", "fitted on training rows"),
+        ("oracle", "labels of the target"),
+        ("cross_domain", "refits the model"),
         ("own_offsets", "domain of each new input"),
         (GaussianNB(), "subclass of ocdlib.calibrators.Calibrator"),
     ],

@@ -12,7 +12,11 @@ from ocdlib import ConsistencyTemperatureScaling as CTS
 from ocdlib import Outputs
 from ocdlib.evaluation import METHODS
 
-ALL = {name: method.calibrator for name, method in METHODS.items() if method.fitted_on == "validation"} | {
+ALL = {
+    name: method.calibrator
+    for name, method in METHODS.items()
+    if method.track in ("nothing", "unlabelled") and not method.refits
+} | {
     "few_labels": METHODS["few_labels"].calibrator,
     "cts style only": CTS(content_weight=0),
     "cts content only": CTS(style_weight=0),

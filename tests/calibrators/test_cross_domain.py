@@ -24,8 +24,8 @@ from sklearn.utils import estimator_checks
 
 import ocdlib
 from ocdlib import CrossDomainCalibrator
-from ocdlib.calibrators import softening
-from ocdlib.calibrators.neighbours import Neighbours
+from ocdlib.calibrators._classifiers import softening
+from ocdlib.calibrators._classifiers.neighbours import Neighbours
 from ocdlib.metrics import ece
 
 NO_DOMAINS = "ignore:.*falls back to temperature scaling"

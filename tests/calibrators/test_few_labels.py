@@ -19,7 +19,7 @@ from statsmodels.stats.proportion import proportion_confint
 import ocdlib
 from ocdlib import FewLabelCalibrator, Outputs, metrics
 from ocdlib.audit import apply
-from ocdlib.calibrators import posterior, priors
+from ocdlib.calibrators._numerics import posterior, priors
 
 
 def domain(n, temperature=1.0, k=4, offsets=0.0, seed=0):

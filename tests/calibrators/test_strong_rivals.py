@@ -6,9 +6,9 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, logit, softmax
 
 from ocdlib import Outputs, TemperatureScaling
-from ocdlib.calibrators.class_shares import ClassShareEM
+from ocdlib.calibrators.cpcs import ImportanceWeightedTemperatureScaling
+from ocdlib.calibrators.em import ClassShareEM
 from ocdlib.calibrators.ensemble import SeedEnsemble
-from ocdlib.calibrators.importance import ImportanceWeightedTemperatureScaling
 from ocdlib.calibrators.matrix import StructuredMatrixScaling
 
 

@@ -6,8 +6,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from ocdlib.calibrators import transport as module
-from ocdlib.calibrators.transport import TransportTemperatureScaling, transport
+from ocdlib.calibrators import cot as module
+from ocdlib.calibrators.cot import TransportTemperatureScaling, transport
 
 
 def exact_costs(proba, labels):

@@ -17,7 +17,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_a_link_stays_one_and_a_private_file_stays_private(tmp_path, link):
     (private := tmp_path / "private.csv").touch(0o600)
     getattr(tmp_path / "link.csv", link)(private)
-    with files.whole_or_nothing(tmp_path / "link.csv") as scratch:
+    with files.atomic_write(tmp_path / "link.csv") as scratch:
         scratch.write_text("new")
         assert scratch.stat().st_mode & 0o777 == 0o600
     assert (private.read_text(), private.stat().st_mode & 0o777) == ("new", 0o600)

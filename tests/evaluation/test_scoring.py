@@ -27,7 +27,7 @@ def test_ids_objects_and_named_methods_are_scored_alike(make_run):
     runs = [make_run(0, target="a"), make_run(1, target="b")]
     scores = ocdlib.evaluate(runs, ["none", Softmax(), Method(Softmax(), "Mine")])
     assert scores["method"].tolist() == ["none", "Softmax", "Mine"] * 2
-    assert scores["access"].tolist() == ["source only", "yours", "yours"] * 2
+    assert scores["access"].tolist() == ["source only", "source only", "source only"] * 2
     expected = [log_loss(run.test_labels, softmax(run.test.logits, axis=1)) for run in runs]
     np.testing.assert_allclose(scores["nll"], np.repeat(expected, 3))
     assert ocdlib.evaluate(runs[0], {"plain": "none"})["nll"].item() == pytest.approx(expected[0])
@@ -64,7 +64,7 @@ def test_shuffled_target_labels_change_only_the_methods_that_may_see_them(office
     shuffled = replace(run, test_labels=np.random.default_rng(0).permutation(run.test_labels))
     first, second = (ocdlib.evaluate(each, methods) for each in (run, shuffled))
     changed = first["method"][first["confidence"] != second["confidence"]]
-    assert changed.tolist() == [name for name in methods if METHODS[name].fitted_on in ("target", "sample")] != []
+    assert changed.tolist() == [name for name in methods if METHODS[name].track in ("oracle", "few_labels")] != []
 
 
 def test_a_method_on_a_sample_gets_25_rows_and_is_never_scored_on_them(make_run):
@@ -82,7 +82,7 @@ def test_a_method_on_a_sample_gets_25_rows_and_is_never_scored_on_them(make_run)
             assert not np.isin(outputs.logits[:, 0], self.seen).any()
             return softmax(outputs, axis=1)
 
-    method, proba = Method(Memorising(), fitted_on="sample"), softmax(run.test.logits, axis=1)
+    method, proba = Method(Memorising(), track="few_labels"), softmax(run.test.logits, axis=1)
     scores = ocdlib.evaluate(run, method).iloc[0]
     assert (len(samples), np.any(samples, axis=0).sum(), scores["n"]) == (5, 125, 275)
     assert scores["nll"] == pytest.approx(np.mean([log_loss(run.test_labels[~s], proba[~s]) for s in samples]))

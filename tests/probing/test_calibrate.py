@@ -27,8 +27,10 @@ from ocdlib.vision import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TEMPERATURES = [name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)]
-TEMPERATURES = [name for name in TEMPERATURES if METHODS[name].fitted_on == "validation" and name != "ts_unrelated"]
-SETTLING = [name for name, method in METHODS.items() if method.settles]
+TEMPERATURES = [
+    name for name in TEMPERATURES if METHODS[name].track in ("nothing", "unlabelled") and name != "ts_unrelated"
+]
+SETTLING = [name for name, method in METHODS.items() if method.track == "unlabelled" and not method.refits]
 
 
 class Net(nn.Module):

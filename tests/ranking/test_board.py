@@ -109,7 +109,7 @@ def test_a_method_gets_only_what_its_track_allows():
         def settle(self, outputs):
             self.temperature, self.accuracy_ = outputs.logits.std(), 0.75
 
-    methods = [Peeking(), Settling(), Method(Tempered(), "Few", fitted_on="sample")]
+    methods = [Peeking(), Settling(), Method(Tempered(), "Few", track="few_labels")]
     with pytest.warns(UserWarning, match=r"'Peeking' failed on 2 cases.*settle"):
         board = ocdlib.leaderboard(methods, HEART)
     table = board.to_frame().loc[["Peeking", "Settling", "Few"]]

@@ -54,6 +54,7 @@ def test_a_users_records():
 def test_every_method_scores_as_it_did(case):
     (benchmark, profile, target), pinned = case, PINNED.get_group(case)
     (run,) = [run for run in ocdlib.load_runs(benchmark, profile, seeds=0) if run.target == target]
-    methods = dict(enumerate(pinned["method"]))
+    ids = pinned["method"].mask(pinned["refits"], pinned["method"].str.replace("auto", "cross_domain"))
+    methods = dict(enumerate(ids))
     # On another processor, rounding can move one row into the next bin.
     np.testing.assert_allclose(ocdlib.evaluate(run, methods)[SCORES], pinned[SCORES], atol=5e-4)

@@ -157,6 +157,6 @@ def test_a_gpu_is_chosen_where_torch_offers_one(monkeypatch, cuda, mps, expected
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
 def test_a_checkpoint_that_cannot_be_written_gives_one_message(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "whole_or_nothing", lambda path: nullcontext(Path("/dev/full")))
+    monkeypatch.setattr(checkpoints, "atomic_write", lambda path: nullcontext(Path("/dev/full")))
     with pytest.raises(OSError, match=r"Cannot write a checkpoint.*No space left.*OCDLIB_CACHE"):
         train(data, np.arange(32), RECIPE, checkpoint=tmp_path / "checkpoint.pt")

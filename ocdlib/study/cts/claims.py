@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from ocdlib.calibrators.registry import title
 from ocdlib.evaluation import Method
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
+from ocdlib.methods import title
 from ocdlib.records.benchmarks import AUGMENTATIONS, CALIBRATING, benchmark
 from ocdlib.records.loading import load_runs
 from ocdlib.records.run import Run

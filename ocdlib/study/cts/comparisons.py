@@ -7,14 +7,12 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.method import Method
-from ocdlib.calibrators.registry import METHODS, as_method
-from ocdlib.core.cache import is_ours, remembered
+from ocdlib.core.cache import cached
 from ocdlib.evaluation import compare, predict
-from ocdlib.evaluation.cases import as_runs, case_keys
 from ocdlib.evaluation.verdicts import Rule, below_zero
+from ocdlib.methods import METHODS, Method, as_method
 from ocdlib.metrics import ece
-from ocdlib.records.run import Run
+from ocdlib.records.run import Run, as_runs, case_keys
 from ocdlib.stats import Estimate
 
 THESE, OTHERS = "These domains", "Other domains"
@@ -50,9 +48,9 @@ def contests(
     fingerprint = joblib.hash([joblib.hash(run, "sha1") for run in runs])
     for name, pair in pairs.items():
         methods = [as_method(method) for method in pair]
-        if all(is_ours(method.calibrator) for method in methods):  # The scorecard repeats the chapters' comparisons.
-            key = [fingerprint, *(joblib.hash([method.calibrator, method.fitted_on]) for method in methods)]
-            these, others, wins = remembered(_contest, runs, methods, n_bins, key, ignore=["runs", "pair"])
+        # The scorecard repeats the chapters' comparisons. A refit runs the run's classifier, which may be a user's.
+        if all(method.is_builtin and not method.refits for method in methods):
+            these, others, wins = cached(_contest, runs, methods, n_bins, key=[fingerprint, methods, n_bins])
         else:
             these, others, wins = _contest(runs, methods, n_bins)
         rows[name] = {"Verdict": rule(these), THESE: these, OTHERS: others, "Targets won": f"{wins} of {others.n}"}
@@ -89,8 +87,7 @@ def gain_by_shift(runs: Sequence[Run], method: Any, n_bins: int = 10) -> pd.Data
     return table.groupby([*case_keys(table), "target"], sort=False)[["lost", "gain"]].mean()
 
 
-def _contest(runs: Sequence[Run], pair: list[Method], n_bins: int, key: Any = None) -> tuple[Estimate, Estimate, int]:
-    """``key`` stands for the runs and the pair in the cache, since hashing the runs for each pair would be slow."""
+def _contest(runs: Sequence[Run], pair: list[Method], n_bins: int) -> tuple[Estimate, Estimate, int]:
     first, second = pair
     comparison = compare(runs, first, second, n_bins=n_bins)
     return comparison.resampled, comparison.over_domains, comparison.wins

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.base import clone
 
-from ocdlib.calibrators.registry import METHODS
 from ocdlib.intake.fine_tuning import Probed
+from ocdlib.methods import METHODS
 from ocdlib.probing.perturbations import draw_partners, partner_views, sensitivities
 from ocdlib.probing.probes import Probe
 from ocdlib.records.arrays import Arrays, nest

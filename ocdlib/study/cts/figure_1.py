@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ocdlib.calibrators.solver import softmax
 from ocdlib.core.checks import check_count, check_number
+from ocdlib.core.logits import softmax
 from ocdlib.evaluation.verdicts import above_zero
 from ocdlib.metrics import positive_class_ece
 from ocdlib.metrics.forecasts import Forecasts

@@ -10,9 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from ocdlib.calibrators.method import Method
-from ocdlib.calibrators.registry import METHODS
 from ocdlib.evaluation.verdicts import UNDECIDED, Rule, below_zero
+from ocdlib.methods import METHODS, VIEWS, Method
 from ocdlib.records.run import Run
 from ocdlib.study.cts.comparisons import contests
 from ocdlib.study.cts.replay import Replayed, with_answers
@@ -23,7 +22,7 @@ JUDGED_ON, CUT_DOWN = "Judged on", "32 components only"
 
 def published_rivals() -> dict[str, Method]:
     """MDTS and the three forms of CCDG on all features, by id. They apply to the runs of `with_all_features`."""
-    return {name: replace(METHODS[name], calibrator=Replayed(name)) for name in FEATURE_METHODS}
+    return {name: replace(METHODS[name], calibrator=Replayed(name), inputs=VIEWS) for name in FEATURE_METHODS}
 
 
 def with_all_features(runs: Sequence[Run]) -> list[Run]:

@@ -9,12 +9,13 @@ from scipy.interpolate import CubicSpline
 from scipy.special import log_softmax
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut
 
+from ocdlib.calibrators._numerics.solver import label_target, solve
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.consistency import ConsistencyTemperatureScaling, view_target
-from ocdlib.calibrators.method import ORACLE, Method
-from ocdlib.calibrators.solver import centre, label_target, solve
+from ocdlib.calibrators.cts import ConsistencyTemperatureScaling, view_target
 from ocdlib.core.checks import check_choice, check_number
+from ocdlib.core.logits import centre
 from ocdlib.core.outputs import Outputs
+from ocdlib.methods import ORACLE, Method
 from ocdlib.metrics import ece, positive_class_ece
 from ocdlib.records.run import Run
 
@@ -68,7 +69,7 @@ def best_pair(grid: pd.DataFrame, divergence: str) -> Method:
     """CTS at the pair of a `weight_grid` with the lowest mean ECE on the targets: an oracle."""
     style_weight, content_weight = grid.groupby(PAIR)["ece"].mean().idxmin()
     calibrator = ConsistencyTemperatureScaling(float(style_weight), float(content_weight), divergence)
-    return Method(calibrator, f"CTS {divergence}, best weights", access=ORACLE)
+    return Method(calibrator, f"CTS {divergence}, best weights", selection=ORACLE)
 
 
 class ValidatedCTS(Calibrator):

@@ -14,10 +14,10 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from ocdlib.calibrators.curves import FITS
+from ocdlib.calibrators._numerics.curves import FITS
 from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_probability
-from ocdlib.calibrators.registry import title
 from ocdlib.core.checks import check_count
+from ocdlib.methods import title
 from ocdlib.metrics import ece_floor
 from ocdlib.reading.features import MAX_CATEGORIES
 from ocdlib.records.store import Experiment, Parameters, Record, Result, records_table, seed_of

@@ -6,9 +6,10 @@ charged `PRICE` for every value that it learns. None of them gives a class a pro
 
 import numpy as np
 
-from ocdlib.calibrators.caution import expecting_errors
-from ocdlib.calibrators.curves import EPSILON, Map, apply_maps, fit_maps, vote_floor
-from ocdlib.calibrators.solver import fit_temperature, softmax
+from ocdlib.calibrators._numerics.curves import EPSILON, Map, apply_maps, fit_maps, vote_floor
+from ocdlib.calibrators._numerics.guards import expecting_errors
+from ocdlib.calibrators._numerics.solver import fit_temperature
+from ocdlib.core.logits import softmax
 
 PRICE = 2  # Nats of log-likelihood. A needless value gains 0.5 on average.
 ISOTONIC_SHARE = 0.95

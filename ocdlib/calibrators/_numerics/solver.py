@@ -10,29 +10,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib.core.checks import refuse_rows
+from ocdlib.core.logits import MASKED, centre
 
 BOUNDS = (1e-4, 1e6)
-MASKED = -1e30  # Stands in for -inf: its exponential is 0 at every allowed T, and 0 times it is not NaN.
 CHUNK = 2**15  # Logits at a time, so that a pass works inside the processor's cache.
 TOLERANCE = 1e-4  # On a Newton step in log T. The error left after such a step is about its square.
 
 Weights = np.ndarray | None  # One for each row, or None for equal weights.
-
-
-def centre(logits: np.ndarray) -> np.ndarray:
-    """A finite copy of ``logits`` in which each row's largest is 0."""
-    top = np.take_along_axis(logits, logits.argmax(axis=-1)[..., None], axis=-1)
-    centred = logits - top
-    return np.maximum(centred, MASKED, out=centred)
-
-
-def softmax(logits: np.ndarray, temperature: float | np.ndarray = 1.0) -> np.ndarray:
-    """softmax(logits / T) in float64, with one T for all rows or one for each."""
-    proba = centre(logits.astype(np.float64, copy=False))
-    proba /= np.asarray(temperature)[..., None]
-    np.exp(proba, out=proba)
-    proba /= (proba @ np.ones(proba.shape[-1]))[..., None]
-    return proba
 
 
 def label_target(centred: np.ndarray, labels: np.ndarray, weights: Weights = None) -> float:

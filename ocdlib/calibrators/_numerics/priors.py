@@ -7,8 +7,8 @@ was scored.
 import numpy as np
 
 from ocdlib.calibrators import posterior
-from ocdlib.calibrators.posterior import Fit, Prior, Sample
-from ocdlib.calibrators.solver import MASKED, softmax
+from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
+from ocdlib.core.logits import MASKED, softmax
 
 HOME_WIDTH = 0.15  # Of log T and of each offset, where no shift shows.
 GROWTH = 0.7  # For each unit of shift, those widths grow by this much, and so does the log T that it suggests.

@@ -12,8 +12,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, ndtri
 
-from ocdlib.calibrators.caution import expecting_errors
-from ocdlib.calibrators.solver import BOUNDS, fit_temperature, softmax
+from ocdlib.calibrators._numerics.guards import expecting_errors
+from ocdlib.calibrators._numerics.solver import BOUNDS, fit_temperature
+from ocdlib.core.logits import softmax
 
 SIGNALS = ("constant", "remoteness", "ambiguity", "margin")
 MAX_REMOTENESS = 4  # Standard deviations. The trials say little about rows that are further away.

@@ -9,11 +9,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
+from ocdlib.calibrators.atc import NOT_SETTLED
 from ocdlib.calibrators.base import Calibrator, portable
-from ocdlib.calibrators.caution import ENOUGH_ROWS, weigh
-from ocdlib.calibrators.method import PINK, UNLABELLED, Method
-from ocdlib.calibrators.solver import BOUNDS, Weights, softmax
-from ocdlib.calibrators.transductive import NOT_SETTLED
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
 LARGEST_WEIGHT = 1000  # As in the authors' code.
@@ -88,6 +88,3 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
         if not hasattr(self, "temperature_"):
             raise NotFittedError(NOT_SETTLED)
         return self.temperature_
-
-
-METHODS = {"cpcs": Method(ImportanceWeightedTemperatureScaling(), "CPCS", PINK, UNLABELLED)}

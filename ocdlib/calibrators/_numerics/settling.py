@@ -12,9 +12,9 @@ import pandas as pd
 from scipy.stats import norm
 from sklearn.exceptions import NotFittedError
 
-from ocdlib.calibrators.caution import ENOUGH_ERRORS, ENOUGH_ROWS
-from ocdlib.calibrators.solver import softmax
-from ocdlib.calibrators.transductive import NOT_SETTLED, atc_threshold, matching_temperature
+from ocdlib.calibrators._numerics.guards import ENOUGH_ERRORS, ENOUGH_ROWS
+from ocdlib.calibrators.atc import NOT_SETTLED, atc_threshold, matching_temperature
+from ocdlib.core.logits import softmax
 from ocdlib.stats import Estimate
 
 CONFIDENCE_WEIGHT, THRESHOLD_WEIGHT, CROWDING_WEIGHT = 0.8, 0.4, 0.5

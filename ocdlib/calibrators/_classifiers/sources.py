@@ -11,12 +11,12 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from ocdlib.calibrators.neighbours import Neighbours
-from ocdlib.calibrators.repeats import find_groups
-from ocdlib.calibrators.softening import LABEL_NOISE, Scored
-from ocdlib.calibrators.solver import centre
-from ocdlib.calibrators.wrapped import RESPONSES, features_of, fitted_copy, opened
+from ocdlib.calibrators._classifiers.near_duplicates import find_groups
+from ocdlib.calibrators._classifiers.neighbours import Neighbours
+from ocdlib.calibrators._classifiers.softening import LABEL_NOISE, Scored
+from ocdlib.calibrators._classifiers.wrapped import RESPONSES, features_of, fitted_copy, opened
 from ocdlib.core.checks import as_column, as_domains, as_logits, as_weights, refuse_several_labels
+from ocdlib.core.logits import centre
 
 ENOUGH_ROWS = 2000  # To fit a temperature on. Further held-out rows are scored only if their class is rare.
 ENOUGH_OF_A_CLASS = 50

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from ocdlib.calibrators.solver import BOUNDS, MASKED, Weights, centre, label_target, softmax, solve, warn_at_bound
+from ocdlib.calibrators._numerics.solver import BOUNDS, Weights, label_target, solve, warn_at_bound
+from ocdlib.core.logits import MASKED, centre, softmax
 from ocdlib.core.outputs import Outputs
 
 CLEAR = 3  # Nats of log-likelihood. Chance gains that much for a wrong T less than twice in a hundred fits.

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from ocdlib.calibrators.solver import BOUNDS, MASKED, softmax
+from ocdlib.calibrators._numerics.solver import BOUNDS
+from ocdlib.core.logits import MASKED, softmax
 
 # Half of log T lies on each side of its median, in the shape of Student's t with these degrees of freedom. Softening
 # has the heavy tail: a shift can call for any amount of it, while sharpening on a lucky run of right answers is costly.

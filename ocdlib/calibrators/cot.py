@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import BROWN, RED, UNLABELLED, Method
-from ocdlib.calibrators.solver import Weights, softmax
-from ocdlib.calibrators.transductive import ATCTemperatureScaling
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import Weights
+from ocdlib.calibrators.atc import ATCTemperatureScaling
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
 # Classes whose gains differ by less than this share a row. It is as small as it can be: exp(-1 / BLUR) fits a float.
@@ -140,9 +140,3 @@ class TransportTemperatureScaling(ATCTemperatureScaling):
             error = np.average(logits.argmax(axis=1) != seen.labels, weights=seen.counts)
             level = min(error + 0.5 / seen.counts.sum(), 1)  # The middle of the next row, so that blur decides nothing.
             self.threshold_ = float(np.quantile(probability, level, weights=mass, method="inverted_cdf"))
-
-
-METHODS = {
-    "cot": Method(TransportTemperatureScaling(), "COT", RED, UNLABELLED),
-    "cott": Method(TransportTemperatureScaling(thresholded=True), "COTT", BROWN, UNLABELLED),
-}

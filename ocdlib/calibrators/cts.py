@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import BOUNDS, Weights, is_constant, label_target, solve
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import INFORMED, ORANGE, RED, YELLOW, Method
-from ocdlib.calibrators.solver import BOUNDS, Weights, centre, is_constant, label_target, softmax, solve
 from ocdlib.core.checks import check_choice, check_number
+from ocdlib.core.logits import centre, softmax
 from ocdlib.core.outputs import Outputs
 
 DIVERGENCES = ("printed", "reversed", "tempered")
@@ -127,10 +127,3 @@ def _search(loss: Callable[[float], float]) -> float:
     if best in (0, len(GRID) - 1):
         return BOUNDS[best > 0]
     return float(minimize_scalar(loss, bounds=GRID[[best - 1, best + 1]], options={"xatol": GRID[best] * 1e-8}).x)
-
-
-METHODS = {
-    "cts_printed": Method(ConsistencyTemperatureScaling(divergence="printed"), "CTS printed", RED, INFORMED),
-    "cts_tempered": Method(ConsistencyTemperatureScaling(divergence="tempered"), "CTS tempered", YELLOW, INFORMED),
-    "cts": Method(ConsistencyTemperatureScaling(), "CTS reversed", ORANGE, INFORMED),
-}

@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from sklearn.exceptions import NotFittedError
 
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.solver import Weights
+from ocdlib.calibrators.atc import NOT_SETTLED
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.caution import ENOUGH_ROWS, weigh
-from ocdlib.calibrators.method import UNLABELLED, YELLOW, Method
-from ocdlib.calibrators.solver import Weights, centre, softmax
-from ocdlib.calibrators.transductive import NOT_SETTLED
 from ocdlib.core.checks import check_number
+from ocdlib.core.logits import centre, softmax
 from ocdlib.core.outputs import Outputs
 
 MOST_STEPS, TOLERANCE = 100, 1e-6  # As in the authors' code.
@@ -92,6 +92,3 @@ class ClassShareEM(Calibrator):
         if not hasattr(self, "shares_"):
             raise NotFittedError(NOT_SETTLED)
         return self._at_source(outputs) + np.log(self.shares_) - np.log(self.source_shares_)
-
-
-METHODS = {"em": Method(ClassShareEM(), "EM on the class shares", YELLOW, UNLABELLED)}

@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import _safe_indexing
 
-from ocdlib.calibrators.neighbours import Neighbours
-from ocdlib.calibrators.wrapped import features_of, opened
+from ocdlib.calibrators._classifiers.neighbours import Neighbours
+from ocdlib.calibrators._classifiers.wrapped import features_of, opened
 
 MOST_TWINS = 64
 GAP = 1.4  # A ratio of distances.

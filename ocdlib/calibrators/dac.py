@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.optimize import minimize
 
+from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator, portable
-from ocdlib.calibrators.caution import weigh
-from ocdlib.calibrators.method import PINK, SOURCE, Method
-from ocdlib.calibrators.solver import Weights, centre, softmax
+from ocdlib.core.logits import centre, softmax
 from ocdlib.core.outputs import Outputs
 
 
@@ -51,6 +51,3 @@ class DensityAwareTemperatureScaling(Calibrator):
     @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self.intercept_ + (outputs.floats("train", columns=len(self.coef_)) * self.coef_).sum(axis=1)
-
-
-METHODS = {"dac": Method(DensityAwareTemperatureScaling(), "DAC", PINK, SOURCE)}

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from sklearn.exceptions import NotFittedError
 
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
 from ocdlib.calibrators.base import Calibrator, portable
-from ocdlib.calibrators.caution import ENOUGH_ROWS, weigh
-from ocdlib.calibrators.method import PURPLE, UNLABELLED, Method
-from ocdlib.calibrators.solver import BOUNDS, Weights, softmax
+from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
 MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
@@ -91,6 +91,3 @@ def matching_temperature(logits: np.ndarray, accuracy: float, start: float = 1.0
     reachable = np.clip(accuracy, confidence(limit), confidence(-limit))
     log_ratio = brentq(lambda log_ratio: confidence(log_ratio) - reachable, -limit, limit, xtol=1e-7)
     return float(np.clip(start * np.exp(log_ratio), *BOUNDS))
-
-
-METHODS = {"atc": Method(ATCTemperatureScaling(), "ATC", PURPLE, UNLABELLED)}

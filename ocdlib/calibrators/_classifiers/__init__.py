@@ -1,0 +1,1 @@
+"""How `CrossDomainCalibrator` and `MultiDomainCalibrator` read, refit and score a scikit-learn classifier."""

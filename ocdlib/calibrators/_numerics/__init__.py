@@ -1,0 +1,1 @@
+"""The numerical work behind the calibrators: the temperature solver, its guards, curves and posteriors."""

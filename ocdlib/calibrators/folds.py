@@ -1,0 +1,33 @@
+"""scikit-learn's cross-validated calibration: what a careful user would try without ocdlib."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import GroupKFold
+
+N_FOLDS = 5
+
+
+class FoldCalibrator(BaseEstimator):
+    """scikit-learn's ``CalibratedClassifierCV``, in the form that `ocdlib.evaluate` fits.
+
+    It averages a calibrated copy of the classifier from each fold, so it can change a prediction. With ``grouped``,
+    each fold holds whole domains.
+    """
+
+    def __init__(self, estimator: Any = None, method: str = "sigmoid", grouped: bool = False) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.grouped = grouped
+
+    def fit(self, X: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Self:
+        folds: Any = N_FOLDS
+        if self.grouped:
+            folds = list(GroupKFold(min(N_FOLDS, len(np.unique(domains)))).split(X, y, domains))
+        self.calibrated_ = CalibratedClassifierCV(self.estimator, method=self.method, cv=folds).fit(X, y)
+        return self
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return self.calibrated_.predict_proba(X)
