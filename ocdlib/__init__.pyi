@@ -31,9 +31,9 @@ from .evaluation import compare as compare
 from .evaluation import evaluate as evaluate
 from .evaluation import predictions as predictions
 from .evaluation import summarise as summarise
-from .intake.own_predictions import record_runs as record_runs
 from .ranking import leaderboard as leaderboard
-from .records.loading import load_runs as load_runs
+from .records.catalogue import load_runs as load_runs
+from .records.predictions import record_runs as record_runs
 from .records.run import Run as Run
 from .tabular.selection import select_model as select_model
 

@@ -8,10 +8,10 @@ import torch
 
 import ocdlib
 from ocdlib.evaluation import METHODS
-from ocdlib.records.recipes import Recipe
+from ocdlib.records.benchmarks import Recipe
 from ocdlib.vision import training
+from ocdlib.vision.datasets import ImageBatches
 from ocdlib.vision.digits import make_digit_domains
-from ocdlib.vision.rows import Rows
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -41,12 +41,12 @@ def model(data):
 
 @pytest.fixture(scope="module")
 def validation(data):
-    return Rows(data, data.rows("val", data.domain_names[:-1])).labelled()
+    return ImageBatches(data, data.rows("val", data.domain_names[:-1])).labelled()
 
 
 @pytest.fixture(scope="module")
 def target(data):
-    return next(iter(Rows(data, data.target_rows(data.domain_names[-1]))))
+    return next(iter(ImageBatches(data, data.target_rows(data.domain_names[-1]))))
 
 
 def assert_same(ours, theirs):

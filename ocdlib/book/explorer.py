@@ -23,8 +23,7 @@ from ocdlib.evaluation.scoring import floor_temperature
 from ocdlib.methods import FEW_LABELS
 from ocdlib.ranking.scores import recorded_refits
 from ocdlib.records.benchmarks import is_frozen
-from ocdlib.records.catalogue import recorded_profiles, whole_seeds
-from ocdlib.records.loading import load_runs
+from ocdlib.records.catalogue import load_runs, recorded_profiles, whole_seeds
 from ocdlib.records.run import Run
 
 __all__ = ["explorer_html", "load_models"]

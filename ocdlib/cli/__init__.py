@@ -5,8 +5,8 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ocdlib.cli import audit, book, leaderboard, record, speed, train
-from ocdlib.cli.options import Command
+from ocdlib.cli import book, commands
+from ocdlib.cli.commands import Command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,14 +26,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(prog="ocdlib", description="Out-of-domain calibration: a book and its experiments.")
-    commands = root.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = root.add_subparsers(required=True, metavar="COMMAND")
 
     def add(command: Command) -> argparse.ArgumentParser:
         name, summary = command.__name__, command.__doc__
-        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         added.set_defaults(command=command)
         return added
 
-    for group in (book, train, record, leaderboard, audit, speed):
-        group.declare(add)
+    book.declare(add)
+    commands.declare_train(add)
+    commands.declare_record(add)
+    commands.declare_leaderboard(add)
+    commands.declare_audit(add)
+    commands.declare_speed(add)
     return root

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ocdlib.cli.options import Add
+from ocdlib.cli.commands import Add
 
 
 def declare(add: Add) -> None:

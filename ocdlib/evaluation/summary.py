@@ -10,7 +10,7 @@ import pandas as pd
 
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.methods import ACCESS, title
-from ocdlib.records.benchmarks import AUGMENTATIONS, benchmark
+from ocdlib.records.benchmarks import TRAINING_VARIANTS, benchmark
 from ocdlib.records.run import KEYS
 
 FLOOR, MEAN = "floor", "Mean"
@@ -173,7 +173,7 @@ def _rank_of_access(access: pd.Series) -> pd.Series:
 def _heading(key: str, value: object) -> str:
     if key == "benchmark":
         return benchmark(str(value)).title
-    return AUGMENTATIONS.get(str(value), str(value)) if key == "augmentation" else str(value)
+    return TRAINING_VARIANTS.get(str(value), str(value)) if key == "augmentation" else str(value)
 
 
 def _escape(text: str) -> str:

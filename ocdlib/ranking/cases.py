@@ -10,9 +10,8 @@ from sklearn.base import clone
 
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
-from ocdlib.records import benchmarks, catalogue, heads
-from ocdlib.records.catalogue import Entry
-from ocdlib.records.loading import load_runs
+from ocdlib.records import benchmarks, catalogue, frozen
+from ocdlib.records.catalogue import Entry, load_runs
 from ocdlib.records.run import Run
 
 #: The kinds of model, with their titles.
@@ -69,7 +68,7 @@ def _suite(name: str, entries: Sequence[Entry]) -> Suite:
         else:
             cases[profile] = Case(name, profile, "head", data, role)
     headers = {entry.path.name: entry.header for entry in entries}
-    return Suite(name, tuple(cases.values()), digest([headers, heads.EXPERIMENT.version])[:16])
+    return Suite(name, tuple(cases.values()), digest([headers, frozen.HEAD_EXPERIMENT.version])[:16])
 
 
 @lru_cache(maxsize=1)

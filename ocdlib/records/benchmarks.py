@@ -1,4 +1,4 @@
-"""The benchmarks by name, the profiles that train on them, and the grid of runs."""
+"""The benchmarks by name, the recipes that train on them, and the grid of runs."""
 
 import re
 from collections.abc import Sequence
@@ -6,17 +6,83 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
-from ocdlib.core.checks import check_choice
+from ocdlib.core.checks import check_choice, check_count, check_number
 from ocdlib.core.parameters import typed
-from ocdlib.records.recipes import FrozenRecipe, Recipe
 from ocdlib.records.store import Experiment, Parameters
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of one training.
+
+    Attributes
+    ----------
+    backbone
+        A timm model's name, a `transformers` model's as ``owner/name``, or ``"small_cnn"``.
+    size
+        The side of the square images, in pixels.
+    optimizer
+        ``"adamw"`` with a one-cycle schedule, or ``"sgd"`` with momentum and a cosine schedule.
+    frozen
+        Top-level layers that keep their pretrained weights. Their batch-norm statistics still adapt.
+    flip, crop
+        Whether half the images are mirrored, and whether half are enlarged by an eighth and cropped.
+    layer
+        Where the trained model's styles are swapped. If empty, an early stage is found.
+    """
+
+    backbone: str
+    size: int
+    epochs: int
+    optimizer: str = "adamw"
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    frozen: tuple[str, ...] = ()
+    flip: bool = True
+    crop: bool = False
+    layer: str = "layer1"
+
+    def __post_init__(self) -> None:
+        check_count(self.size, "size", 8)
+        check_count(self.epochs, "epochs")
+        check_count(self.batch_size, "batch_size", 2)
+        check_number(self.learning_rate, "learning_rate")
+        check_choice(self.optimizer, "optimizer", ["adamw", "sgd"])
+
+
+@dataclass(frozen=True)
+class FrozenRecipe:
+    """The settings of one pass of a frozen encoder, and of the heads that are fitted on what it gives.
+
+    Attributes
+    ----------
+    encoder
+        A `transformers` model's name or folder. If empty, the default for images or for texts.
+    size
+        The side of the square images in pixels, or the most tokens read of a text. If 0, the default.
+    rows
+        The most examples that a record keeps.
+    head
+        ``"logistic"`` or ``"trees"``.
+    """
+
+    encoder: str = ""
+    size: int = 0
+    rows: int = 6000
+    head: str = "logistic"
+
+    def __post_init__(self) -> None:
+        check_count(self.size, "size", 0)
+        check_count(self.rows, "rows", 20)
+        check_choice(self.head, "head", ["logistic", "trees"])
+
 
 EXPERIMENT = Experiment("images", 1)
 N_SEEDS = 5
 # Losses that calibrate a model as it trains. The record of such a model holds only its logits.
-CALIBRATING = {"mixup": "Mixup", "focal": "Focal loss", "mdca": "MDCA", "mbls": "MbLS"}
+CALIBRATING_LOSSES = {"mixup": "Mixup", "focal": "Focal loss", "mdca": "MDCA", "mbls": "MbLS"}
 # What may be added to a profile's plain training.
-AUGMENTATIONS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU", **CALIBRATING}
+TRAINING_VARIANTS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU", **CALIBRATING_LOSSES}
 # What a task's domain is: the target, with the others as sources, or the only one trained on.
 PROTOCOLS = ("leave_one_out", "single_source")
 ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
@@ -109,7 +175,7 @@ BENCHMARKS |= FURTHER
 #: The benchmarks that the shift-aware method and `ocdlib.CrossDomainCalibrator` had not seen when they were frozen.
 UNSEEN = ("office31", "fdu_mtl", *FURTHER)
 FROZEN = "frozen"  # The profile that trains no network. The others fine-tune one.
-PROFILES = {
+RECIPES = {
     "cpu": Recipe("resnet18.a1_in1k", size=96, epochs=4, frozen=("conv1", "bn1", "layer1")),
     "paper": Recipe("resnet18.tv_in1k", size=224, epochs=50, optimizer="sgd", crop=True),
     "paper-short": Recipe("resnet18.tv_in1k", size=224, epochs=5, optimizer="sgd", crop=True),
@@ -125,10 +191,10 @@ def benchmark(name: str) -> Benchmark:
     return BENCHMARKS.get(name, Benchmark(name))
 
 
-def base_of(profile: str) -> str:
+def recipe_name(profile: str) -> str:
     """A profile's name, without the changes that may follow it, as in ``cpu,epochs=8,flip=true``."""
     base = profile.split(",")[0]
-    check_choice(base, "profile", [*PROFILES, FROZEN])
+    check_choice(base, "profile", [*RECIPES, FROZEN])
     return base
 
 
@@ -138,8 +204,8 @@ def is_frozen(profile: str) -> bool:
 
 def recipe(name: str, profile: str) -> Recipe:
     """The recipe of a fine-tuning profile on a benchmark."""
-    base = base_of(profile)
-    chosen = PROFILES[base]
+    base = recipe_name(profile)
+    chosen = RECIPES[base]
     if base == "cpu":
         chosen = replace(chosen, epochs=benchmark(name).cpu_epochs)
     if name not in BENCHMARKS:  # Mirroring may change the class of a user's images, as it does for writing.
@@ -169,7 +235,7 @@ def tasks(
     name: str, profile: str, augmentation: str, protocol: str, domains: Sequence[str], seeds: Sequence[int]
 ) -> list[Parameters]:
     """One task for each seed and domain, a whole seed before the next."""
-    check_choice(augmentation, "augmentation", AUGMENTATIONS)
+    check_choice(augmentation, "augmentation", TRAINING_VARIANTS)
     check_choice(protocol, "protocol", PROTOCOLS)
     role = "target" if protocol == "leave_one_out" else "source"
     return [

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ocdlib.core.checks import as_array, as_labels, as_list
 from ocdlib.core.outputs import Outputs, as_outputs
@@ -139,3 +141,25 @@ def _columns(labels: Any, outputs: Outputs, classes: list[Any]) -> np.ndarray:
     labels = as_array(labels)
     are_columns = labels.dtype.kind in "biuf" and all(isinstance(name, str) for name in classes)
     return as_labels(labels, outputs.shape, None if are_columns or not classes else classes)
+
+
+VALIDATION_SHARE = 0.2
+
+
+def hold_out(domains: np.ndarray, labels: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """A mask of the rows whose group is among the lowest fifth in some domain and class.
+
+    The rows of a group share one of ``ranks``, which should be in a random order.
+    """
+    held_out: list[object] = []
+    for _, cell in pd.Series(ranks).groupby([domains, labels]):
+        distinct = np.unique(cell)
+        held_out.extend(distinct[: round(VALIDATION_SHARE * len(distinct))])
+    return pd.Series(ranks).isin(held_out).to_numpy()
+
+
+def with_copies(groups: np.ndarray, contents: np.ndarray) -> np.ndarray:
+    """A number for each row's group, where groups that hold a copy of the same content have become one."""
+    group_numbers, content_numbers, n_rows = pd.factorize(groups)[0], pd.factorize(contents)[0], len(groups)
+    links = coo_array((np.ones(n_rows), (group_numbers, n_rows + content_numbers)), shape=(2 * n_rows, 2 * n_rows))
+    return connected_components(links, directed=False)[1][group_numbers]

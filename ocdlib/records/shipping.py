@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ocdlib.core.files import write_archive
-from ocdlib.records import catalogue, heads
+from ocdlib.records import catalogue, frozen
 from ocdlib.records.benchmarks import benchmark
 from ocdlib.records.store import KIND, Record
 
@@ -15,7 +15,7 @@ def ship(name: str, results: Path) -> None:
 
     The heads are among them once `load_runs` has fitted them.
     """
-    for experiment in (catalogue.FINE_TUNED, catalogue.FROZEN, catalogue.OWN_RUNS, heads.EXPERIMENT):
+    for experiment in (catalogue.FINE_TUNED, catalogue.FROZEN, catalogue.OWN_RUNS, frozen.HEAD_EXPERIMENT):
         for path in experiment.headers("benchmark", benchmark=name):
             if experiment.is_shipped(path):
                 continue

@@ -22,6 +22,7 @@ import platformdirs
 from filelock import FileLock
 
 from ocdlib.core.files import check_writable, digest, read_archive, shipped, write_archive
+from ocdlib.core.outputs import Outputs
 from ocdlib.core.parallel import run_tasks
 
 Parameters = dict[str, Any]
@@ -219,3 +220,29 @@ def _slug(value: Any) -> str:
 def _file_name(parameters: Parameters) -> str:
     """The parameters' values for people to read, then a hash that tells apart what those cannot."""
     return "-".join([*(_slug(parameters[name]) for name in sorted(parameters)), digest(parameters)[:8]]) + ".npz"
+
+
+Arrays = dict[str, np.ndarray]
+
+
+def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def to_arrays(outputs: Outputs) -> Arrays:
+    fields = {"logits": outputs.logits, "domains": outputs.domains, "features": outputs.features}
+    fields["floor"] = np.array(outputs.floor) if outputs.floor else None
+    arrays = {name: array for name, array in fields.items() if array is not None}
+    return arrays | nest("views", outputs.views) | nest("distances", outputs.distances)
+
+
+def to_outputs(arrays: Mapping[str, np.ndarray]) -> Outputs:
+    views, distances = under("views", arrays), under("distances", arrays)
+    outputs = Outputs(arrays["logits"], arrays.get("domains"), arrays.get("features"), views, distances)
+    if "floor" in arrays:
+        outputs.floor = float(arrays["floor"])
+    return outputs

@@ -18,7 +18,7 @@ from ocdlib.core.checks import as_list, check_choice
 from ocdlib.core.files import digest
 from ocdlib.core.parts import RECORDS, require
 from ocdlib.records.store import Experiment, Parameters, Result, loaded_libraries
-from ocdlib.speed import models, races
+from ocdlib.speed import races
 
 __all__ = ["measure"]
 
@@ -44,9 +44,9 @@ class Job(NamedTuple):
 JOBS = {
     "temperature": Job("Fit a temperature (rows × classes)", races.temperature, SHAPES, parts=("speed",)),
     "ece": Job("ECE (rows × classes)", races.ece, SHAPES, parts=("speed",)),
-    "one_temperature": Job("Run ResNet-18 with one temperature (batch)", models.one_temperature, ["1", "64"], (1,)),
-    "shift_aware": Job("Run ResNet-18 with the shift-aware method (batch)", models.shift_aware, ["1", "64"], (1,)),
-    "fitting": Job("Fit the shift-aware method to a small CNN (images)", models.fitting, ["2000"]),
+    "one_temperature": Job("Run ResNet-18 with one temperature (batch)", races.one_temperature, ["1", "64"], (1,)),
+    "shift_aware": Job("Run ResNet-18 with the shift-aware method (batch)", races.shift_aware, ["1", "64"], (1,)),
+    "fitting": Job("Fit the shift-aware method to a small CNN (images)", races.fitting, ["2000"]),
     "cross_domain": Job("Fit CrossDomainCalibrator (rows × features)", races.cross_domain, ["50000x20"], parts=()),
     "settling": Job("Auto, unlabelled (rows × classes)", races.settling, UNLABELLED, parts=()),
     "few_labels": Job("Few labels (unlabelled rows × classes)", races.few_labels, UNLABELLED, parts=()),

@@ -1,6 +1,7 @@
 """What is timed: each job as ocdlib does it, and as others do. A peer imports its library when it is first called."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle, islice
@@ -11,18 +12,19 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from sklearn.datasets import load_sample_images
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import gen_batches
 
+import ocdlib
 from ocdlib import metrics
 from ocdlib.audit import audit
 from ocdlib.calibrators import AutoCalibrator, TemperatureScaling
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.core.logits import softmax
-from ocdlib.records.benchmarks import PROFILES
-from ocdlib.records.loading import load_runs
-from ocdlib.speed import peers
+from ocdlib.records.benchmarks import RECIPES, Recipe
+from ocdlib.records.catalogue import load_runs
 from ocdlib.study.cts.weights import weight_grid
 from ocdlib.study.thesis.ece_selection import SHAPES, draw
 
@@ -48,7 +50,7 @@ class Race:
 
 def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
     logits, labels = _logits_and_labels(n_rows, n_classes)
-    others = {"scikit-learn": peers.sklearn_temperature, "probmetrics": peers.probmetrics_temperature}
+    others = {"scikit-learn": sklearn_temperature, "probmetrics": probmetrics_temperature}
     return Race(
         lambda: TemperatureScaling().fit(logits, labels).temperature_,
         {name: partial(peer, logits, labels) for name, peer in others.items()},
@@ -60,7 +62,7 @@ def ece(folder: Path, n_rows: int, n_classes: int) -> Race:
     proba, labels = _logits_and_labels(n_rows, n_classes)
     for chunk in np.array_split(proba, 100):
         chunk[:] = softmax(chunk)
-    others = {"torchmetrics": partial(peers.torchmetrics_ece, labels, proba)}
+    others = {"torchmetrics": partial(torchmetrics_ece, labels, proba)}
     return Race(lambda: metrics.ece(labels, proba), others, input_bytes=proba.nbytes)
 
 
@@ -114,8 +116,7 @@ def few_labels(folder: Path, n_rows: int, n_classes: int) -> Race:
 
 def networks(folder: Path, n_networks: int) -> Race:
     """Three epochs of the thesis's Experiment C on its data set A."""
-    from ocdlib.tabular.networks import NetworkRecipe, train_networks
-    from ocdlib.tabular.plain_network import train_alone
+    from ocdlib.study.thesis.networks import NetworkRecipe, train_alone, train_networks
 
     data, recipe = draw(SHAPES["A"], 5000, seed=0), NetworkRecipe(epochs=3)
     X, y = (array[data.domains < SHAPES["A"].n_sources] for array in (data.X, data.y))
@@ -131,15 +132,15 @@ def training(folder: Path, n_images: int) -> Race:
     from ocdlib.vision.devices import best_device, best_precision
     from ocdlib.vision.training import train
 
-    recipe = replace(PROFILES["cpu"], epochs=1)
+    recipe = replace(RECIPES["cpu"], epochs=1)
     _write_photos(photos := folder / "photos", n_images)
     data = load_images(photos, recipe.size)
     precision = str(best_precision(best_device())).removeprefix("torch.")
     return Race(
         lambda: train(data, np.arange(n_images), recipe),
         {
-            "plain loop": partial(peers.plain_training, photos, replace(recipe, frozen=())),
-            "plain loop, same layers frozen": partial(peers.plain_training, photos, recipe),
+            "plain loop": partial(plain_training, photos, replace(recipe, frozen=())),
+            "plain loop, same layers frozen": partial(plain_training, photos, recipe),
         },
         notes={"precision": precision},
     )
@@ -162,3 +163,94 @@ def _write_photos(folder: Path, count: int) -> None:
         path = folder / f"domain{number // 2 % 2}" / f"class{number % 2}" / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(photo[top : top + PHOTO_SIZE, left : left + PHOTO_SIZE]).save(path)
+
+
+N_CLASSES = 10
+SIDE, SMALL_SIDE = 224, 32
+FITTING_BATCH = 100
+
+
+def one_temperature(folder: Path, batch_size: int) -> Race:
+    return _inference("ts", FITTING_BATCH, batch_size, rounds=8)
+
+
+def shift_aware(folder: Path, batch_size: int) -> Race:
+    """With as many reference images as a calibration ever holds."""
+    from ocdlib.probing.fitting import MAX_REFERENCES
+
+    return _inference("shift_aware", MAX_REFERENCES, batch_size, rounds=3)
+
+
+def fitting(folder: Path, n_images: int) -> Race:
+    """The model is small, so that its own passes cannot hide a cost that grows faster than they do."""
+    from ocdlib.vision.models import small_cnn
+
+    model = small_cnn(N_CLASSES).eval()
+    return Race(lambda: _calibrated(model, n_images, "shift_aware"))
+
+
+def _inference(method: str, n_images: int, batch_size: int, rounds: int) -> Race:
+    """It is fitted on small images, which leave a calibration of the same size as large ones do."""
+    import torch
+    from torchvision.models import resnet18
+
+    model, images = resnet18(num_classes=N_CLASSES).eval(), torch.randn(batch_size, 3, SIDE, SIDE)
+    calibrated = _calibrated(model, n_images, method)
+    bare = torch.no_grad()(lambda: model(images))
+    return Race(lambda: calibrated(images), {"bare model": bare}, rounds=rounds)
+
+
+def _calibrated(model: Any, n_images: int, method: str) -> Any:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Random labels drive T to its bound.
+        return ocdlib.calibrate(model, _batches(n_images), method=method)
+
+
+def _batches(n_images: int) -> Iterator[tuple[Any, Any]]:
+    import torch
+
+    torch.manual_seed(0)
+    for _ in range(n_images // FITTING_BATCH):
+        yield torch.randn(FITTING_BATCH, 3, SMALL_SIDE, SMALL_SIDE), torch.randint(N_CLASSES, (FITTING_BATCH,))
+
+
+def sklearn_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """With the estimator inside ``CalibratedClassifierCV(method="temperature")``, so without its overhead."""
+    from sklearn.calibration import _TemperatureScaling
+
+    return float(1 / _TemperatureScaling().fit(logits, labels).beta_)
+
+
+def probmetrics_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    import torch
+    from probmetrics.calibrators import get_calibrator
+    from probmetrics.distributions import CategoricalLogits
+
+    calibrator = get_calibrator("temp-scaling")
+    calibrator.fit_torch(CategoricalLogits(torch.from_numpy(logits)), torch.from_numpy(labels))
+    return float(1 / calibrator.invtemp_)
+
+
+def torchmetrics_ece(labels: np.ndarray, proba: np.ndarray) -> float:
+    import torch
+    from torchmetrics.functional.classification import multiclass_calibration_error
+
+    return float(multiclass_calibration_error(torch.from_numpy(proba), torch.from_numpy(labels), proba.shape[1], 10))
+
+
+def plain_training(folder: Path, recipe: Recipe) -> None:
+    """One epoch in float32 from an ``ImageFolder``, which decodes each file as it goes."""
+    import timm
+    import torch
+    from torchvision import datasets, transforms
+
+    steps = [transforms.Resize(recipe.size), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    normalise = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
+    images = datasets.ImageFolder(folder, transforms.Compose([*steps, normalise]))
+    model = timm.create_model(recipe.backbone, pretrained=True, num_classes=len(images.classes)).train()
+    for name in recipe.frozen:
+        model.get_submodule(name).requires_grad_(False)
+    optimizer = torch.optim.AdamW(model.parameters(), recipe.learning_rate)
+    for pixels, labels in torch.utils.data.DataLoader(images, recipe.batch_size, shuffle=True, drop_last=True):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(pixels), labels).backward()
+        optimizer.step()

@@ -13,12 +13,10 @@ from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_list, check_count
 from ocdlib.evaluation import predict
-from ocdlib.records.arrays import nest, under
 from ocdlib.records.benchmarks import FROZEN, benchmark
-from ocdlib.records.catalogue import FINE_TUNED, fingerprint, select
-from ocdlib.records.loading import load_runs
+from ocdlib.records.catalogue import FINE_TUNED, fingerprint, load_runs, select
 from ocdlib.records.run import Run
-from ocdlib.records.store import Experiment, Parameters, Record, Result, seed_of
+from ocdlib.records.store import Experiment, Parameters, Record, Result, nest, seed_of, under
 
 __all__ = ["Simulations", "simulations"]
 

@@ -4,16 +4,19 @@ import hashlib
 import io
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image, ImageOps
+from torch import Tensor
 from tqdm import tqdm
 
 from ocdlib.core.files import StrPath, atomic_write, cache_folder, digest
-from ocdlib.records.splits import hold_out, with_copies
+from ocdlib.records.run import hold_out, with_copies
 from ocdlib.vision.layouts import Listing, open_listing
 
 CACHE_VERSION = 2  # Raise it when a file would be decoded to other pixels.
@@ -125,3 +128,31 @@ def _with_validation(splits: np.ndarray, domains: np.ndarray, labels: np.ndarray
     splits = splits.copy()
     splits[unsplit[hold_out(domains[unsplit], labels[unsplit], hashes[unsplit])]] = "val"
     return splits
+
+
+BATCH_SIZE = 64
+
+
+def as_pixels(images: np.ndarray | Tensor, device: torch.device | None = None) -> Tensor:
+    """(n, H, W, 3) bytes to (n, 3, H, W) floats in [0, 1]. The memory stays channels-last, which is faster."""
+    return torch.as_tensor(images, device=device).permute(0, 3, 1, 2) / 255
+
+
+@dataclass(frozen=True)
+class ImageBatches:
+    """Some rows of a benchmark."""
+
+    data: ImageDomains
+    rows: np.ndarray
+
+    def __iter__(self) -> Iterator[Tensor]:
+        for start in range(0, len(self.rows), BATCH_SIZE):
+            yield as_pixels(self.data.images[self.rows[start : start + BATCH_SIZE]])
+
+    def labelled(self) -> list[tuple[Tensor, Tensor, np.ndarray]]:
+        """(images, labels, domains) batches in memory, like those of a user's loader."""
+        parts = np.split(self.rows, range(BATCH_SIZE, len(self.rows), BATCH_SIZE))
+        return [
+            (images, torch.as_tensor(self.data.labels[part]), self.data.domains[part])
+            for images, part in zip(self, parts, strict=True)
+        ]

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits, load_sample_images
 
 from ocdlib.core.checks import check_number
 from ocdlib.core.files import digest
-from ocdlib.records.splits import VALIDATION_SHARE
+from ocdlib.records.run import VALIDATION_SHARE
 from ocdlib.vision.datasets import ImageDomains
 
 SIZE = 24

@@ -2,15 +2,18 @@
 
 import re
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ocdlib.core.checks import suggestion
-from ocdlib.vision import torchvision_weights
-from ocdlib.vision.pretrained import any_size_options, fetching, load_processor, load_weights, taking
 
 SMALL_CNN = "small_cnn"
 
@@ -25,11 +28,11 @@ def build_model(backbone: str, n_classes: int, size: int, pretrained: bool = Tru
         return small_cnn(n_classes)
     if not Path(backbone).is_dir():
         backbone = re.sub(r"^(hf[-_]hub:)?timm/", "", backbone)  # As Hugging Face names the models of timm.
-    if backbone in torchvision_weights.NAMES:
-        model = _from_timm(torchvision_weights.TIMM_NAME, n_classes, size, pretrained=False)
+    if backbone in TORCHVISION_NAMES:
+        model = _from_timm(TORCHVISION_RESNET, n_classes, size, pretrained=False)
         if pretrained:
             head = {f"fc.{name}": tensor for name, tensor in model.get_submodule("fc").state_dict().items()}
-            model.load_state_dict(torchvision_weights.fetch() | head)
+            model.load_state_dict(torchvision_weights() | head)
     elif "/" in backbone:
         model = HubClassifier(backbone, n_classes)
     else:
@@ -114,3 +117,88 @@ def small_cnn(n_classes: int) -> nn.Module:
             fc=nn.Linear(64, n_classes),
         )
     )
+
+
+@contextmanager
+def fetching(model: str, role: str = "a backbone") -> Iterator[None]:
+    """A block that gets a model's files, from Hugging Face or from a folder."""
+    try:
+        yield
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+        raise OSError(f"The model {model!r} could not be loaded as {role}. ({_first_line(error)})") from error
+
+
+@contextmanager
+def taking(model: str, inputs: str) -> Iterator[None]:
+    """A block that runs a model. Each architecture has its own way to fail on inputs that it was not made for."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{model} cannot take {inputs} ({_first_line(error)}). Give another size or model.") from error
+
+
+def load_weights(auto_class: Any, name: str, **options: Any) -> Any:
+    """In float32, whatever the file holds: in 16 bits, most steps of a training would be rounded away."""
+    return auto_class.from_pretrained(name, dtype=torch.float32, use_kernels=False, **options)
+
+
+def load_processor(name: str) -> Callable[[Tensor], Tensor]:
+    """The model's own way from pixels in [0, 1] to its input, but for resizing and cropping."""
+    import transformers  # It takes seconds to load.
+
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    if hasattr(processor, "val_transforms"):  # That of a timm model always resizes, and normalises last.
+        return processor.val_transforms.transforms[-1]
+    processor.do_resize = processor.do_center_crop = False
+    return lambda pixels: processor(255 * pixels, return_tensors="pt")["pixel_values"].to(pixels.device)
+
+
+def any_size_options(model: nn.Module) -> dict[str, bool]:
+    """What a model has to be told before it takes images of another size than it was trained on."""
+    return dict.fromkeys({"interpolate_pos_encoding"} & set(signature(model.forward).parameters), True)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+TORCHVISION_RESNET = "resnet18.tv_in1k"
+TORCHVISION_COPIES = ("microsoft/resnet-18", f"timm/{TORCHVISION_RESNET}")
+TORCHVISION_NAMES = {TORCHVISION_RESNET, *TORCHVISION_COPIES}
+RENAMINGS = {
+    r"^resnet\.embedder\.embedder\.convolution": lambda _: "conv1",
+    r"^resnet\.embedder\.embedder\.normalization": lambda _: "bn1",
+    r"^resnet\.encoder\.stages\.(\d)\.layers": lambda match: f"layer{int(match[1]) + 1}",
+    r"\.layer\.(\d)\.convolution": lambda match: f".conv{int(match[1]) + 1}",
+    r"\.layer\.(\d)\.normalization": lambda match: f".bn{int(match[1]) + 1}",
+    r"\.shortcut\.convolution": lambda _: ".downsample.0",
+    r"\.shortcut\.normalization": lambda _: ".downsample.1",
+    r"^classifier\.1": lambda _: "fc",
+}
+
+
+def torchvision_weights() -> dict[str, Tensor]:
+    """The weights under timm's names, from whichever repository is served."""
+    try:
+        return _download(TORCHVISION_COPIES[0])
+    except OSError as first:
+        try:
+            return _download(TORCHVISION_COPIES[1])
+        except OSError as second:
+            raise OSError(f"{first} {second}") from second
+
+
+def with_timm_names(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights of a `transformers` ResNet under timm's names. Those that have timm's names keep them."""
+
+    def rename(name: str) -> str:
+        for pattern, replacement in RENAMINGS.items():
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    return {rename(name): tensor for name, tensor in weights.items()}
+
+
+def _download(repository: str) -> dict[str, Tensor]:
+    with fetching(repository):
+        return with_timm_names(load_file(hf_hub_download(repository, "model.safetensors")))

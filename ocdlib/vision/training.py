@@ -1,24 +1,27 @@
 """Train a classifier on cached images, on the best device and precision at hand."""
 
+import io
+import zipfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from ocdlib.core.checks import check_choice
-from ocdlib.records.benchmarks import AUGMENTATIONS
-from ocdlib.records.recipes import Recipe
-from ocdlib.vision.augmentations import Edit, dsu, editing, mixstyle
-from ocdlib.vision.checkpoints import Checkpoint
-from ocdlib.vision.datasets import ImageDomains
+from ocdlib.core.files import atomic_write
+from ocdlib.records.benchmarks import TRAINING_VARIANTS, Recipe
+from ocdlib.vision.datasets import ImageDomains, as_pixels
 from ocdlib.vision.devices import autocast, best_device
-from ocdlib.vision.losses import LOSSES, cross_entropy
 from ocdlib.vision.models import build_model
-from ocdlib.vision.rows import as_pixels
+from ocdlib.vision.variants import LOSSES, Edit, cross_entropy, dsu, editing, mixstyle
 
 STYLE_AUGMENTATIONS: dict[str, dict[str, Edit]] = {
     "mixstyle": dict.fromkeys(["layer1", "layer2", "layer3"], mixstyle),
@@ -45,7 +48,7 @@ def train(
     After each epoch the training is saved to ``checkpoint``. A call that finds it there goes on from that epoch, to
     the same result. ``on_batch`` is told how many batches are done, and how many there are in all.
     """
-    check_choice(augmentation, "augmentation", AUGMENTATIONS)
+    check_choice(augmentation, "augmentation", TRAINING_VARIANTS)
     device, loss_of = best_device(), LOSSES.get(augmentation, cross_entropy)
     edits = {name: partial(_half_the_time, edit) for name, edit in STYLE_AUGMENTATIONS.get(augmentation, {}).items()}
     batch_size = min(recipe.batch_size, len(rows))
@@ -122,3 +125,55 @@ def _optimizer(
         return sgd, torch.optim.lr_scheduler.CosineAnnealingLR(sgd, steps)
     adamw = torch.optim.AdamW(weights, recipe.learning_rate, fused=True)
     return adamw, torch.optim.lr_scheduler.OneCycleLR(adamw, recipe.learning_rate, total_steps=steps)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that the next epoch depends on. A finished training has no ``optimizer``, which is most of the size."""
+
+    epochs: int
+    model: dict[str, Tensor]
+    optimizer: dict[str, Any] | None
+    schedule: dict[str, Any]
+    random_states: dict[str, Tensor]  # By the type of device.
+
+    @classmethod
+    def of(
+        cls, epochs: int, model: nn.Module, optimizer: Optimizer | None, schedule: LRScheduler, device: torch.device
+    ) -> Self:
+        states = {kind: _generator(kind).get_rng_state() for kind in {"cpu", device.type}}
+        optimizer_state = optimizer.state_dict() if optimizer else None
+        return cls(epochs, model.state_dict(), optimizer_state, schedule.state_dict(), states)
+
+    def restore(self, model: nn.Module, optimizer: Optimizer, schedule: LRScheduler, device: torch.device) -> None:
+        model.load_state_dict(self.model)
+        if self.optimizer:
+            optimizer.load_state_dict(self.optimizer)
+        schedule.load_state_dict(self.schedule)
+        for kind in {"cpu", device.type} & set(self.random_states):
+            _generator(kind).set_rng_state(self.random_states[kind])
+
+    def write(self, path: Path) -> None:
+        torch.save(vars(self), content := io.BytesIO())  # On a file, torch would hide why a write failed.
+        try:
+            with atomic_write(path) as scratch:
+                scratch.write_bytes(content.getbuffer())
+        except OSError as error:
+            raise OSError(
+                f"Cannot write a checkpoint to {path.parent} ({error.strerror}). Make room, or set OCDLIB_CACHE to "
+                "another folder."
+            ) from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """The checkpoint at ``path``, or None if it is missing or damaged."""
+        try:
+            with zipfile.ZipFile(path) as archive:
+                is_damaged = archive.testzip() is not None  # torch.load does not look at the checksums.
+            return None if is_damaged else cls(**torch.load(path, map_location="cpu", weights_only=True))
+        except Exception:  # Damage shows as almost any kind of error.
+            return None
+
+
+def _generator(device_type: str) -> Any:
+    return torch.random if device_type == "cpu" else torch.get_device_module(device_type)

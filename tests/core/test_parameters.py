@@ -1,7 +1,7 @@
 import pytest
 
 from ocdlib.core.parameters import check_parameters, defaults_of, typed
-from ocdlib.records.benchmarks import PROFILES, recipe
+from ocdlib.records.benchmarks import RECIPES, recipe
 
 DEFAULTS = {"n_bins": 10, "weight": 0.3, "flip": True, "name": "a", "names": ["a"], "counts": [5], "labels": []}
 DEFAULTS |= {"limit": None, "sizes": (1, 2), "options": {}}
@@ -52,10 +52,10 @@ def test_what_papermill_injects_is_typed_and_checked():
         check_parameters({"In": cells, "n_bin": 15})
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", RECIPES)
 def test_a_users_own_images_are_mirrored_only_on_request(profile):
     assert not recipe("mine", profile).flip
-    assert recipe("mine", f"{profile},flip=true") == recipe("pacs", profile) == PROFILES[profile]
+    assert recipe("mine", f"{profile},flip=true") == recipe("pacs", profile) == RECIPES[profile]
 
 
 def test_profiles_adapt_to_digits_and_take_changes():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ocdlib.cli import main
-from ocdlib.intake.examples import Columns, read_examples
+from ocdlib.training.examples import Columns, read_examples
 
 N = 120
 RNG = np.random.default_rng(0)

@@ -7,8 +7,8 @@ from sklearn.base import clone
 
 from ocdlib import load_runs
 from ocdlib.core.files import shipped
-from ocdlib.records import embeddings
-from ocdlib.records.benchmarks import BENCHMARKS, CALIBRATING, FURTHER, OUTPUTS, TABLE
+from ocdlib.records import frozen
+from ocdlib.records.benchmarks import BENCHMARKS, CALIBRATING_LOSSES, FURTHER, OUTPUTS, TABLE
 from ocdlib.records.catalogue import entries, fingerprint, recorded_benchmarks, recorded_profiles
 
 
@@ -39,7 +39,7 @@ def test_rows_and_vectors_ship_only_where_the_terms_allow_it():
     for name, path, training in {(e.keys["benchmark"], e.path, e.keys.get("augmentation")) for e in entries()}:
         with np.load(path) as archive:
             has_features = any(array.endswith("features") for array in archive)
-        holds_only_logits = BENCHMARKS[name].data == OUTPUTS or training in CALIBRATING
+        holds_only_logits = BENCHMARKS[name].data == OUTPUTS or training in CALIBRATING_LOSSES
         assert has_features == (BENCHMARKS[name].ships_features and not holds_only_logits), path
 
 
@@ -61,7 +61,7 @@ def test_the_data_page_has_the_counts_of_the_records():
     page = (shipped("book") / "data.md").read_text(encoding="utf-8")
     rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in page.splitlines() if line[:3] == "| `"]
     counts = {row[0]: [*row[3:6], row[7]] for row in rows if len(row) == 8}
-    for record in embeddings.EXPERIMENT.search("benchmark"):
+    for record in frozen.EXPERIMENT.search("benchmark"):
         details, n_kept = record.header["details"], len(record.arrays["labels"])
         expected = [details["n_examples"], len(np.unique(record.arrays["domains"])), len(details["classes"])]
         kept = "all" if n_kept == details["n_examples"] else f"{n_kept:,}"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ocdlib
-from ocdlib.records.images import pack, unpack
+from ocdlib.records.fine_tuned import pack, unpack
 
 LOGITS = [[2.0, 0.0], [0.0, 3.0]]
 

@@ -14,10 +14,10 @@ from ocdlib.book.chapters import shipped_notebooks
 from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, fit_method, predict
 from ocdlib.evaluation.verdicts import at_most
-from ocdlib.records.benchmarks import PROFILES, benchmark
+from ocdlib.records.benchmarks import RECIPES, benchmark
 from ocdlib.records.catalogue import fingerprint
 from ocdlib.study import cts, papers
-from ocdlib.study.cts import claims, comparisons, coverage
+from ocdlib.study.cts import claims, comparisons
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +129,7 @@ def test_only_the_books_benchmarks_are_left_out_for_lack_of_records():
 
 
 def test_the_verdicts_wait_for_a_whole_seed_of_a_closer_training(record_pacs_as, monkeypatch):
-    monkeypatch.setattr(coverage, "PAPER_PROFILES", ("paper-adamw", "paper"))
+    monkeypatch.setattr(cts.runs, "PAPER_PROFILES", ("paper-adamw", "paper"))
     record_pacs_as("paper-adamw", ["photo", "sketch"])
     assert cts.closest_profile() == "paper"
     assert {run.profile for run in cts.closest_measured()} == {"paper"}
@@ -145,7 +145,7 @@ def test_the_shipped_verdicts_rest_on_five_seeds_of_the_papers_recipe():
     assert {run.header["details"]["recipe"]["epochs"] for run in runs} == {50}
     assert len(cts.with_all_features(runs)) == len(runs)
     for run in cts.paper_runs():
-        assert run.header["details"]["recipe"] | {"epochs": 50, "frozen": ()} == asdict(PROFILES["paper"])
+        assert run.header["details"]["recipe"] | {"epochs": 50, "frozen": ()} == asdict(RECIPES["paper"])
         assert run.header["fingerprint"] == fingerprint("pacs", "cpu")
 
 
@@ -156,7 +156,7 @@ def test_what_the_chapter_says_of_the_length_of_the_training():
         ts = ts.assign(T=[fit_method(run, "ts").temperature_ for run in runs], gain=ts["ece"] - printed["ece"])
         return ts.groupby("target")[["T", "gain"]].mean()
 
-    lengths = [measured(profile) for profile in reversed(coverage.PAPER_PROFILES)]
+    lengths = [measured(profile) for profile in reversed(cts.runs.PAPER_PROFILES)]
     assert (np.diff([length["T"] for length in lengths], axis=0) > 0).all()
     assert lengths[-1]["T"].min() > 1
     five, ten, twenty, fifty = (length["gain"].mean() for length in lengths)
@@ -332,7 +332,7 @@ def test_a_readers_copy_of_a_benchmark_fills_in_its_rows(
         return {claim.text: claim.verdict for claim in [*rows, *claims._table_2(closest)]}
 
     before = verdicts()
-    monkeypatch.setitem(PROFILES, profile, replace(PROFILES["cpu"], backbone="small_cnn", size=12, frozen=(), layer=""))
+    monkeypatch.setitem(RECIPES, profile, replace(RECIPES["cpu"], backbone="small_cnn", size=12, frozen=(), layer=""))
     images = make_tree(tmp_path / "data", layout + "/{label}/{number}.jpg", domains, splits=splits, count=15)
     assert main(["train", name, "--data", str(images), "--profile", profile, "--seeds", "0", "--workers", "1"]) == 0
 

@@ -17,7 +17,7 @@ from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, UNDECIDED
 from ocdlib.records.store import Result
 from ocdlib.stats import Estimate, bootstrap_mean
 from ocdlib.study import papers, thesis
-from ocdlib.study.thesis import claims, common, domain_count, ece_selection, robust_calibration, settings
+from ocdlib.study.thesis import claims, common, domain_count, ece_selection, robust_calibration
 
 
 def test_scores_are_averaged_over_domains_and_ties_count_half():
@@ -83,7 +83,7 @@ def test_the_correlations_of_experiment_b_are_those_of_the_mean_curves():
 
 def test_the_invariant_rows_of_experiment_b_are_those_that_the_thesis_stored():
     """The first two rows of DataSet1/E1.csv in its repository, both of class 0."""
-    X, y = settings.invariant_task()
+    X, y = domain_count.invariant_task()
     for row in [[2.0303275395, -1.6632130782, -1.5606173067], [-1.4171575704, -1.2815545626, -1.5487462683]]:
         assert y[abs(X - row).max(axis=1) < 1e-8].tolist() == [0]
 

@@ -7,9 +7,9 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-from ocdlib.records.benchmarks import AUGMENTATIONS, CALIBRATING
-from ocdlib.vision.losses import LOSSES, focal, mbls, mdca, mixup
+from ocdlib.records.benchmarks import CALIBRATING_LOSSES, TRAINING_VARIANTS
 from ocdlib.vision.training import STYLE_AUGMENTATIONS
+from ocdlib.vision.variants import LOSSES, focal, mbls, mdca, mixup
 
 N, K = 12, 5
 
@@ -30,8 +30,8 @@ def cross_entropy(logits, labels):
 
 
 def test_every_name_has_a_training():
-    assert list(LOSSES) == list(CALIBRATING)
-    assert ["plain", *STYLE_AUGMENTATIONS, *LOSSES] == list(AUGMENTATIONS)
+    assert list(LOSSES) == list(CALIBRATING_LOSSES)
+    assert ["plain", *STYLE_AUGMENTATIONS, *LOSSES] == list(TRAINING_VARIANTS)
 
 
 def test_focal_loss_weighs_an_image_by_the_cube_of_its_doubt(batch):

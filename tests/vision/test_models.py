@@ -4,7 +4,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from ocdlib.vision import torchvision_weights
+from ocdlib.vision import models
 from ocdlib.vision.models import build_model
 
 
@@ -28,7 +28,7 @@ def serve(monkeypatch, files):
             raise RuntimeError("403 Forbidden\nMany more lines.")
         return files[repository]
 
-    monkeypatch.setattr(torchvision_weights, "hf_hub_download", download)
+    monkeypatch.setattr(models, "hf_hub_download", download)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_torchvisions_weights_give_the_originals_logits_from_either_name(
     original, tmp_path, monkeypatch, backbone, served
 ):
     weights = original.state_dict()
-    save_file(weights if "microsoft" in served else torchvision_weights.renamed(weights), tmp_path / "weights")
+    save_file(weights if "microsoft" in served else models.with_timm_names(weights), tmp_path / "weights")
     serve(monkeypatch, {served: tmp_path / "weights"})
     model, images = build_model(backbone, 3, 64).eval(), torch.rand(2, 3, 64, 64)
     model.fc.load_state_dict(original.classifier[1].state_dict())
@@ -51,7 +51,7 @@ def test_weights_that_are_not_served_give_one_line_that_names_the_model(monkeypa
     serve(monkeypatch, {})
     with pytest.raises(OSError, match=r"^[^\n]*'microsoft/resnet-18'.*'timm/resnet18.tv_in1k'.*\(403 Forbidden\)$"):
         build_model("resnet18.tv_in1k", 3, 64)
-    monkeypatch.setattr(timm, "create_model", lambda name, **options: torchvision_weights.hf_hub_download(name, ""))
+    monkeypatch.setattr(timm, "create_model", lambda name, **options: models.hf_hub_download(name, ""))
     with pytest.raises(OSError, match=r"'resnet50.a1_in1k' could not be loaded"):
         build_model("resnet50.a1_in1k", 3, 64)
 

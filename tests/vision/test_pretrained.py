@@ -10,17 +10,15 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 
-from ocdlib.intake.image_vectors import embed_images
-from ocdlib.intake.text_vectors import embed_texts
+from ocdlib.training.encoding import embed_images, embed_texts
 from ocdlib.vision import devices
-from ocdlib.vision.datasets import ImageDomains
+from ocdlib.vision.datasets import ImageBatches, ImageDomains, as_pixels
 from ocdlib.vision.models import build_model
-from ocdlib.vision.rows import Rows, as_pixels
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 VIT = TINY | {"image_size": 16, "patch_size": 4}
 BYTES = np.random.default_rng(0).integers(256, size=(3, 16, 16, 3), dtype=np.uint8)
-IMAGES = Rows(ImageDomains(BYTES, None, None, None, [], ""), np.arange(3))
+IMAGES = ImageBatches(ImageDomains(BYTES, None, None, None, [], ""), np.arange(3))
 CPU = torch.device("cpu")
 
 

@@ -8,13 +8,14 @@ import pytest
 import timm
 import torch
 
-from ocdlib.records.recipes import Recipe
-from ocdlib.vision import checkpoints, devices
-from ocdlib.vision.augmentations import dsu, mixstyle, restyle, style_of
+from ocdlib.probing.styles import restyle, style_of
+from ocdlib.records.benchmarks import Recipe
+from ocdlib.vision import devices, training
+from ocdlib.vision.datasets import as_pixels
 from ocdlib.vision.digits import make_digit_domains
 from ocdlib.vision.models import build_model
-from ocdlib.vision.rows import as_pixels
 from ocdlib.vision.training import augment, train
+from ocdlib.vision.variants import dsu, mixstyle
 
 RECIPE = Recipe("small_cnn", 24, epochs=1, learning_rate=1e-2, batch_size=32, flip=False)
 
@@ -157,6 +158,6 @@ def test_a_gpu_is_chosen_where_torch_offers_one(monkeypatch, cuda, mps, expected
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
 def test_a_checkpoint_that_cannot_be_written_gives_one_message(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "atomic_write", lambda path: nullcontext(Path("/dev/full")))
+    monkeypatch.setattr(training, "atomic_write", lambda path: nullcontext(Path("/dev/full")))
     with pytest.raises(OSError, match=r"Cannot write a checkpoint.*No space left.*OCDLIB_CACHE"):
         train(data, np.arange(32), RECIPE, checkpoint=tmp_path / "checkpoint.pt")

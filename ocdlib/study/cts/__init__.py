@@ -2,11 +2,16 @@
 
 from ocdlib.study.cts.claims import HALF_THE_GAIN, pacs_claims
 from ocdlib.study.cts.comparisons import contests, gain_by_shift, variants
-from ocdlib.study.cts.confidence import rescaled
-from ocdlib.study.cts.coverage import closest_profile, closest_runs, paper_runs, recipes, with_records
 from ocdlib.study.cts.figure_1 import closest_measured, group_errors, steadiness, steadiness_verdicts
-from ocdlib.study.cts.rivals import as_published, published_contests, published_rivals, with_all_features
-from ocdlib.study.cts.training_time import training_contests, training_title
+from ocdlib.study.cts.rivals import (
+    as_published,
+    published_contests,
+    published_rivals,
+    training_contests,
+    training_title,
+    with_all_features,
+)
+from ocdlib.study.cts.runs import closest_profile, closest_runs, paper_runs, recipes, rescaled, with_records
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 __all__ = [

@@ -11,17 +11,23 @@ import pandas as pd
 from ocdlib.evaluation import Method
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
 from ocdlib.methods import title
-from ocdlib.records.benchmarks import AUGMENTATIONS, CALIBRATING, benchmark
-from ocdlib.records.loading import load_runs
+from ocdlib.records.benchmarks import CALIBRATING_LOSSES, TRAINING_VARIANTS, benchmark
+from ocdlib.records.catalogue import load_runs
 from ocdlib.records.run import Run
 from ocdlib.stats import Estimate, correlation_interval
 from ocdlib.study import papers
 from ocdlib.study.cts import figure_1
 from ocdlib.study.cts.comparisons import CLASS_WISE, CONTENT_ONLY, STYLE_ONLY, THESE, contests, gain_by_shift, variants
-from ocdlib.study.cts.confidence import rescaled
-from ocdlib.study.cts.coverage import closest_runs, with_records
-from ocdlib.study.cts.rivals import CUT_DOWN, FEATURE_METHODS, JUDGED_ON, published_contests
-from ocdlib.study.cts.training_time import ALONE, THEN_TS, training_contests
+from ocdlib.study.cts.rivals import (
+    ALONE,
+    CUT_DOWN,
+    FEATURE_METHODS,
+    JUDGED_ON,
+    THEN_TS,
+    published_contests,
+    training_contests,
+)
+from ocdlib.study.cts.runs import closest_runs, rescaled, with_records
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 OURS = ["digits4", "office_caltech10"]  # The benchmarks that we add to Table 1.
@@ -185,7 +191,7 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
 
 def _figure_3() -> Iterator[Claim]:
     for augmentation in ("mixstyle", "dsu"):
-        text = f"CTS beats every baseline on top of {AUGMENTATIONS[augmentation]}."
+        text = f"CTS beats every baseline on top of {TRAINING_VARIANTS[augmentation]}."
         runs, pairs = load_runs("pacs", "cpu", augmentation), {rival: ("cts", rival) for rival in papers.CTS_RIVALS}
         yield _judged_as_published(Claim(text, "cts_generalization#verdicts", "in a picture"), runs, pairs)
 
@@ -209,7 +215,7 @@ def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
 
 def _against_training() -> Iterator[Claim]:
     """That CTS is at most a point worse than each calibrating loss: the paper's claim, and then our additions."""
-    pacs, digits = (load_runs(name, "cpu", ["plain", *CALIBRATING]) for name in ("pacs", "digits4"))
+    pacs, digits = (load_runs(name, "cpu", ["plain", *CALIBRATING_LOSSES]) for name in ("pacs", "digits4"))
     on_pacs, on_digits = (training_contests(runs, "cts")[THESE] for runs in (pacs, digits))
     printed = training_contests(pacs, "cts_printed")[THESE]
     close = "is at most a point worse than each calibrating loss"

@@ -10,11 +10,11 @@ from ocdlib.core.logits import softmax
 from ocdlib.evaluation.verdicts import above_zero
 from ocdlib.metrics import positive_class_ece
 from ocdlib.metrics.forecasts import Forecasts
-from ocdlib.records.loading import load_runs
+from ocdlib.records.catalogue import load_runs
 from ocdlib.records.run import Run
 from ocdlib.stats import Z_95, Estimate, mean_interval
 from ocdlib.study.cts.comparisons import OTHERS, THESE
-from ocdlib.study.cts.coverage import closest_profile
+from ocdlib.study.cts.runs import closest_profile
 
 KINDS = ("style", "content")
 STEADIEST, LEAST_STEADY = "steadiest", "least steady"

@@ -1,22 +1,48 @@
-"""MDTS and CCDG as published, on all of a network's features.
+"""CTS's rivals whose predictions were made elsewhere, and are replayed here.
 
-To stay small, a record keeps 32 principal components of the features, on which these methods can do worse. Many records
-also keep the temperatures that all features gave, and those are replayed here.
+To stay small, a record keeps 32 principal components of the features, on which MDTS and CCDG can do worse than as
+published. Many records also keep the temperatures that all features gave.
+A loss that calibrates has a model of its own.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from scipy.special import softmax
+from sklearn.base import BaseEstimator
 
+from ocdlib.core.outputs import Outputs
+from ocdlib.evaluation import fit_method
 from ocdlib.evaluation.verdicts import UNDECIDED, Rule, below_zero
 from ocdlib.methods import METHODS, VIEWS, Method
+from ocdlib.records.benchmarks import TRAINING_VARIANTS
+from ocdlib.records.fine_tuned import ALL_FEATURES
 from ocdlib.records.run import Run
 from ocdlib.study.cts.comparisons import contests
-from ocdlib.study.cts.replay import Replayed, with_answers
 
-FEATURE_METHODS = ("mdts", "ccdg_nn", "ccdg_reg", "ccdg_ens")
+
+class Replayed(BaseEstimator):
+    """Answers with the logits that `with_answers` has kept under the name ``view``."""
+
+    def __init__(self, view: str) -> None:
+        self.view = view
+
+    def fit(self, outputs: Outputs, labels: np.ndarray) -> Self:
+        return self
+
+    def predict_proba(self, outputs: Outputs) -> np.ndarray:
+        return softmax(outputs.views[self.view][0], axis=1)
+
+
+def with_answers(run: Run, answers: Mapping[str, np.ndarray]) -> Run:
+    """The run with further logits for its test rows, by name."""
+    return replace(run, test=run.test.with_views({name: [logits] for name, logits in answers.items()}))
+
+
+FEATURE_METHODS = tuple(ALL_FEATURES)
 JUDGED_ON, CUT_DOWN = "Judged on", "32 components only"
 
 
@@ -36,12 +62,12 @@ def with_all_features(runs: Sequence[Run]) -> list[Run]:
     """
 
     def replayable(run: Run) -> Run:
-        temperatures = {name: run.extras[f"all_features/{METHODS[name].title}"] for name in FEATURE_METHODS}
+        temperatures = {name: run.extras[key] for name, key in ALL_FEATURES.items()}
         return with_answers(
             run, {name: run.test.logits / each.astype(float)[:, None] for name, each in temperatures.items()}
         )
 
-    return [replayable(run) for run in runs if "all_features/MDTS" in run.extras]
+    return [replayable(run) for run in runs if ALL_FEATURES["mdts"] in run.extras]
 
 
 def as_published(runs: Sequence[Run], methods: Mapping[str, Any]) -> tuple[list[Run], dict[str, Any]]:
@@ -72,3 +98,54 @@ def published_contests(
             row[["Verdict", JUDGED_ON]] = UNDECIDED, CUT_DOWN
         rows.append(row)
     return pd.concat(rows)
+
+
+ALONE, THEN_TS = "Alone", "Followed by TS"
+
+
+def training_contests(runs: Sequence[Run], method: Any, n_bins: int = 10, rule: Rule = below_zero) -> pd.DataFrame:
+    """`contests` of a method on the plain models of one benchmark, against each other training among the runs.
+
+    The two sides are different models, scored on the same images. A model meets the plain one of its target and seed,
+    and is left out if there is none.
+
+    Returns
+    -------
+    DataFrame
+        The rows ``Alone`` leave the other models as they are, and ``Followed by TS`` calibrate them too.
+
+    Examples
+    --------
+    >>> import ocdlib
+    >>> training_contests(ocdlib.load_runs("pacs", "cpu", ["plain", "focal"], seeds=0), "cts").index.tolist()
+    [('Alone', 'Focal loss'), ('Followed by TS', 'Focal loss')]
+    """
+    plain = {_place(run): run for run in runs if run.augmentation == "plain"}
+    met: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.augmentation != "plain" and _place(run) in plain:
+            met.setdefault(training_title(run.augmentation), []).append(_beside(plain[_place(run)], run))
+    if not met:
+        raise ValueError("These runs hold no plain model with another of the same target and seed.")
+    return pd.concat(
+        {
+            form: pd.concat(contests(met[title], {title: (method, Replayed(form))}, n_bins, rule) for title in met)
+            for form in (ALONE, THEN_TS)
+        }
+    )
+
+
+def training_title(augmentation: str) -> str:
+    """How a table names a run's ``augmentation``. One that the book does not know keeps its name."""
+    return TRAINING_VARIANTS.get(augmentation, augmentation)
+
+
+def _place(run: Run) -> tuple[Any, ...]:
+    return tuple(value for key, value in run.keys().items() if key != "augmentation")
+
+
+def _beside(plain: Run, other: Run) -> Run:
+    if not np.array_equal(plain.test_labels, other.test_labels):
+        raise ValueError(f"The runs ({plain.name}) and ({other.name}) were tested on different images.")
+    logits = other.test.logits
+    return with_answers(plain, {ALONE: logits, THEN_TS: logits / fit_method(other, "ts").temperature_})

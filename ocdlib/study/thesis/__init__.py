@@ -14,19 +14,20 @@ MARGIN : float
 
 from ocdlib.study.thesis.analysis import (
     MARGIN,
+    TITLES,
     curve_correlations,
     doubling_effects,
     network_correlations,
     paired_changes,
     picks,
     regress,
+    titled,
 )
+from ocdlib.study.thesis.common import CLASSIFIERS, five_fold_refit
 from ocdlib.study.thesis.domain_count import experiment_b
 from ocdlib.study.thesis.ece_selection import experiment_c, experiment_c_repeated
 from ocdlib.study.thesis.naive_calibration import experiment_a
 from ocdlib.study.thesis.robust_calibration import maps_on_synthetic, maps_on_table
-from ocdlib.study.thesis.titles import TITLES, titled
-from ocdlib.tabular.classifiers import CLASSIFIERS, five_fold_refit
 from ocdlib.tabular.real import read_domain_table
 
 __all__ = [

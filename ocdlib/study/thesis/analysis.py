@@ -1,4 +1,4 @@
-"""The statistics of the thesis's experiments. Each data set counts as one observation."""
+"""The statistics of the thesis's experiments, and the titles of their ids. Each data set counts as one observation."""
 
 from itertools import product
 
@@ -10,8 +10,10 @@ from statsmodels.stats.multitest import multipletests
 
 from ocdlib.core.checks import check_choice, check_number
 from ocdlib.stats import Estimate, bootstrap_mean, partial_correlation
+from ocdlib.study.thesis.common import CLASSIFIERS
 from ocdlib.study.thesis.domain_count import DESIGNS, STEPS
 from ocdlib.study.thesis.ece_selection import ERRORS
+from ocdlib.study.thesis.robust_calibration import METHODS, MODELS
 from ocdlib.tabular.selection import pick
 
 MARGIN = 0.01  # A change of less than one point counts as none: it is half of the gain that the thesis highlights.
@@ -127,3 +129,33 @@ def picks(networks: pd.DataFrame, accuracy_quantile: float = 0.5) -> pd.DataFram
         return pd.Series(chosen | {"oracle": unseen.max()})
 
     return networks.groupby(["shape", "dataset"]).apply(one_dataset, include_groups=False)
+
+
+ARMS = {
+    "before": "Trained model",
+    "frozen": "Map on the frozen model",
+    "refit": "Five-fold refit",
+    "control": "Refit, no map",
+    "single": "One refitted model",
+}
+DESIGN_TITLES = {
+    "growing": "k domains",
+    "one_domain": "1 domain, k times the rows",
+    "fixed_total": "k domains, fixed rows",
+}
+MEASURES = {"thesis": "RMS, all rows", "rms": "RMS", "ece": "ECE", "density": "Density ECE"}
+PICKS = {
+    "random": "Random",
+    "eligible": "Random among the eligible",
+    "validation": "Validation accuracy",
+    **{f"{name}_{rule}": f"{rule.title()} {title}" for rule in ("mean", "worst") for name, title in MEASURES.items()},
+    "oracle": "Best unseen accuracy (oracle)",
+}
+TABLES = {"synthetic": "Synthetic", "heart_disease": "Heart disease", "oulad": "OULAD"}
+COLUMNS = {"error": "Calibration error", "partial": "Partial", "domains": "Domains", "rows": "Rows", "auroc": "AUROC"}
+TITLES = MODELS | CLASSIFIERS | METHODS | ARMS | DESIGN_TITLES | MEASURES | PICKS | TABLES | COLUMNS
+
+
+def titled(table: pd.DataFrame) -> pd.DataFrame:
+    """A copy to show, with the words of `TITLES` for the ids among its row and column names."""
+    return table.rename(index=TITLES, columns=TITLES).rename_axis([None] * table.index.nlevels)

@@ -1,4 +1,4 @@
-"""What the thesis's experiments share: how they score, and how they name their data."""
+"""What the thesis's experiments share: its seven classifiers, how they are scored, and how their data is named."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,18 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 from ocdlib.core.files import digest
 from ocdlib.metrics import auroc, positive_class_ece
+from ocdlib.tabular.boosting import BoostedRegressions
 from ocdlib.tabular.synthetic import SyntheticDomains
 
 MIN_ROWS = 500  # A fifth of one domain has to feed five folds, each with a tenth held out for early stopping.
@@ -62,3 +70,32 @@ def with_ids(table: pd.DataFrame, **titles: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(
         **{column: table[column].map({title: key for key, title in names.items()}) for column, names in titles.items()}
     )
+
+
+CLASSIFIERS = {
+    "logistic": "Logistic regression",
+    "svm": "Linear SVM",
+    "tree": "Decision tree",
+    "forest": "Random forest",
+    "network": "Neural network",
+    "adaboost": "AdaBoost",
+    "bayes": "Naive Bayes",
+}
+
+
+def thesis_classifiers(random_state: int = 0, tree_depth: int | None = None) -> dict[str, Any]:
+    """The classifiers by id, unfitted, with the settings of the thesis's Experiment A."""
+    return {
+        "logistic": LogisticRegression(class_weight="balanced"),
+        "svm": LinearSVC(class_weight="balanced", random_state=random_state),
+        "tree": DecisionTreeClassifier(max_depth=tree_depth, random_state=random_state),
+        "forest": RandomForestClassifier(10, max_depth=5, max_features=1, random_state=random_state),
+        "network": MLPClassifier((100,), alpha=1, early_stopping=True, random_state=random_state),
+        "adaboost": BoostedRegressions(),
+        "bayes": GaussianNB(),
+    }
+
+
+def five_fold_refit(classifier: Any, X: np.ndarray, y: np.ndarray) -> CalibratedClassifierCV:
+    """What the thesis's code calls calibration: five new models, each with an isotonic map from its held-out fold."""
+    return CalibratedClassifierCV(clone(classifier), method="isotonic", cv=5).fit(X, y)

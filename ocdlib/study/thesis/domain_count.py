@@ -1,20 +1,74 @@
-"""Experiment B: do more training domains raise accuracy on unseen ones?"""
+"""Experiment B: do more training domains raise accuracy on unseen ones?
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+The thesis's text gives neither the generator's settings nor the scaling. `STORED` is inferred from the data and results
+in its repository. `SCRIPT` follows its published script, which did not write those results.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.datasets import make_classification
+from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.svm import SVC
 
 from ocdlib.calibrators.multi_domain import positive_probability
 from ocdlib.core.checks import check_choice, check_count
 from ocdlib.records.store import Experiment, Parameters, Result, records_table, seed_of
 from ocdlib.study.thesis import common
-from ocdlib.study.thesis.settings import N_INVARIANT, N_SOURCES, SCRIPT, STORED, Settings
-from ocdlib.tabular.classifiers import CLASSIFIERS, five_fold_refit
-from ocdlib.tabular.synthetic import split_rows
+from ocdlib.study.thesis.common import CLASSIFIERS, five_fold_refit, thesis_classifiers
+from ocdlib.tabular.boosting import BoostedRegressions, BoostedStumps
+from ocdlib.tabular.synthetic import SyntheticDomains, add_spurious_features, split_rows
+
+N_SOURCES, N_UNSEEN, N_INVARIANT = 10, 5, 3
+TREE_DEPTH = 5
+
+
+@cache
+def invariant_task() -> tuple[np.ndarray, np.ndarray]:
+    """The one call whose rows, shuffled, are the invariant features of the thesis's stored data sets."""
+    return make_classification(125_000, N_INVARIANT, n_informative=N_INVARIANT, n_redundant=0, random_state=42)
+
+
+def draw_like_stored(n_rows: int, n_spurious: int, first: int, seed: int) -> SyntheticDomains:
+    """New domains on `invariant_task`. The domain ``first`` is large enough to be the one-domain control."""
+    sizes = np.full(N_SOURCES + N_UNSEEN, n_rows)
+    sizes[first] *= N_SOURCES
+    domains, rng = np.repeat(np.arange(len(sizes)), sizes), np.random.default_rng(seed)
+    invariant, y = invariant_task()
+    rows = rng.choice(len(y), len(domains), replace=len(domains) > len(y))
+    return add_spurious_features(invariant[rows], y[rows], domains, n_spurious, 200, rng)
+
+
+def classifiers_of_a(seed: int) -> dict[str, Any]:
+    return thesis_classifiers(seed, TREE_DEPTH)
+
+
+def classifiers_of_script(seed: int) -> dict[str, Any]:
+    classifiers = classifiers_of_a(seed)
+    classifiers["network"].set_params(max_iter=100)
+    svm = SVC(kernel="linear", class_weight="balanced", max_iter=500)
+    return classifiers | {"svm": svm, "adaboost": BoostedRegressions(balanced=True)}
+
+
+def classifiers_of_stored(seed: int) -> dict[str, Any]:
+    """The stored ECEs are those of an SVM that has converged, and of an AdaBoost that is certain on one domain."""
+    return classifiers_of_script(seed) | {"svm": classifiers_of_a(seed)["svm"], "adaboost": BoostedStumps()}
+
+
+class Settings(NamedTuple):
+    draw: Callable[[int, int, int, int], SyntheticDomains]
+    scaler: Callable[[], TransformerMixin]
+    classifiers: Callable[[int], dict[str, Any]]
+
+
+STORED = Settings(draw_like_stored, StandardScaler, classifiers_of_stored)
+SCRIPT = Settings(draw_like_stored, Normalizer, classifiers_of_script)
+
 
 EXPERIMENT = Experiment("domain_count", 2)
 N_SPURIOUS, OTHER_SPURIOUS = 4, (2, 7)
@@ -24,7 +78,7 @@ DESIGNS = {"growing": lambda k: (k, k), "one_domain": lambda k: (1, k), "fixed_t
 Rows = list[dict[str, Any]]
 
 
-class Trial:
+class OrderedDomains:
     """One data set with its source domains in one order. Classifiers are fitted on the first few of these."""
 
     def __init__(self, task: Parameters, settings: Settings, classifiers: Iterable[str], own: Any = None) -> None:
@@ -71,12 +125,14 @@ class Trial:
 
 def compute(task: Parameters, own: Any = None) -> Result:
     """One data set in one order, with the classifier that the task names or with the reader's ``own``."""
-    trial = Trial(task, STORED, [task["classifier"]], own)
+    stored = OrderedDomains(task, STORED, [task["classifier"]], own)
     if task["n_spurious"] != N_SPURIOUS:  # These runs serve only to look for a threshold.
-        return Result.from_rows(trial.curves(["fixed_total"]), common.fingerprint(trial.data))
-    script = Trial(task, SCRIPT, [task["classifier"]], own)
-    rows = trial.curves(DESIGNS) + trial.invariant_only() + script.step("script", 1) + script.step("script", N_SOURCES)
-    return Result.from_rows(rows, common.fingerprint(trial.data))
+        return Result.from_rows(stored.curves(["fixed_total"]), common.fingerprint(stored.data))
+    script = OrderedDomains(task, SCRIPT, [task["classifier"]], own)
+    rows = (
+        stored.curves(DESIGNS) + stored.invariant_only() + script.step("script", 1) + script.step("script", N_SOURCES)
+    )
+    return Result.from_rows(rows, common.fingerprint(stored.data))
 
 
 def experiment_b(

@@ -41,7 +41,7 @@ def draw(shape: Shape, n_rows: int, seed: int) -> SyntheticDomains:
 
 
 def compute(task: Parameters) -> Result:
-    from ocdlib.tabular.networks import NetworkRecipe, train_networks  # Reading records must not load torch.
+    from ocdlib.study.thesis.networks import NetworkRecipe, train_networks  # Reading records must not load torch.
 
     shape, seed = SHAPES[task["shape"]], seed_of({"shape": task["shape"], "dataset": task["dataset"]})
     data, recipe = draw(shape, task["n_rows"], seed), NetworkRecipe(shape.hidden)

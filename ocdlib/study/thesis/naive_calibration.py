@@ -12,7 +12,7 @@ from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_prob
 from ocdlib.core.checks import check_count
 from ocdlib.records.store import Experiment, Parameters, Result, records_table, seed_of
 from ocdlib.study.thesis import common
-from ocdlib.tabular.classifiers import CLASSIFIERS, five_fold_refit, thesis_classifiers
+from ocdlib.study.thesis.common import CLASSIFIERS, five_fold_refit, thesis_classifiers
 from ocdlib.tabular.synthetic import make_domains, split_rows
 
 EXPERIMENT = Experiment("naive_calibration", 1)

@@ -174,7 +174,7 @@ def _maps(
 
 def _networks(X: np.ndarray, table: DomainTable, train: np.ndarray, seed: int) -> dict[tuple[str, str], np.ndarray]:
     """The same few networks at each weight of CLOvE. Tables differ in size, so training is counted in steps."""
-    from ocdlib.tabular.networks import NetworkRecipe, train_networks  # Reading records must not load torch.
+    from ocdlib.study.thesis.networks import NetworkRecipe, train_networks  # Reading records must not load torch.
 
     epochs = int(np.ceil(STEPS / np.ceil(len(train) / NetworkRecipe.batch_size)))
     recipe = NetworkRecipe(hidden=(8, 8), epochs=epochs, patience=epochs)

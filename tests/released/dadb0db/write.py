@@ -84,9 +84,8 @@ def write_calibrators_of_classifiers(rng):
 
 
 def write_calibrators_of_audits(rng):
-    from ocdlib.audit.predictions import read_predictions
-
     from ocdlib.audit import ScoreCalibrator, apply
+    from ocdlib.audit.predictions import read_predictions
 
     scores, labels = draw(rng, 324)
     table = pd.DataFrame(scores["logits"], columns=CLASSES).assign(truth=CLASSES[labels], is_cat=labels == 0)

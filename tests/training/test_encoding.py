@@ -16,12 +16,11 @@ from sklearn.base import clone
 
 import ocdlib
 from ocdlib.cli import main
-from ocdlib.intake import encoding
-from ocdlib.intake.encoding import sample
-from ocdlib.intake.text_vectors import embed_texts
-from ocdlib.records import embeddings, heads
+from ocdlib.records import frozen
 from ocdlib.records.benchmarks import BENCHMARKS, Benchmark
 from ocdlib.records.shipping import ship
+from ocdlib.training import encoding
+from ocdlib.training.encoding import embed_texts, sample
 from ocdlib.vision import devices
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -89,14 +88,14 @@ def test_nothing_of_the_target_reaches_its_head(table, path):
     table.loc[::7, "y"] = np.nan
     table.to_csv(path, index=False)
     assert train(path) == 0
-    record = embeddings.EXPERIMENT.read([embeddings.task("mine", "frozen")])[0]
+    record = frozen.EXPERIMENT.read([frozen.task("mine", "frozen")])[0]
     is_target, arrays = record.arrays["domains"] == "north", record.arrays
     changed = {
         "features": np.where(is_target[:, None], 100 * arrays["features"] + 5, arrays["features"]),
         "labels": np.where(is_target, 0, arrays["labels"]),
     }
     other = replace(record, header=record.header | {"seconds": -1}, arrays=arrays | changed)
-    first, second = (heads.runs_of(each, "frozen")[0] for each in (record, other))
+    first, second = (frozen.runs_of(each, "frozen")[0] for each in (record, other))
     np.testing.assert_array_equal(first.validation.logits, second.validation.logits)
     assert not np.array_equal(first.test.logits, second.test.logits)
 
@@ -205,7 +204,7 @@ def test_texts_become_runs_with_no_sentence_kept_and_copies_on_one_side(table, p
         distances = np.linalg.norm(run.validation.features[:, None] - run.training.features, axis=2)
         assert distances.min() > 0
         assert run.test.features.shape == (60, 16)
-    record = embeddings.EXPERIMENT.read([embeddings.task("mine", profile)])[0]
+    record = frozen.EXPERIMENT.read([frozen.task("mine", profile)])[0]
     assert set(record.arrays) == {"features", "scale", "labels", "domains"}
 
 
@@ -225,9 +224,9 @@ def test_a_groups_images_stay_on_one_side_of_the_heads_split(make_tree, tmp_path
     folder = make_tree(tmp_path / "images", "{domain}/{label}/{domain}{number}__{label}.png")
     profile = f"frozen,encoder={image_encoder},size=16"
     assert train(folder, "--profile", profile) == 0
-    record = embeddings.EXPERIMENT.read([embeddings.task("mine", profile)])[0]
+    record = frozen.EXPERIMENT.read([frozen.task("mine", profile)])[0]
     assert np.bincount(record.arrays["groups"]).tolist() == [2] * 30
-    group_of = dict(zip(map(bytes, embeddings.unpack(record.arrays)), record.arrays["groups"], strict=True))
+    group_of = dict(zip(map(bytes, frozen.unpack(record.arrays)), record.arrays["groups"], strict=True))
     for run in ocdlib.load_runs("mine", profile, seeds=[0, 1]):
         parts = run.training.features, run.validation.features.astype(np.float32)
         training, validation = ({group_of[bytes(row)] for row in part} for part in parts)
@@ -279,4 +278,4 @@ def test_a_sample_takes_all_of_a_small_domain_and_equally_from_the_rest():
 
 def test_large_numbers_that_lie_close_together_stay_apart():
     seconds = 1.7e9 + np.arange(6.0)[:, None]
-    np.testing.assert_array_equal(embeddings.unpack(embeddings.pack_features(seconds)), seconds)
+    np.testing.assert_array_equal(frozen.unpack(frozen.pack_features(seconds)), seconds)

@@ -1,26 +1,30 @@
 """Pass a benchmark through a frozen encoder once, and record the vectors. A table's features are its vectors."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
+from tqdm import tqdm
 
 from ocdlib.core.files import StrPath
-from ocdlib.intake.examples import Columns, Examples, read_examples
-from ocdlib.intake.image_vectors import embed_images
-from ocdlib.intake.overview import overview
-from ocdlib.intake.paths import holds_images, open_table
-from ocdlib.intake.text_vectors import embed_texts
 from ocdlib.reading.tables import MAX_DOMAINS
-from ocdlib.records import benchmarks, embeddings
+from ocdlib.records import benchmarks, frozen
+from ocdlib.records.benchmarks import FrozenRecipe
 from ocdlib.records.catalogue import check_training_data
-from ocdlib.records.recipes import FrozenRecipe
 from ocdlib.records.store import Parameters, Record, Result
-from ocdlib.vision.datasets import ImageDomains, load_images
-from ocdlib.vision.devices import best_device, describe
-from ocdlib.vision.rows import Rows
+from ocdlib.training.data import holds_images, open_table, overview
+from ocdlib.training.examples import Columns, Examples, read_examples
+from ocdlib.vision.datasets import BATCH_SIZE, ImageBatches, ImageDomains, load_images
+from ocdlib.vision.devices import autocast, best_device, describe
+from ocdlib.vision.models import any_size_options, fetching, load_processor, load_weights, taking
 
 # The encoder and its size for each kind of input. MiniLM was trained on texts of at most 128 tokens.
 DEFAULTS = {
@@ -69,9 +73,9 @@ def encode_benchmark(
         }
         return Result(arrays, data.fingerprint, details | (describe(best_device()) if recipe.encoder else {}))
 
-    task = embeddings.task(name, profile)
-    check = partial(check_training_data, embeddings.EXPERIMENT, name, task["profile"], data.fingerprint, redo)
-    return embeddings.EXPERIMENT.run(compute, [task], workers=1, redo=redo, check=check)[0]
+    task = frozen.task(name, profile)
+    check = partial(check_training_data, frozen.EXPERIMENT, name, task["profile"], data.fingerprint, redo)
+    return frozen.EXPERIMENT.run(compute, [task], workers=1, redo=redo, check=check)[0]
 
 
 def sample(domains: np.ndarray, n_rows: int) -> np.ndarray:
@@ -90,14 +94,14 @@ def _with_defaults(recipe: FrozenRecipe, kind: str) -> FrozenRecipe:
 
 def _vectors(data: ImageDomains | Examples, rows: np.ndarray, recipe: FrozenRecipe) -> dict[str, np.ndarray]:
     if isinstance(data, ImageDomains):
-        vectors = embed_images(Rows(data, rows), recipe.encoder, best_device())
+        vectors = embed_images(ImageBatches(data, rows), recipe.encoder, best_device())
     elif isinstance(data.inputs, list):
         vectors = embed_texts([data.inputs[row] for row in rows], recipe.encoder, recipe.size, best_device())
     else:
-        return embeddings.pack_features(data.inputs[rows])
+        return frozen.pack_features(data.inputs[rows])
     if not np.isfinite(vectors).all():
         raise ValueError(f"The encoder {recipe.encoder!r} gave values that are not finite.")
-    return embeddings.pack_embeddings(vectors)
+    return frozen.pack_embeddings(vectors)
 
 
 def _checked_groups(data: ImageDomains | Examples, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -134,3 +138,64 @@ def _check_sample(domains: np.ndarray, labels: np.ndarray, classes: list[str]) -
                 f"The class {label!r} is in fewer than two domains of the record, so some head could never learn it. "
                 "Remove or merge it. If a sample missed it, keep more rows: --profile frozen,rows=N"
             )
+
+
+def embed_images(images: ImageBatches, encoder: str, device: torch.device) -> np.ndarray:
+    """For each image, the class token of the last layer, or else the pooled output, or else the mean over positions."""
+    import transformers  # It takes seconds to load.
+
+    with fetching(encoder, "an encoder of images"):
+        process, model = load_processor(encoder), load_weights(transformers.AutoModel, encoder).to(device).eval()
+    model = getattr(model, "vision_model", model)  # CLIP and its kin hold a text encoder too.
+
+    vectors = []
+    for pixels in tqdm(images, "encoding", math.ceil(len(images.rows) / BATCH_SIZE), unit="batch"):
+        with torch.no_grad(), autocast(device), taking(encoder, f"images of {pixels.shape[-1]} pixels"):
+            vectors.append(_pooled(model, process(pixels).to(device)).float().cpu().numpy())
+    return np.concatenate(vectors)
+
+
+def _pooled(model: Any, inputs: Tensor) -> Tensor:
+    options: dict[str, Any] = any_size_options(model)
+    if "noise" in signature(model.forward).parameters:  # A masked autoencoder would hide and shuffle patches by it.
+        model.config.mask_ratio, n_patches = 0.0, (inputs.shape[-1] // model.config.patch_size) ** 2
+        options["noise"] = torch.arange(n_patches, device=inputs.device).expand(len(inputs), -1)
+    output = model(pixel_values=inputs, **options)
+    states = output.last_hidden_state
+    if states.ndim == 3 and hasattr(getattr(model, "embeddings", None), "cls_token"):
+        return states[:, 0]
+    if output.get("pooler_output") is not None:
+        return output.pooler_output.flatten(1)
+    return states.mean(dim=1 if states.ndim == 3 else (2, 3))
+
+
+TEXT_BATCH_SIZE = 32
+
+
+def embed_texts(texts: Sequence[str], encoder: str, max_tokens: int, device: torch.device) -> np.ndarray:
+    """For each text, the mean of the last layer over its first ``max_tokens`` tokens."""
+    import transformers  # It takes seconds to load.
+
+    with fetching(encoder, "an encoder of texts"):
+        # On the left, padding would move a text to other positions.
+        tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, padding_side="right")
+        model = load_weights(transformers.AutoModel, encoder)
+    model = getattr(model, "text_model", model)  # CLIP and its kin hold an image encoder too.
+    if hasattr(model, "encoder") and hasattr(model, "decoder"):  # As T5 and BART have.
+        model = model.encoder
+    model.to(device).eval()
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none. Any will do, as it is masked.
+    if max_tokens > tokenizer.model_max_length:
+        raise ValueError(f"{encoder} reads at most {tokenizer.model_max_length} tokens. Give that or less as size.")
+
+    options = {"padding": True, "truncation": True, "max_length": max_tokens, "return_attention_mask": True}
+    by_length = np.argsort([len(text) for text in texts], kind="stable")  # Texts of like length need little padding.
+    means = []
+    for start in tqdm(range(0, len(texts), TEXT_BATCH_SIZE), "encoding", unit="batch"):
+        batch = [texts[row] for row in by_length[start : start + TEXT_BATCH_SIZE]]
+        with torch.no_grad(), autocast(device), taking(encoder, f"texts of up to {max_tokens} tokens"):
+            tokens = tokenizer(batch, return_tensors="pt", **options).to(device)
+            states = model(**tokens).last_hidden_state
+        is_token = tokens["attention_mask"].unsqueeze(2)
+        means.append(((states * is_token).sum(dim=1) / is_token.sum(dim=1)).float().cpu().numpy())
+    return np.concatenate(means)[np.argsort(by_length)]

@@ -15,11 +15,11 @@ from ocdlib import MultiDomainTemperatureScaling, evaluate, load_runs
 from ocdlib.cli import main
 from ocdlib.core.outputs import FIELDS
 from ocdlib.evaluation import applicable
-from ocdlib.intake import fine_tuning
 from ocdlib.records import benchmarks
 from ocdlib.records.benchmarks import EXPERIMENT
 from ocdlib.records.catalogue import whole_seeds
-from ocdlib.study.cts.extras import has_ablations
+from ocdlib.training import fine_tuning
+from ocdlib.training.fine_tuning import has_ablations
 from ocdlib.vision import devices
 
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=2"
@@ -53,7 +53,7 @@ def test_a_users_folder_becomes_records_that_every_method_reads(make_tree, tmp_p
 
 
 def test_each_calibrating_loss_gives_a_record_of_logits(make_tree, tmp_path):
-    folder, names = make_tree(tmp_path / "images", domains="ab"), ["plain", *benchmarks.CALIBRATING]
+    folder, names = make_tree(tmp_path / "images", domains="ab"), ["plain", *benchmarks.CALIBRATING_LOSSES]
     for name in names:
         assert train(folder, "--seeds", "1", "--augmentation", name) == 0
     plain, *others = (run for run in load_runs("mine", PROFILE, names) if run.target == "a")

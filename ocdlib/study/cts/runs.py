@@ -1,14 +1,16 @@
-"""Which of the CTS paper's experiments have records, and how their models were trained."""
+"""The runs that judge the CTS paper: which have records, how they were trained, and rescaled copies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from ocdlib.core.checks import as_list
+from ocdlib.core.checks import as_list, check_number
+from ocdlib.core.outputs import Outputs
+from ocdlib.evaluation import fit_method
 from ocdlib.records.benchmarks import BENCHMARKS, EXPERIMENT
-from ocdlib.records.catalogue import recorded_benchmarks, whole_seeds
-from ocdlib.records.images import runs_of
-from ocdlib.records.loading import load_runs
+from ocdlib.records.catalogue import load_runs, recorded_benchmarks, whole_seeds
+from ocdlib.records.fine_tuned import runs_of
 from ocdlib.records.run import Run
 from ocdlib.study.papers import CTS_MAIN
 
@@ -72,3 +74,26 @@ def recipes(runs: Sequence[Run]) -> pd.DataFrame:
             "Network": recipe["backbone"],
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("benchmark")
+
+
+def rescaled(run: Run, temperature: float = 1.0) -> Run:
+    """The run with its model's last layer multiplied by one factor, at which TS finds ``temperature``.
+
+    At 1 the model is calibrated on its validation data, and above 1 it is over-confident there. No prediction changes,
+    and nothing of the target is used. The run's extras are dropped.
+
+    Examples
+    --------
+    >>> import ocdlib
+    >>> run = ocdlib.load_runs("pacs", "paper-short")[0]
+    >>> round(fit_method(rescaled(run, 1.25), "ts").temperature_, 2)
+    1.25
+    """
+    check_number(temperature, "temperature", low=0.01)
+    factor = temperature / fit_method(run, "ts").temperature_
+
+    def scaled(outputs: Outputs) -> Outputs:
+        views = {name: factor * view for name, view in outputs.views.items()}
+        return Outputs(factor * outputs.logits, outputs.domains, outputs.features, views, outputs.distances)
+
+    return replace(run, validation=scaled(run.validation), test=scaled(run.test), extras={})

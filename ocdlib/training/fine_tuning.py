@@ -1,40 +1,71 @@
 """Fine-tune a network for each missing run of an image benchmark, probe it, and record what it says."""
 
-from collections.abc import Callable, Sequence
+import sys
+import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.base import clone
 from sklearn.decomposition import PCA
+from tqdm import tqdm
 
 from ocdlib.core.checks import check_choice
 from ocdlib.core.files import StrPath, cache_folder, digest
 from ocdlib.core.outputs import FIELDS, Outputs
-from ocdlib.intake.overview import overview
-from ocdlib.intake.progress import Progress
+from ocdlib.methods import METHODS
+from ocdlib.probing.perturbations import draw_partners, partner_views, sensitivities
 from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.records import benchmarks
-from ocdlib.records.arrays import Arrays, nest
+from ocdlib.records.benchmarks import Recipe, benchmark, recipe_name
 from ocdlib.records.catalogue import check_training_data
-from ocdlib.records.images import pack
-from ocdlib.records.recipes import Recipe
-from ocdlib.records.store import Parameters, Record, Result, seed_of
-from ocdlib.vision.datasets import ImageDomains, load_images, plain_name
+from ocdlib.records.fine_tuned import ALL_FEATURES, pack
+from ocdlib.records.store import Arrays, Parameters, Record, Result, nest, seed_of
+from ocdlib.training.data import overview
+from ocdlib.vision.datasets import ImageBatches, ImageDomains, load_images, plain_name
 from ocdlib.vision.devices import autocast, best_device, describe
 from ocdlib.vision.models import build_model
-from ocdlib.vision.rows import Rows
 from ocdlib.vision.training import train
 
 N_COMPONENTS = 32
+MAX_TEMPERATURE = np.finfo(np.float16).max  # A model that has learned nothing gets more than a record can hold.
+SECONDS_BETWEEN_LINES = 30
+LINE_WIDTH = 79  # A line covers the bar of the whole grid, which is then drawn below it.
+
+
+class Progress:
+    """The progress of the run called ``name``."""
+
+    def __init__(self, name: str, epochs: int) -> None:
+        self.name, self.epochs = name, epochs
+        self._first: tuple[int, float] | None = None  # The first batch of this process, and when it ended.
+        self._last_line = 0.0
+
+    def say(self, text: str) -> None:
+        print("\r" + f"{self.name}: {text}".ljust(LINE_WIDTH), file=sys.stderr, flush=True)
+        self._last_line = time.monotonic()
+
+    def on_batch(self, done: int, total: int) -> None:
+        """Report the first batch, and then one every half minute."""
+        now = time.monotonic()
+        place = f"epoch {(done - 1) * self.epochs // total + 1} of {self.epochs}, batch {done} of {total}"
+        if self._first is None:
+            self._first = done, now
+            self.say(place)
+        elif now - self._last_line >= SECONDS_BETWEEN_LINES:
+            first_batch, start = self._first
+            seconds_left = (now - start) / (done - first_batch) * (total - done)
+            self.say(f"{place}, {tqdm.format_interval(seconds_left)} left")
 
 
 @dataclass(frozen=True)
-class Probed:
+class ProbedImages:
     """Some images, and what a model said about them."""
 
-    images: Rows
+    images: ImageBatches
     outputs: Outputs
 
     @property
@@ -46,10 +77,6 @@ class Probed:
         return self.images.data.domains[self.images.rows]
 
 
-# Measures further arrays for a task's record, from the validation and the target images.
-Extras = Callable[[Parameters, Probe, Probed, Probed, np.random.Generator], Arrays]
-
-
 def train_benchmark(
     name: str,
     path: StrPath,
@@ -59,7 +86,6 @@ def train_benchmark(
     protocol: str = "leave_one_out",
     seeds: Sequence[int] = range(benchmarks.N_SEEDS),
     domains: Sequence[str] = (),
-    extras: Extras | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     redo: bool = False,
@@ -83,7 +109,7 @@ def train_benchmark(
     check = partial(check_training_data, benchmarks.EXPERIMENT, name, profile, data.fingerprint, redo)
     if workers is None and best_device().type != "cpu":
         workers = 1
-    work = partial(compute, path, extras=extras)
+    work = partial(compute, path)
     return benchmarks.EXPERIMENT.run(work, tasks, workers=workers, scheduler=scheduler, redo=redo, check=check)
 
 
@@ -97,24 +123,24 @@ def _check_recipe(name: str, profile: str, recipe: Recipe) -> None:
             )
 
 
-def compute(path: Path, task: Parameters, extras: Extras | None = None) -> Result:
+def compute(path: Path, task: Parameters) -> Result:
     """Train one model, and record what it says on each arrangement of domains that it serves."""
     role = "source" if "source" in task else "target"
     name = f"{task['benchmark']}, {role} {task[role]}, seed {task['seed']}"
     try:
-        return _compute(path, task, name, extras)
+        return _compute(path, task, name)
     except ValueError as error:
         raise ValueError(f"The run {name} has no record. {error}") from error
 
 
-def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> Result:
+def _compute(path: Path, task: Parameters, name: str) -> Result:
     torch.set_num_threads(1)
     recipe = benchmarks.recipe(task["benchmark"], task["profile"])
     data = load_images(path, recipe.size)
     source = task.get("source")
     trained_on = [source] if source else [domain for domain in data.domain_names if domain != task["target"]]
     targets = [domain for domain in data.domain_names if domain not in trained_on]
-    training = Rows(data, data.rows("train", trained_on))
+    training = ImageBatches(data, data.rows("train", trained_on))
 
     # The probe comes before the training, so that a wrong layer costs no time.
     model = build_model(recipe.backbone, len(data.classes), recipe.size, pretrained=False)
@@ -138,12 +164,12 @@ def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> 
         samples.append(_samples(data, calibrated_on, target, task["benchmark"]))
     device = best_device()
     with autocast(device):
-        if task["augmentation"] in benchmarks.CALIBRATING:
+        if task["augmentation"] in benchmarks.CALIBRATING_LOSSES:
             arrangements = [_logits_only(probe, validation, test) for validation, test in samples]
         else:
             progress.say("probing the training images")
             pca = _remember_training(probe, training)
-            arrangements = [_probed(task, probe, pca, *sample, extras, progress) for sample in samples]
+            arrangements = [_probed(task, probe, pca, *sample, progress) for sample in samples]
     arrays: Arrays = {}
     for number, arrangement in enumerate(arrangements):
         _check_finite(arrangement)
@@ -159,24 +185,26 @@ def _compute(path: Path, task: Parameters, name: str, extras: Extras | None) -> 
     return Result(arrays, data.fingerprint, details)
 
 
-def _samples(data: ImageDomains, calibrated_on: list[str], target: str, benchmark: str) -> tuple[Rows, Rows]:
+def _samples(
+    data: ImageDomains, calibrated_on: list[str], target: str, benchmark: str
+) -> tuple[ImageBatches, ImageBatches]:
     """The validation and target images that a record holds. Every seed's model meets the same ones."""
     rng = np.random.default_rng(0)
     max_validation, max_test = benchmarks.benchmark(benchmark).max_rows
     validation = rng.permutation(data.rows("val", calibrated_on))[:max_validation]
     test = rng.permutation(data.target_rows(target))[:max_test]
-    return Rows(data, np.sort(validation)), Rows(data, np.sort(test))
+    return ImageBatches(data, np.sort(validation)), ImageBatches(data, np.sort(test))
 
 
-def _remember_training(probe: Probe, training: Rows) -> PCA:
+def _remember_training(probe: Probe, training: ImageBatches) -> PCA:
     """Let the probe measure distances to the training images, and find the components that a record keeps."""
     described = probe.describe(training)
     probe.remember("train", described)
     return PCA(min(N_COMPONENTS, *described.features.shape), svd_solver="covariance_eigh").fit(described.features)
 
 
-def _logits_only(probe: Probe, validation_images: Rows, test_images: Rows) -> Arrays:
-    validation, test = (Probed(images, probe.measure(images, ())) for images in (validation_images, test_images))
+def _logits_only(probe: Probe, validation_images: ImageBatches, test_images: ImageBatches) -> Arrays:
+    validation, test = (ProbedImages(images, probe.measure(images, ())) for images in (validation_images, test_images))
     return nest("validation", _packed(validation)) | nest("test", _packed(test))
 
 
@@ -184,20 +212,19 @@ def _probed(
     task: Parameters,
     probe: Probe,
     pca: PCA,
-    validation_images: Rows,
-    test_images: Rows,
-    extras: Extras | None,
+    validation_images: ImageBatches,
+    test_images: ImageBatches,
     progress: Progress,
 ) -> Arrays:
     data, rows, rng = validation_images.data, validation_images.rows, np.random.default_rng(seed_of(task))
     progress.say("probing the validation images")
-    validation = Probed(
+    validation = ProbedImages(
         validation_images, probe.fit(validation_images, data.labels[rows], data.domains[rows], FIELDS, rng)
     )
     accuracy = np.mean(validation.outputs.logits.argmax(axis=1) == validation.labels)
     progress.say(f"{accuracy:.1%} right on validation images; probing the target")
-    test = Probed(test_images, probe.measure(test_images, FIELDS))
-    further = extras(task, probe, validation, test, rng) if extras else {}
+    test = ProbedImages(test_images, probe.measure(test_images, FIELDS))
+    further = measure_extras(task, probe, validation, test, rng)
     arrays = nest("validation", _packed(validation, pca)) | nest("test", _packed(test, pca))
     return arrays | nest("extras", _halved(further))
 
@@ -208,7 +235,7 @@ def _halved(arrays: Arrays) -> Arrays:
 
 
 @np.errstate(over="ignore")
-def _packed(probed: Probed, pca: PCA | None = None) -> Arrays:
+def _packed(probed: ProbedImages, pca: PCA | None = None) -> Arrays:
     full = probed.outputs
     features = pca.transform(full.features) if pca else None
     outputs = Outputs(full.logits, probed.domains, features, full.views, full.distances)
@@ -219,3 +246,41 @@ def _check_finite(arrays: Arrays) -> None:
     for name, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise ValueError(f"Training diverged: {name} is too large to store. Lower the profile's learning_rate.")
+
+
+def measure_extras(
+    task: Parameters, probe: Probe, validation: ProbedImages, test: ProbedImages, rng: np.random.Generator
+) -> Arrays:
+    """The further arrays of a task's record, by name."""
+    if not benchmark(task["benchmark"]).extras:
+        return {}
+    ablations = _ablations(probe, validation, test, rng) if has_ablations(task) else {}
+    return ablations | _published_temperatures(validation, test)
+
+
+def has_ablations(task: Parameters) -> bool:
+    """Only the plain models of seed 0 do. In ``paper-short`` they would add a fifth or more to a run."""
+    is_first_plain_model = task["seed"] == 0 and task["augmentation"] == "plain" and "target" in task
+    return is_first_plain_model and recipe_name(task["profile"]) != "paper-short"
+
+
+def _ablations(probe: Probe, validation: ProbedImages, test: ProbedImages, rng: np.random.Generator) -> Arrays:
+    """The variances of Figure 1, and CTS's views at every stage."""
+    partners, layer = draw_partners(validation.labels, rng)[None], str(probe.layer)
+    styles = probe.describe(validation.images).styles
+    donors = [styles[layer][validation.domains == name] for name in np.unique(validation.domains)]
+    arrays = sensitivities(probe.model, layer, test.images, donors, rng)
+    for stage in probe.stages:
+        views = partner_views(probe.model, stage, validation.images, styles[stage], partners)
+        arrays |= nest(f"layers/{stage}", views)
+    return arrays
+
+
+def _published_temperatures(validation: ProbedImages, test: ProbedImages) -> Arrays:
+    """What MDTS and CCDG give each target image when they read all features, which the record will not hold."""
+    temperatures = {}
+    for name, key in ALL_FEATURES.items():
+        method = METHODS[name]
+        fitted = clone(method.calibrator).fit(validation.outputs, validation.labels)
+        temperatures[key] = np.minimum(fitted.predict_temperature(test.outputs), MAX_TEMPERATURE)
+    return temperatures

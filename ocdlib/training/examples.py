@@ -11,8 +11,8 @@ from ocdlib.core.files import StrPath, digest
 from ocdlib.reading.cells import normalize_name, refuse
 from ocdlib.reading.labels import refuse_unlabelled
 from ocdlib.reading.tables import column_names, read_table
-from ocdlib.records.embeddings import pack_features
-from ocdlib.records.splits import with_copies
+from ocdlib.records.frozen import pack_features
+from ocdlib.records.run import with_copies
 
 MAX_VALUES = 100  # Of a feature that is not a number. Each value becomes a column.
 MAX_NUMBER = 1e30  # Heads compute in float32.

@@ -1,7 +1,4 @@
-"""Runs from the record of a frozen encoder: for each domain, a scikit-learn head that is fitted on the others.
-
-The heads' logits are a record too, so each head is fitted once, and the shipped ones are the same on every machine.
-"""
+"""The record of the profile ``frozen``: a vector for each example of a sample, with its label and its domain."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,12 +16,42 @@ from sklearn.preprocessing import StandardScaler
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
 from ocdlib.records.benchmarks import frozen_recipe
-from ocdlib.records.embeddings import unpack
-from ocdlib.records.run import Run, Training
-from ocdlib.records.splits import VALIDATION_SHARE, hold_out
+from ocdlib.records.run import VALIDATION_SHARE, Run, Training, hold_out
 from ocdlib.records.store import Experiment, Parameters, Record, Result
 
-EXPERIMENT = Experiment("heads", 1)
+EXPERIMENT = Experiment("frozen", 1)
+ROUNDING_SHARE = 1e-3  # Of a column's range: the most by which float32 may move a value.
+
+
+def recorded_as(profile: str) -> str:
+    """A profile without its head, because one record serves every head."""
+    return ",".join(setting for setting in profile.split(",") if not setting.startswith("head="))
+
+
+def task(name: str, profile: str) -> Parameters:
+    return {"benchmark": name, "profile": recorded_as(profile)}
+
+
+def pack_embeddings(embeddings: np.ndarray) -> dict[str, np.ndarray]:
+    """As int8, with a scale for each row, so that no example's rounding depends on another example."""
+    scale = np.maximum(abs(embeddings).max(axis=1, keepdims=True), 1e-12) / 127
+    return {"features": (embeddings / scale).round().astype(np.int8), "scale": scale.astype(np.float32)}
+
+
+def pack_features(features: np.ndarray) -> dict[str, np.ndarray]:
+    """As float32, unless that would blur a column, such as one of large numbers that lie close together."""
+    rounded = features.astype(np.float32)
+    ranges = np.fmax.reduce(features) - np.fmin.reduce(features)  # These two skip missing values.
+    is_blurred = (abs(rounded - features) > ROUNDING_SHARE * ranges) & (ranges > 0)
+    return {"features": features if is_blurred.any() else rounded}
+
+
+def unpack(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """The vectors that either way of packing stored."""
+    return arrays["features"] * arrays["scale"] if "scale" in arrays else arrays["features"]
+
+
+HEAD_EXPERIMENT = Experiment("heads", 1)
 HEADS = {
     "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
     # Few, small trees on coarse bins, so that a fit takes about a second.
@@ -62,7 +89,7 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
     task = {"benchmark": name, "head": recipe.head, "record": digest(record.header)[:12]}
     tasks = [task | {"seed": seed} for seed in seeds]
     runs = []
-    for seed, heads in zip(seeds, EXPERIMENT.run(partial(_fit_heads, record), tasks, workers=1), strict=True):
+    for seed, heads in zip(seeds, HEAD_EXPERIMENT.run(partial(_fit_heads, record), tasks, workers=1), strict=True):
         for number, split in enumerate(_splits(record, seed)):
             training = None
             if split.features is not None:

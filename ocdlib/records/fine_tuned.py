@@ -3,10 +3,16 @@
 import numpy as np
 
 from ocdlib.core.outputs import Outputs
-from ocdlib.records.arrays import Arrays, nest, to_arrays, to_outputs, under
 from ocdlib.records.run import Run
-from ocdlib.records.store import Record
+from ocdlib.records.store import Arrays, Record, nest, to_arrays, to_outputs, under
 
+# By id, the extras that hold the temperatures which MDTS and CCDG give on all of a network's features.
+ALL_FEATURES = {
+    "mdts": "all_features/MDTS",
+    "ccdg_nn": "all_features/CCDG-NN",
+    "ccdg_reg": "all_features/CCDG-Reg",
+    "ccdg_ens": "all_features/CCDG-Ens",
+}
 HALVED = ("logits", "views/", "distances/")
 
 

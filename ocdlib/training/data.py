@@ -1,13 +1,18 @@
-"""Tell whether the path that a user gives holds images or a table, and find the table in a folder or a zip."""
+"""Find a benchmark's data: download it, tell images from a table, and say what it holds."""
 
+import hashlib
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
+from huggingface_hub import snapshot_download
 
 from ocdlib.core.files import folder_names, open_zip, zip_members
 from ocdlib.reading.formats import MAX_BYTES
@@ -65,3 +70,58 @@ def _has_images(parquet: Path) -> bool:
     except ValueError as error:
         raise ValueError(f"{parquet} is not a whole Parquet file ({error}).") from error
     return "image" in schema.names and schema.field("image").type.num_fields > 0
+
+
+@dataclass(frozen=True)
+class HostedData:
+    """A data set's name on the hub, and the SHA-256 of those of its files for which it is known."""
+
+    repository: str
+    checksums: Mapping[str, str] = field(default_factory=dict)
+
+
+HOSTED = {
+    "pacs": HostedData(
+        "flwrlabs/pacs",
+        {"data/train-00000-of-00001.parquet": "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"},
+    ),
+    "office_home": HostedData("flwrlabs/office-home"),
+}
+
+
+def download_benchmark(name: str) -> Path:
+    if name not in HOSTED:
+        raise ValueError(f"Give the data of {name} with --data. Only {' and '.join(HOSTED)} can be downloaded.")
+    return download(HOSTED[name])
+
+
+def download(data: HostedData, endpoint: str | None = None) -> Path:
+    """The folder of a data set's Parquet files."""
+    try:
+        folder = Path(
+            snapshot_download(data.repository, repo_type="dataset", allow_patterns="*.parquet", endpoint=endpoint)
+        )
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+        expected = "".join(f" {name} has the SHA-256 {checksum}." for name, checksum in data.checksums.items())
+        raise OSError(
+            f"Downloading {data.repository} failed ({error}). Try again, or fetch it and pass --data.{expected}"
+        ) from error
+    for name, expected in data.checksums.items():
+        with (folder / name).open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+        if found != expected:
+            (folder / name).resolve().unlink()
+            (folder / name).unlink(missing_ok=True)
+            raise OSError(f"{folder / name} had the SHA-256 {found} instead of {expected}, and was removed. Try again.")
+    return folder
+
+
+MAX_SHOWN = 70  # Classes.
+
+
+def overview(name: str, noun: str, domains: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> str:
+    """The number of examples of each class in each domain, as text. ``noun`` says what an example is."""
+    counts = pd.crosstab(np.array(classes)[labels], domains).rename_axis(index=None, columns=None)
+    counts = pd.concat([counts, counts.sum().to_frame("all classes").T])
+    heading = f"{name}: {len(labels):,} {noun}, {counts.shape[1]} domains, {len(classes)} classes"
+    return f"{heading}\n{counts.to_string(max_rows=MAX_SHOWN, line_width=120)}"

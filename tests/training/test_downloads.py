@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from huggingface_hub import constants
 
-from ocdlib.vision.downloads import HostedData, download
+from ocdlib.training.data import HostedData, download
 
 NAME, CONTENT, COMMIT = "data/train.parquet", b"PAR1 the images PAR1" * 50, "a" * 40
 CHECKSUM = hashlib.sha256(CONTENT).hexdigest()

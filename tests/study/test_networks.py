@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from ocdlib.tabular import networks
-from ocdlib.tabular.networks import NetworkRecipe, squared_mmce, train_networks
-from ocdlib.tabular.plain_network import train_alone
+from ocdlib.study.thesis import networks
+from ocdlib.study.thesis.networks import NetworkRecipe, squared_mmce, train_alone, train_networks
 from ocdlib.tabular.synthetic import make_domains
 
 DATA = make_domains(3, 200, scale=1, mean_range=20, random_state=0)

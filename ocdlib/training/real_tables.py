@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ocdlib.records import benchmarks, embeddings
+from ocdlib.records import benchmarks, frozen
 from ocdlib.records.catalogue import check_training_data
 from ocdlib.records.store import Record, Result
 from ocdlib.tabular.real import DomainTable
@@ -27,6 +27,6 @@ def record_real_table(name: str, table: DomainTable, profile: str = benchmarks.F
         "domains": np.unique(table.domains[rows]).tolist(),
         "n_examples": len(table.y),
     }
-    result, task = Result(arrays, table.fingerprint(), details), embeddings.task(name, profile)
-    check = partial(check_training_data, embeddings.EXPERIMENT, name, task["profile"], result.fingerprint, redo)
-    return embeddings.EXPERIMENT.run(lambda _: result, [task], workers=1, redo=redo, check=check)[0]
+    result, task = Result(arrays, table.fingerprint(), details), frozen.task(name, profile)
+    check = partial(check_training_data, frozen.EXPERIMENT, name, task["profile"], result.fingerprint, redo)
+    return frozen.EXPERIMENT.run(lambda _: result, [task], workers=1, redo=redo, check=check)[0]

@@ -1,20 +1,132 @@
-"""Make a benchmark of what a user's own models said: of their runs, or of a table of their predictions."""
+"""The record of runs that a user brings: outputs in full precision, with no set of rows stored twice.
 
+Its arrays form *blocks*: some rows' outputs and labels, under a hash of their content. The header lists the models,
+and each names its blocks. A run has ``validation`` and ``test``. A model from a table of predictions has only ``rows``,
+and gives a run for each domain in them.
+"""
+
+import hashlib
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ocdlib.core.files import digest
+from ocdlib.core.outputs import Outputs
 from ocdlib.reading.predictions import Predictions
-from ocdlib.records import catalogue
+from ocdlib.records import benchmarks, frozen
 from ocdlib.records.benchmarks import OUTPUTS, YOURS, benchmark
-from ocdlib.records.own_runs import EXPERIMENT, PARTS, Model, Packed, pack_run, pack_table
 from ocdlib.records.run import KEYS, Run, as_runs
-from ocdlib.records.store import Parameters, Result
+from ocdlib.records.store import (
+    Arrays,
+    Experiment,
+    Header,
+    Parameters,
+    Record,
+    Result,
+    nest,
+    to_arrays,
+    to_outputs,
+    under,
+)
+
+EXPERIMENT = Experiment("runs", 1)
+PARTS = ("validation", "test", "extras", "rows")
+
+Model = dict[str, Any]  # As the header lists it: a run's keys, and the name of each part's block.
+Packed = tuple[Model, Arrays]
+
+
+def pack_run(run: Run) -> Packed:
+    keys = {key: value.item() if isinstance(value, np.generic) else value for key, value in run.keys().items()}
+    blocks = {
+        "validation": to_arrays(run.validation) | {"labels": run.validation_labels},
+        "test": to_arrays(run.test) | {"labels": run.test_labels},
+        "extras": {name: np.asarray(array) for name, array in run.extras.items()},
+    }
+    return _pack(keys | {"header": run.header}, blocks)
+
+
+def pack_table(profile: str, outputs: Outputs, labels: np.ndarray, domain_names: list[str]) -> Packed:
+    """One model's rows of all domains. ``outputs.domains`` are positions in ``domain_names``."""
+    order = np.argsort(outputs.require("domains"), kind="stable")
+    rows = to_arrays(outputs[order]) | {"labels": labels[order], "domain_names": np.array(domain_names)}
+    return _pack({"profile": profile, "augmentation": "plain", "source": "", "seed": 0}, {"rows": rows})
+
+
+def _pack(model: Model, blocks: dict[str, Arrays]) -> Packed:
+    names = {part: _content_hash(block) for part, block in blocks.items()}
+    arrays: Arrays = {}
+    for part, block in blocks.items():
+        arrays |= nest(names[part], block)
+    return model | names, arrays
+
+
+def _content_hash(block: Arrays) -> str:
+    contents = {
+        str(name): [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        for name, array in block.items()
+    }
+    return digest(contents)[:16]
+
+
+def runs_of(record: Record, models: Sequence[Model]) -> list[Run]:
+    """The runs of some of a record's models, each given with its benchmark.
+
+    They share their arrays, which are therefore read-only.
+    """
+    header = record.header | {"details": {"input": "predictions"}}
+
+    @cache
+    def block(name: str) -> Arrays:
+        return _read_only(under(name, record.arrays))
+
+    runs = []
+    for model in models:
+        if "rows" in model:
+            splits = list(_each_domain_left_out(block(model["rows"])))
+        else:
+            splits = [(model["target"], block(model["validation"]), block(model["test"]))]
+        for target, validation, test in splits:
+            keys: Model = {key: model.get(key) for key in KEYS} | {"target": target}
+            run = Run(
+                **keys,
+                classes=record.header["details"]["classes"],
+                validation=to_outputs(validation),
+                validation_labels=validation["labels"],
+                test=to_outputs(test),
+                test_labels=test["labels"],
+                extras=dict(block(model["extras"])) if "extras" in model else {},
+                header=header | model.get("header", {}),
+            )
+            runs.append(run)
+    return runs
+
+
+def _each_domain_left_out(rows: Arrays) -> Iterator[tuple[str, Arrays, Arrays]]:
+    """For each domain of rows that are sorted by domain: its name, all other rows, and its own.
+
+    With the rows written twice in a row, all the others lie between a domain's end and its second start. A slice
+    copies nothing, so 500 runs take no more memory than two.
+    """
+    by_row = {"logits": rows["logits"], "labels": rows["labels"], "domains": rows["domain_names"][rows["domains"]]}
+    twice = _read_only({name: np.concatenate([array, array]) for name, array in by_row.items()})
+    n_rows, floor = len(rows["labels"]), {"floor": rows["floor"]} if "floor" in rows else {}
+    for domain, start, count in zip(*np.unique(rows["domains"], return_index=True, return_counts=True), strict=True):
+        others = {name: array[start + count : start + n_rows] for name, array in twice.items()}
+        unseen = {name: array[start : start + count] for name, array in twice.items()}
+        yield str(rows["domain_names"][domain]), others | floor, unseen | floor
+
+
+def _read_only(arrays: Arrays) -> Arrays:
+    for array in arrays.values():
+        array.flags.writeable = False
+    return arrays
 
 
 def record_runs(runs: Run | Iterable[Run]) -> None:
@@ -98,15 +210,15 @@ def _storable(run: Run) -> Packed:
 
 def _new_part(name: str, fingerprint: str, classes: Sequence[str], packed: list[Packed]) -> tuple[Parameters, Result]:
     """The next record of a benchmark, with those of the models that are not recorded yet."""
-    recorded = [entry for entry in catalogue.entries(benchmark=name) if not EXPERIMENT.is_shipped(entry.path)]
-    if any(entry.experiment != EXPERIMENT for entry in recorded):
+    trained = [benchmarks.EXPERIMENT, frozen.EXPERIMENT]
+    if any(_users_headers(experiment, name) for experiment in trained):
         raise ValueError(f"{name!r} has records of ocdlib train. Give your predictions another name.")
-    files = ", ".join(dict.fromkeys(str(entry.path) for entry in recorded))
-    advice = f"Give the new ones another name, or remove the old ones: {files}"
-    if any(entry.header["fingerprint"] != fingerprint for entry in recorded):
+    recorded = _users_headers(EXPERIMENT, name)
+    advice = f"Give the new ones another name, or remove the old ones: {', '.join(map(str, recorded))}"
+    if any(header["fingerprint"] != fingerprint for header in recorded.values()):
         raise ValueError(f"{name!r} already holds predictions of other data, or with other classes. {advice}")
 
-    known = {_keys(entry.keys): entry.keys for entry in recorded}
+    known = {_keys(model): model for header in recorded.values() for model in header["details"]["models"]}
     new: dict[tuple[Any, ...], Model] = {}
     arrays: dict[str, np.ndarray] = {}
     for model, its_arrays in packed:
@@ -119,8 +231,14 @@ def _new_part(name: str, fingerprint: str, classes: Sequence[str], packed: list[
             if keys in new:
                 raise ValueError(f"Two runs of {name!r} with {run} differ. Give each its own seed or profile.")
             raise ValueError(f"{name!r} already holds other predictions for {run}. {advice}")
-    task = {"benchmark": name, "part": max((entry.keys["part"] + 1 for entry in recorded), default=0)}
+    number = max((header["parameters"]["part"] + 1 for header in recorded.values()), default=0)
+    task = {"benchmark": name, "part": number}
     return task, Result(arrays, fingerprint, {"classes": list(classes), "models": list(new.values())})
+
+
+def _users_headers(experiment: Experiment, name: str) -> dict[Path, Header]:
+    headers = experiment.headers("benchmark", benchmark=name)
+    return {path: header for path, header in headers.items() if not experiment.is_shipped(path)}
 
 
 def _keys(model: Model) -> tuple[Any, ...]:

@@ -1,0 +1,316 @@
+"""The options of each command but the book's, and the call that it makes. A command imports only what it needs."""
+
+import argparse
+import shlex
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+Command = Callable[[argparse.Namespace], None]
+Add = Callable[[Command], argparse.ArgumentParser]  # Makes a function a subcommand, with its docstring as the help.
+FILE = "a CSV, Parquet or JSON lines file with one row a prediction"
+
+
+def declare_columns(parser: argparse.ArgumentParser, needs_domain: bool = False) -> None:
+    """The options that say which columns of a file of predictions hold what."""
+    option = parser.add_argument
+    option("--label", required=True, metavar="COLUMN", help="the true class")
+    option("--domain", required=needs_domain, metavar="COLUMN", help="the hospital, camera or other source of the row")
+    scores = parser.add_mutually_exclusive_group(required=True).add_argument
+    scores("--logits", type=names, metavar="A,B,C", help="a column for each class, or one for a binary task")
+    scores("--probabilities", type=names, metavar="A,B,C", help="the same, when the scores are probabilities")
+    scores("--confidence", metavar="COLUMN", help="with no score for each class: the probability of --prediction")
+    option("--prediction", metavar="COLUMN", help="the predicted class, which goes with --confidence")
+    option("--classes", type=names, metavar="A,B,C", help="the labels, in the order of the scores")
+
+
+def names(text: str) -> list[str]:
+    if not all(parts := [name.strip() for name in text.split(",")]):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
+    return parts
+
+
+def integers(text: str) -> list[int]:
+    if not all(name.isdecimal() for name in names(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of whole numbers, such as 0,1,2")
+    return sorted(set(map(int, names(text))))
+
+
+if TYPE_CHECKING:
+    from ocdlib.records.store import Record
+
+FINE_TUNING_OPTIONS = ("seeds", "domains", "augmentation", "single_source", "scheduler")
+COLUMN_OPTIONS = ("label", "domain", "text", "group", "keep", "drop")
+FOR_FROZEN = "for the profile frozen, whose one record serves every seed and target"
+
+
+def declare_train(add: Add) -> None:
+    option = add(train).add_argument
+    option("benchmark", help="a benchmark of the book, such as pacs or gas_drift, or a new name")
+    option(
+        "--data",
+        type=Path,
+        help="a folder or zip of images, or a CSV or Parquet file; without it, pacs and office_home are downloaded",
+    )
+    option(
+        "--profile",
+        help="cpu (default for images), frozen (default for a table), paper, paper-short or paper-adamw, "
+        "with any changes: cpu,epochs=8",
+    )
+    option("--seeds", type=integers, metavar="0,1", help="default: 0,1,2,3,4")
+    option("--domains", type=names, metavar="A,B", help="only these targets (or single sources)")
+    option(
+        "--augmentation",
+        default="plain",
+        choices=["plain", "mixstyle", "dsu", "mixup", "focal", "mdca", "mbls"],
+        help="what is added to the training: changes of style, or a loss that calibrates (default: plain)",
+    )
+    option("--single-source", action="store_true", help="train on one domain, test on another, calibrate on the rest")
+    option("--label", metavar="COLUMN", help="a table's column of classes (default: label)")
+    option("--domain", metavar="COLUMN", help="a table's column of domains (default: domain)")
+    option("--text", metavar="COLUMN", help="a table's column of texts (default: text); without one, it holds features")
+    option("--group", metavar="COLUMN", help="a table's column of patients or the like, whose rows are never split up")
+    option("--drop", type=names, metavar="A,B", help="a table's columns that are no features, such as identifiers")
+    option("--keep", type=names, metavar="A,B", help="columns that are features, though they look like identifiers")
+    option("--redo", action="store_true", help="also train the runs that ship with ocdlib")
+    option("--workers", type=int, help="local processes (default: one a core, or one with a GPU)")
+    option("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers see the data at the same path")
+
+
+def train(options: argparse.Namespace) -> None:
+    """Make the missing records of a benchmark of images, texts or features."""
+    from ocdlib.core.files import check_writable
+    from ocdlib.core.parts import require
+    from ocdlib.records.store import user_results
+    from ocdlib.tabular.real import REAL_TABLES
+
+    require("Training", "train", *(["dask"] if options.scheduler else []))
+    check_writable(user_results(), "OCDLIB_RESULTS")
+    records = _real_table(options) if options.benchmark in REAL_TABLES else _benchmark(options)
+    there = (
+        f"All {len(records)} records of {options.benchmark} are"
+        if records[1:]
+        else f"The record of {options.benchmark} is"
+    )
+    print(f"{there} there. New ones are in {user_results()}")
+    if profile := records[0].parameters.get("profile"):
+        arguments = f"{options.benchmark!r}, {options.profile or profile!r}"
+        arguments += f", {options.augmentation!r}" * (options.augmentation != "plain")
+        print(f"In Python: ocdlib.load_runs({arguments}{', single_source=True' * options.single_source})")
+
+
+def _benchmark(options: argparse.Namespace) -> list["Record"]:
+    from ocdlib.records.benchmarks import FROZEN, is_frozen, recipe_name
+    from ocdlib.training.data import download_benchmark, holds_images
+    from ocdlib.training.encoding import encode_benchmark
+    from ocdlib.training.examples import Columns
+    from ocdlib.training.fine_tuning import train_benchmark
+
+    name = options.benchmark
+    base = options.profile and recipe_name(options.profile)
+    path = options.data or download_benchmark(name)
+    if holds_images(path):
+        _refuse(options, COLUMN_OPTIONS, "for images, where --domains picks targets")
+        profile = options.profile or "cpu"
+    elif base and base != FROZEN:
+        raise ValueError(f"{path} holds no images. A table of texts or features takes only the profile {FROZEN}.")
+    else:
+        profile = options.profile or FROZEN
+
+    if is_frozen(profile):
+        _refuse(options, FINE_TUNING_OPTIONS, FOR_FROZEN)
+        columns = Columns(**{key: getattr(options, key) for key in COLUMN_OPTIONS if getattr(options, key)})
+        return [encode_benchmark(name, path, profile=profile, columns=columns, redo=options.redo)]
+    return train_benchmark(
+        name,
+        path,
+        profile=profile,
+        augmentation=options.augmentation,
+        protocol="single_source" if options.single_source else "leave_one_out",
+        domains=options.domains or (),
+        **_grid(options),
+    )
+
+
+def _real_table(options: argparse.Namespace) -> list["Record"]:
+    """With the profile frozen, the record of its runs. Otherwise those of the thesis's experiment on it."""
+    from ocdlib.records.benchmarks import FROZEN, is_frozen
+    from ocdlib.study.thesis.robust_calibration import run_table
+    from ocdlib.tabular.real import load_real_table
+    from ocdlib.training.real_tables import record_real_table
+
+    name, profile = options.benchmark, options.profile or "cpu"
+    if profile != "cpu" and not is_frozen(profile):
+        raise ValueError(f"{name} is a table, and takes only the profile {FROZEN}.")
+    _refuse(options, ("domains", "augmentation", "single_source", *COLUMN_OPTIONS), f"for {name}, which is a table")
+    if not options.data:
+        raise ValueError(f"Give the folder or zip of {name} with --data.")
+    if is_frozen(profile):
+        _refuse(options, FINE_TUNING_OPTIONS, FOR_FROZEN)
+        return [record_real_table(name, load_real_table(name, options.data), profile, options.redo)]
+    return run_table(name, load_real_table(name, options.data), **_grid(options))
+
+
+def _grid(options: argparse.Namespace) -> dict[str, Any]:
+    seeds = options.seeds or range(5)
+    return {"seeds": seeds, "workers": options.workers, "scheduler": options.scheduler, "redo": options.redo}
+
+
+def _refuse(options: argparse.Namespace, keys: tuple[str, ...], reason: str) -> None:
+    for key in keys:
+        if getattr(options, key) not in (None, False, "plain"):
+            raise ValueError(f"--{key.replace('_', '-')} is not {reason}.")
+
+
+def declare_record(add: Add) -> None:
+    parser = add(record)
+    parser.add_argument("name", help="a new name for the benchmark")
+    parser.add_argument("file", type=Path, help=FILE)
+    declare_columns(parser, needs_domain=True)
+    parser.add_argument("--model", metavar="COLUMN", help="the model that made the prediction, if there are several")
+    parser.add_argument("--redo", action="store_true", help="use your file in place of a shipped one, such as mmlu")
+
+
+def record(options: argparse.Namespace) -> None:
+    """Make a benchmark of your own predictions, in which each domain in turn is the unseen one."""
+    from ocdlib.reading.predictions import as_names, one_kind, read_predictions
+    from ocdlib.records.predictions import record_predictions
+    from ocdlib.records.store import user_results
+
+    kind, columns = one_kind(logits=options.logits, probabilities=options.probabilities, confidence=options.confidence)
+    predictions = read_predictions(
+        options.file,
+        options.label,
+        options.domain,
+        as_names(columns),
+        kind,
+        options.classes or (),
+        options.prediction,
+        model=options.model,
+    )
+    record_predictions(options.name, predictions, options.redo)
+    print(f"{options.name} is recorded in {user_results()}, with {len(predictions):,} rows.")
+    found = {"Models": predictions.model_names, "Domains": predictions.domain_names, "Classes": predictions.classes}
+    for heading, values in found.items():
+        if values:
+            print(f"{heading} ({len(values)}): {', '.join(values[:8])}{', ...' * (len(values) > 8)}")
+    print(f"In Python: runs = ocdlib.load_runs({options.name!r})")
+    one_model = ["-p", "profile", predictions.model_names[0]] if predictions.model_names else []
+    print(f"In a chapter: ocdlib run your_own_method {shlex.join(['-p', 'benchmark', options.name, *one_model])}")
+
+
+def declare_leaderboard(add: Add) -> None:
+    option = add(leaderboard).add_argument
+    option("methods", nargs="*", metavar="METHOD", help="ids (default: all that have recorded scores)")
+    option("--benchmarks", type=names, metavar="A,B", help="default: all of the book's that have recorded scores")
+    option("--record", action="store_true", help="first record the scores that are missing or of older runs")
+    option("--redo", action="store_true", help="first record all these scores anew, as after a change to a method")
+    option("--workers", type=int, metavar="N", help="the number of processes (default: one a core)")
+
+
+def leaderboard(options: argparse.Namespace) -> None:
+    """Rank calibration methods on every recorded benchmark."""
+    from ocdlib import ranking
+
+    methods = options.methods or None
+    if options.record or options.redo:
+        ranking.record(methods, options.benchmarks, workers=options.workers, redo=options.redo)
+    print(ranking.leaderboard(methods, options.benchmarks, workers=options.workers))
+
+
+def declare_audit(add: Add) -> None:
+    auditing = add(audit)
+    option = auditing.add_argument
+    option("file", type=Path, help=FILE)
+    declare_columns(auditing)
+    option("--group", metavar="COLUMN", help="the patient, if one may have several rows")
+    option("--methods", type=names, metavar="A,B,C", help="the ids of the calibrators to try, from the simplest on")
+    option("--bins", type=int, default=10, help="bins of the ECE (default: 10)")
+    option("--tolerance", type=float, default=0.02, help="the error that is acceptable (default: 0.02, two points)")
+    option("--output", type=Path, help="the HTML report (default: FILE-audit.html, in the current folder)")
+    option("--save", type=Path, metavar="PATH", help="write the recommended calibrator, for ocdlib apply")
+
+    applying = add(apply)
+    option = applying.add_argument
+    option("calibrator", type=Path, help="a file from ocdlib audit --save, or from ocdlib.save")
+    option("file", type=Path, help=f"{FILE}; it needs no labels")
+    option("--output", type=Path, required=True, metavar="PATH", help="the copy, in the same format")
+    scores = applying.add_mutually_exclusive_group().add_argument
+    scores("--logits", type=names, metavar="A,B,C", help="the scores, for a calibrator that is not from an audit")
+    scores("--probabilities", type=names, metavar="A,B,C", help="the same, when the scores are probabilities")
+    option(
+        "--settle", action="store_true", help="first adapt to the file, which is one new domain, and estimate accuracy"
+    )
+    option("--save", type=Path, metavar="PATH", help="write the settled calibrator, for further files of that domain")
+
+
+def audit(options: argparse.Namespace) -> None:
+    """Say where your own predictions are miscalibrated, and which calibrator would help."""
+    from ocdlib import save
+    from ocdlib.audit import audit
+    from ocdlib.core.files import check_output
+
+    output = options.output or Path(f"{options.file.stem}-audit.html")
+    check_output(output, options.file)
+    if options.save:
+        check_output(options.save, options.file, output)
+    columns = ("label", "domain", "group", "logits", "probabilities", "prediction", "confidence", "classes")
+    chosen = {name: getattr(options, name) for name in columns}
+    report = audit(options.file, **chosen, methods=options.methods, n_bins=options.bins, tolerance=options.tolerance)
+    if options.save:  # The files come first, since whatever reads the text may stop early.
+        save(report.calibrator, options.save)
+    report.write(output, options.save)
+    print(f"{report}\n\nThe report is at {output}")
+    helps = {report.calibrator.known_method_, report.calibrator.new_method_} != {"none"}
+    if options.save:
+        print(f"The calibrator is at {options.save}." + " It leaves the probabilities as they are." * (not helps))
+        print(f"To use it: ocdlib apply {shlex.quote(str(options.save))} NEW_FILE --output CALIBRATED_FILE")
+    elif helps:
+        print("To keep the calibrator, add --save calibrator.npz")
+
+
+def apply(options: argparse.Namespace) -> None:
+    """Copy a file of predictions, and add calibrated probabilities."""
+    from ocdlib import load, save
+    from ocdlib.audit import apply
+    from ocdlib.core.files import check_output
+
+    check_output(options.output, options.calibrator)
+    if options.save:
+        if not options.settle:
+            raise ValueError("Without --settle the calibrator stays as it is, so there is nothing to --save.")
+        for other in (options.file, options.output, options.calibrator):
+            check_output(options.save, other)
+    calibrator, scores = load(options.calibrator), {"logits": options.logits, "probabilities": options.probabilities}
+    with warnings.catch_warnings(record=True) as caught:
+        added = apply(calibrator, options.file, options.output, settle=options.settle, **scores)
+    if options.save:
+        save(calibrator, options.save)
+    if options.settle and hasattr(calibrator, "accuracy_"):
+        print(f"The accuracy in this file is estimated at {calibrator.accuracy_:.0%} (90% interval).")
+    for warning in caught:
+        print(f"ocdlib: {warning.message}", file=sys.stderr)
+    n_scored, n_calibrated = added.iloc[:, 0].count(), added.attrs["n_calibrated"]
+    columns = ", ".join(added.columns[:5]) + ", ..." * (added.shape[1] > 5)
+    print(f"Calibrated {n_calibrated:,} rows. The copy is at {options.output}, with the further columns {columns}.")
+    if n_calibrated < n_scored:
+        print(f"Rows whose domain has no calibrator keep their probabilities: {n_scored - n_calibrated:,}.")
+    if n_scored < len(added):
+        print(f"Rows that have no scores are kept as they were: {len(added) - n_scored:,}.")
+
+
+def declare_speed(add: Add) -> None:
+    jobs = "temperature, ece, one_temperature, shift_aware, fitting, cross_domain, settling, few_labels, "
+    jobs += "weights, networks, training, audit"
+    add(speed).add_argument("jobs", nargs="*", metavar="JOB", help=f"{jobs}, audit_limits (default: all)")
+
+
+def speed(options: argparse.Namespace) -> None:
+    """Time ocdlib and its peers on this machine, for the chapter `speed`."""
+    from ocdlib.speed import measure, results
+
+    measure.measure(jobs := options.jobs or list(measure.JOBS))
+    measured = results.races(results.records(jobs))[["seconds", "speed_up", "gigabytes"]]
+    print(measured.to_string(float_format="{:.3g}".format, na_rep=""), "\n\nSee the rest with: ocdlib run speed")
