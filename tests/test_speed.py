@@ -65,12 +65,7 @@ def test_a_job_runs_where_there_is_no_resource_module(monkeypatch, tmp_path):
     assert results.target_table([record])["Outcome"].iloc[1].startswith("untested")
 
 
-def test_the_command_names_every_job(capsys):
-    with pytest.raises(SystemExit):
-        main(["speed", "--help"])
-    assert ", ".join(measure.JOBS) in " ".join(capsys.readouterr().out.split())
-
-
-def test_an_unknown_job_is_refused(capsys):
+def test_an_unknown_job_is_refused_with_the_names_of_all(capsys):
     assert main(["speed", "temprature"]) == 1
-    assert "must be one of 'temperature'" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert all(repr(name) in message for name in races.JOBS)

@@ -302,9 +302,9 @@ def apply(options: argparse.Namespace) -> None:
 
 
 def declare_speed(add: Add) -> None:
-    jobs = "temperature, ece, one_temperature, shift_aware, fitting, cross_domain, settling, few_labels, "
-    jobs += "weights, networks, training, audit"
-    add(speed).add_argument("jobs", nargs="*", metavar="JOB", help=f"{jobs}, audit_limits (default: all)")
+    add(speed).add_argument(
+        "jobs", nargs="*", metavar="JOB", help="such as temperature or audit; an unknown name lists them (default: all)"
+    )
 
 
 def speed(options: argparse.Namespace) -> None:

@@ -9,53 +9,23 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.core.files import digest
-from ocdlib.core.parts import RECORDS, require
+from ocdlib.core.parts import require
 from ocdlib.records.store import Experiment, Parameters, Result, loaded_libraries
-from ocdlib.speed import races
+from ocdlib.speed.races import JOBS
 
 __all__ = ["measure"]
 
 Timed = tuple[float, float]  # The processor seconds of one call, and its answer if that is a number.
 EXPERIMENT = Experiment("speed", 1)
 OURS = "ocdlib"
-SHAPES = ["1000x10", "10000x65", "50000x1000"]
-AUDITS = ["1000000x2x8", "100000x2x500", "100000x10x500", "2000x1000x8"]
-UNLABELLED = ["10000x10", "10000x1000"]
 MIN_SECONDS = 2
-
-
-class Job(NamedTuple):
-    """A race, and the arguments that it runs with. At each scale, the first argument is multiplied by that."""
-
-    title: str
-    race: Callable[..., races.Race]
-    sizes: list[str]
-    scales: tuple[int, ...] = (1, 10)
-    parts: tuple[str, ...] = ("train",)  # What it needs beyond a plain install.
-
-
-JOBS = {
-    "temperature": Job("Fit a temperature (rows × classes)", races.temperature, SHAPES, parts=("speed",)),
-    "ece": Job("ECE (rows × classes)", races.ece, SHAPES, parts=("speed",)),
-    "one_temperature": Job("Run ResNet-18 with one temperature (batch)", races.one_temperature, ["1", "64"], (1,)),
-    "shift_aware": Job("Run ResNet-18 with the shift-aware method (batch)", races.shift_aware, ["1", "64"], (1,)),
-    "fitting": Job("Fit the shift-aware method to a small CNN (images)", races.fitting, ["2000"]),
-    "cross_domain": Job("Fit CrossDomainCalibrator (rows × features)", races.cross_domain, ["50000x20"], parts=()),
-    "settling": Job("Auto, unlabelled (rows × classes)", races.settling, UNLABELLED, parts=()),
-    "few_labels": Job("Few labels (unlabelled rows × classes)", races.few_labels, UNLABELLED, parts=()),
-    "weights": Job("Sweep 21 × 21 weights (PACS runs)", races.weights, ["20"], parts=(RECORDS,)),
-    "networks": Job("Train small networks for three epochs (networks)", races.networks, ["400"]),
-    "training": Job("Train ResNet-18 for one epoch (images)", races.training, ["320"]),
-    "audit": Job("Audit a CSV file (rows × classes)", races.audit_file, ["100000x10"], parts=()),
-    "audit_limits": Job("Audit a CSV file (rows × classes × domains)", races.audit_file, AUDITS, (1,), parts=()),
-}
 
 
 def tasks(jobs: Sequence[str]) -> list[Parameters]:
@@ -70,7 +40,13 @@ def tasks(jobs: Sequence[str]) -> list[Parameters]:
 
 
 def measure(jobs: Sequence[str]) -> None:
-    """Time some jobs anew, one after another. The user's records of them are replaced, and the shipped ones stay."""
+    """Time some jobs anew, one after another. The user's records of them are replaced, and the shipped ones stay.
+
+    Parameters
+    ----------
+    jobs : str or sequence of str
+        Names of jobs, such as ``"temperature"``. An unknown name is refused, with a list of all.
+    """
     wanted = tasks(jobs)
     require("Timing these jobs", *sorted({part for task in wanted for part in JOBS[task["job"]].parts}))
     EXPERIMENT.record(_in_a_new_process, wanted, workers=1)
@@ -86,7 +62,8 @@ def _run(task: Parameters, folder: Path) -> Result:
     os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", OCDLIB_CACHE=str(folder / "cache"))
     count, *others = map(int, task["size"].split("x"))
     race = JOBS[task["job"]].race(folder, task["scale"] * count, *others)
-    peers, rounds = (race.peers, race.rounds) if task["scale"] == 1 else ({}, 1)
+    peers = race.peers if task["scale"] == 1 else {}
+    rounds = race.rounds if task["scale"] == 1 else 1
     with threadpool_limits(1):
         calls = {OURS: [_timed(race.ours)]}
         memory = {"process_bytes": _peak_bytes()}  # Before any peer has run.
@@ -108,7 +85,8 @@ def _take_turns(runners: Mapping[str, Callable[[], Any]], calls: dict[str, list[
 
     def is_due(name: str) -> bool:
         timed = calls.setdefault(name, [])
-        return len(timed) < rounds or sum(seconds for seconds, _ in timed[rounds > 1 :]) < MIN_SECONDS
+        counted = timed[1:] if rounds > 1 else timed
+        return len(timed) < rounds or sum(seconds for seconds, _ in counted) < MIN_SECONDS
 
     while due := [name for name in runners if is_due(name)]:
         for name in due:

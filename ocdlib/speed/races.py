@@ -1,12 +1,15 @@
-"""What is timed: each job as ocdlib does it, and as others do. A peer imports its library when it is first called."""
+"""What is timed: each job as ocdlib does it, and as its peers do. A peer imports its library when it is first called.
+
+To add a job, write one function under `job`, and record it with ``OCDLIB_RESULTS=results ocdlib speed NAME``.
+"""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,18 +20,26 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils import gen_batches
 
 import ocdlib
+import ocdlib.audit
 from ocdlib import metrics
-from ocdlib.audit import audit
 from ocdlib.calibrators import AutoCalibrator, TemperatureScaling
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.core.logits import softmax
+from ocdlib.core.parts import RECORDS
 from ocdlib.records.benchmarks import RECIPES, Recipe
 from ocdlib.records.catalogue import load_runs
 from ocdlib.study.cts.weights import weight_grid
 from ocdlib.study.thesis.ece_selection import SHAPES, draw
 
 PHOTO_SIZE = 227  # That of PACS's files.
+LOGITS = ["1000x10", "10000x65", "50000x1000"]
+UNLABELLED = ["10000x10", "10000x1000"]
+# Of the torch models. Their weights and images are random, since neither changes the work.
+N_CLASSES = 10
+IMAGE_SIZE = 224
+FITTING_SIZE = 32
+FITTING_BATCH = 100
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,57 @@ class Race:
     notes: Mapping[str, str] = field(default_factory=dict)
 
 
+class Target(NamedTuple):
+    """A bound on a column of `results.races`: a lower one for ``speed_up``, and an upper one for any other.
+
+    It holds at one ``size`` of its job or, if that is empty, at each.
+    """
+
+    column: str
+    bound: float
+    size: str = ""
+    scale: int = 1
+
+
+class Job(NamedTuple):
+    title: str
+    race: Callable[..., Race]
+    sizes: Sequence[str]
+    targets: Sequence[Target]
+    scales: Sequence[int]
+    parts: Sequence[str]
+
+
+JOBS: dict[str, Job] = {}
+LINEAR = Target("growth", 12, scale=10)
+UNLABELLED_TARGETS = Target("growth", 12, "10000x10", scale=10), Target("gigabytes", 2, "10000x1000", scale=10)
+
+
+def job(
+    title: str, sizes: Sequence[str], *targets: Target, scales: Sequence[int] = (1, 10), parts: Sequence[str] = ()
+) -> Callable[[Callable[..., Race]], Callable[..., Race]]:
+    """Enter a function in `JOBS` under its name.
+
+    It is called with a scratch folder and the numbers of a size, such as ``"1000x10"``, and returns a `Race`. At each
+    of the ``scales``, the first number is multiplied by that. ``parts`` are what it needs beyond a plain install.
+    """
+
+    def enter(race: Callable[..., Race]) -> Callable[..., Race]:
+        JOBS[race.__name__] = Job(title, race, sizes, targets, scales, parts)
+        return race
+
+    return enter
+
+
+@job(
+    "Fit a temperature (rows × classes)",
+    LOGITS,
+    Target("speed_up", 3, "1000x10"),
+    Target("speed_up", 6, "10000x65"),
+    Target("speed_up", 10, "50000x1000"),
+    Target("extra_memory", 2),
+    parts=["speed"],
+)
 def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
     logits, labels = _logits_and_labels(n_rows, n_classes)
     others = {"scikit-learn": sklearn_temperature, "probmetrics": probmetrics_temperature}
@@ -58,6 +120,7 @@ def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
     )
 
 
+@job("ECE (rows × classes)", LOGITS, parts=["speed"])
 def ece(folder: Path, n_rows: int, n_classes: int) -> Race:
     proba, labels = _logits_and_labels(n_rows, n_classes)
     for chunk in np.array_split(proba, 100):
@@ -66,24 +129,35 @@ def ece(folder: Path, n_rows: int, n_classes: int) -> Race:
     return Race(lambda: metrics.ece(labels, proba), others, input_bytes=proba.nbytes)
 
 
-def weights(folder: Path, n_runs: int) -> Race:
-    runs = list(islice(cycle(load_runs(["pacs"])), n_runs))
-    return Race(lambda: weight_grid(runs, "reversed", [step / 10 for step in range(21)]))
+@job("Run ResNet-18 with one temperature (batch)", ["1", "64"], Target("cost", 1.05), scales=[1], parts=["train"])
+def one_temperature(folder: Path, batch_size: int) -> Race:
+    return _inference("ts", FITTING_BATCH, batch_size, rounds=8)
 
 
-def audit_file(folder: Path, n_rows: int, n_classes: int, n_domains: int = 8) -> Race:
-    """From the file to the report. Two classes are one column of risks, with a patient for every four rows."""
-    logits, labels = _logits_and_labels(n_rows, n_classes)
-    path, classes = folder / "predictions.csv", [str(k) for k in range(n_classes)]
-    table = pd.DataFrame(logits, columns=classes)
-    columns: dict[str, Any] = {"logits": classes}
-    if n_classes == 2:
-        table = pd.DataFrame({"risk": softmax(logits)[:, 1], "patient": np.arange(n_rows) % (n_rows // 4)})
-        columns = {"probabilities": "risk", "group": "patient"}
-    table.assign(label=labels, site=np.arange(n_rows) % n_domains).to_csv(path, index=False)
-    return Race(lambda: audit(path, label="label", domain="site", **columns).write(folder / "report.html"), rounds=1)
+@job("Run ResNet-18 with the shift-aware method (batch)", ["1", "64"], Target("cost", 4.5), scales=[1], parts=["train"])
+def shift_aware(folder: Path, batch_size: int) -> Race:
+    """With as many reference images as a calibration ever holds."""
+    from ocdlib.probing.fitting import MAX_REFERENCES
+
+    return _inference("shift_aware", MAX_REFERENCES, batch_size, rounds=3)
 
 
+@job(
+    "Fit the shift-aware method to a small CNN (images)",
+    ["2000"],
+    LINEAR,
+    Target("memory_growth", 1.1, scale=10),
+    parts=["train"],
+)
+def fitting(folder: Path, n_images: int) -> Race:
+    """The model is small, so that its own passes cannot hide a cost that grows faster than they do."""
+    from ocdlib.vision.models import small_cnn
+
+    model = small_cnn(N_CLASSES).eval()
+    return Race(lambda: _calibrated(model, n_images, "shift_aware"))
+
+
+@job("Fit CrossDomainCalibrator (rows × features)", ["50000x20"], LINEAR)
 def cross_domain(folder: Path, n_rows: int, n_features: int) -> Race:
     """Logistic regression on five domains and three classes, and then a prediction for a tenth as many rows."""
     X, y = _logits_and_labels(n_rows, n_features)
@@ -93,6 +167,7 @@ def cross_domain(folder: Path, n_rows: int, n_features: int) -> Race:
     return Race(lambda: calibrator.fit(X, y % 3, domains).predict_proba(X[::10]))
 
 
+@job("Auto, unlabelled (rows × classes)", UNLABELLED, *UNLABELLED_TARGETS)
 def settling(folder: Path, n_rows: int, n_classes: int) -> Race:
     """Auto on 5,000 validation rows. It then settles on the unlabelled rows, and predicts them in batches."""
     validation, (new, _) = _logits_and_labels(5000, n_classes), _logits_and_labels(n_rows, n_classes)
@@ -106,6 +181,7 @@ def settling(folder: Path, n_rows: int, n_classes: int) -> Race:
     return Race(work, input_bytes=new.nbytes)
 
 
+@job("Few labels (unlabelled rows × classes)", UNLABELLED, *UNLABELLED_TARGETS)
 def few_labels(folder: Path, n_rows: int, n_classes: int) -> Race:
     """25 labels, with the unlabelled rows and 5,000 validation rows of the source."""
     source, (new, labels) = _logits_and_labels(5000, n_classes), _logits_and_labels(n_rows, n_classes)
@@ -114,18 +190,28 @@ def few_labels(folder: Path, n_rows: int, n_classes: int) -> Race:
     return Race(fit, input_bytes=new.nbytes)
 
 
+@job("Sweep 21 × 21 weights (PACS runs)", ["20"], Target("seconds", 10), parts=[RECORDS])
+def weights(folder: Path, n_runs: int) -> Race:
+    runs = list(islice(cycle(load_runs(["pacs"])), n_runs))
+    return Race(lambda: weight_grid(runs, "reversed", [step / 10 for step in range(21)]))
+
+
+@job("Train small networks for three epochs (networks)", ["400"], Target("speed_up", 10), parts=["train"])
 def networks(folder: Path, n_networks: int) -> Race:
     """Three epochs of the thesis's Experiment C on its data set A."""
     from ocdlib.study.thesis.networks import NetworkRecipe, train_alone, train_networks
 
-    data, recipe = draw(SHAPES["A"], 5000, seed=0), NetworkRecipe(epochs=3)
+    data = draw(SHAPES["A"], 5000, seed=0)
+    recipe = NetworkRecipe(epochs=3)
     X, y = (array[data.domains < SHAPES["A"].n_sources] for array in (data.X, data.y))
-    rng, seeds = np.random.default_rng(0), np.arange(n_networks)
+    rng = np.random.default_rng(0)
+    seeds = np.arange(n_networks)
     rows = np.stack([rng.choice(len(y), len(y) * 16 // 25, replace=False) for _ in seeds])
     alone = {"one by one": lambda: train_alone(X, y, rows[0], 0, recipe)}
     return Race(lambda: train_networks(X, y, rows, seeds, recipe), alone, peer_share=n_networks)
 
 
+@job("Train ResNet-18 for one epoch (images)", ["320"], Target("speed_up", 1.5), parts=["train"])
 def training(folder: Path, n_images: int) -> Race:
     """One epoch of the `cpu` profile, without the decoding that ocdlib does once for all epochs and runs."""
     from ocdlib.vision.datasets import load_images
@@ -144,6 +230,42 @@ def training(folder: Path, n_images: int) -> Race:
         },
         notes={"precision": precision},
     )
+
+
+@job(
+    "Audit a CSV file (rows × classes)",
+    ["100000x10"],
+    Target("seconds", 15, scale=10),
+    Target("gigabytes", 1, scale=10),
+)
+def audit(folder: Path, n_rows: int, n_classes: int, n_domains: int = 8) -> Race:
+    """From the file to the report. Two classes are one column of risks, with a patient for every four rows."""
+    logits, labels = _logits_and_labels(n_rows, n_classes)
+    path, classes = folder / "predictions.csv", [str(k) for k in range(n_classes)]
+    table = pd.DataFrame(logits, columns=classes)
+    columns: dict[str, Any] = {"logits": classes}
+    if n_classes == 2:
+        table = pd.DataFrame({"risk": softmax(logits)[:, 1], "patient": np.arange(n_rows) % (n_rows // 4)})
+        columns = {"probabilities": "risk", "group": "patient"}
+    table.assign(label=labels, site=np.arange(n_rows) % n_domains).to_csv(path, index=False)
+    return Race(
+        lambda: ocdlib.audit.audit(path, label="label", domain="site", **columns).write(folder / "report.html"),
+        rounds=1,
+    )
+
+
+@job(
+    "Audit a CSV file (rows × classes × domains)",
+    ["1000000x2x8", "100000x2x500", "100000x10x500", "2000x1000x8"],
+    Target("seconds", 15, "1000000x2x8"),
+    Target("gigabytes", 1, "1000000x2x8"),
+    Target("seconds", 30, "100000x2x500"),
+    Target("seconds", 30, "100000x10x500"),
+    Target("seconds", 30, "2000x1000x8"),
+    scales=[1],
+)
+def audit_limits(folder: Path, n_rows: int, n_classes: int, n_domains: int) -> Race:
+    return audit(folder, n_rows, n_classes, n_domains)
 
 
 def _logits_and_labels(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -165,36 +287,12 @@ def _write_photos(folder: Path, count: int) -> None:
         Image.fromarray(photo[top : top + PHOTO_SIZE, left : left + PHOTO_SIZE]).save(path)
 
 
-N_CLASSES = 10
-SIDE, SMALL_SIDE = 224, 32
-FITTING_BATCH = 100
-
-
-def one_temperature(folder: Path, batch_size: int) -> Race:
-    return _inference("ts", FITTING_BATCH, batch_size, rounds=8)
-
-
-def shift_aware(folder: Path, batch_size: int) -> Race:
-    """With as many reference images as a calibration ever holds."""
-    from ocdlib.probing.fitting import MAX_REFERENCES
-
-    return _inference("shift_aware", MAX_REFERENCES, batch_size, rounds=3)
-
-
-def fitting(folder: Path, n_images: int) -> Race:
-    """The model is small, so that its own passes cannot hide a cost that grows faster than they do."""
-    from ocdlib.vision.models import small_cnn
-
-    model = small_cnn(N_CLASSES).eval()
-    return Race(lambda: _calibrated(model, n_images, "shift_aware"))
-
-
 def _inference(method: str, n_images: int, batch_size: int, rounds: int) -> Race:
     """It is fitted on small images, which leave a calibration of the same size as large ones do."""
     import torch
     from torchvision.models import resnet18
 
-    model, images = resnet18(num_classes=N_CLASSES).eval(), torch.randn(batch_size, 3, SIDE, SIDE)
+    model, images = resnet18(num_classes=N_CLASSES).eval(), torch.randn(batch_size, 3, IMAGE_SIZE, IMAGE_SIZE)
     calibrated = _calibrated(model, n_images, method)
     bare = torch.no_grad()(lambda: model(images))
     return Race(lambda: calibrated(images), {"bare model": bare}, rounds=rounds)
@@ -210,7 +308,7 @@ def _batches(n_images: int) -> Iterator[tuple[Any, Any]]:
 
     torch.manual_seed(0)
     for _ in range(n_images // FITTING_BATCH):
-        yield torch.randn(FITTING_BATCH, 3, SMALL_SIDE, SMALL_SIDE), torch.randint(N_CLASSES, (FITTING_BATCH,))
+        yield torch.randn(FITTING_BATCH, 3, FITTING_SIZE, FITTING_SIZE), torch.randint(N_CLASSES, (FITTING_BATCH,))
 
 
 def sklearn_temperature(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -1,54 +1,17 @@
 """The recorded timings as tables, and the targets that they are held to."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import pandas as pd
 
 from ocdlib.records.store import Experiment, Record
-from ocdlib.speed.measure import EXPERIMENT, JOBS, OURS, tasks
+from ocdlib.speed.measure import EXPERIMENT, OURS, tasks
+from ocdlib.speed.races import JOBS
 from ocdlib.study.thesis import domain_count, ece_selection, naive_calibration
 
 __all__ = ["peer_table", "races", "records", "scaling_table", "target_table", "thesis_minutes"]
 
 
-class Target(NamedTuple):
-    """A bound on one column of `races`: a floor for the speed-up, and a ceiling for anything else."""
-
-    job: str
-    size: str
-    column: str
-    bound: float
-    scale: int = 1
-
-
-TARGETS = [
-    Target("temperature", "1000x10", "speed_up", 3),
-    Target("temperature", "10000x65", "speed_up", 6),
-    Target("temperature", "50000x1000", "speed_up", 10),
-    Target("temperature", "1000x10", "extra_memory", 2),
-    Target("temperature", "10000x65", "extra_memory", 2),
-    Target("temperature", "50000x1000", "extra_memory", 2),
-    Target("one_temperature", "1", "cost", 1.05),
-    Target("one_temperature", "64", "cost", 1.05),
-    Target("shift_aware", "1", "cost", 4.5),
-    Target("shift_aware", "64", "cost", 4.5),
-    Target("fitting", "2000", "growth", 12, scale=10),
-    Target("fitting", "2000", "memory_growth", 1.1, scale=10),
-    Target("cross_domain", "50000x20", "growth", 12, scale=10),
-    *(Target(job, "10000x10", "growth", 12, scale=10) for job in ("settling", "few_labels")),
-    *(Target(job, "10000x1000", "gigabytes", 2, scale=10) for job in ("settling", "few_labels")),
-    Target("weights", "20", "seconds", 10),
-    Target("networks", "400", "speed_up", 10),
-    Target("training", "320", "speed_up", 1.5),
-    Target("audit", "100000x10", "seconds", 15, scale=10),
-    Target("audit", "100000x10", "gigabytes", 1, scale=10),
-    Target("audit_limits", "1000000x2x8", "seconds", 15),
-    Target("audit_limits", "1000000x2x8", "gigabytes", 1),
-    Target("audit_limits", "100000x2x500", "seconds", 30),
-    Target("audit_limits", "100000x10x500", "seconds", 30),
-    Target("audit_limits", "2000x1000x8", "seconds", 30),
-]
 WORDING = {
     "speed_up": "at least {:g} times as fast",
     "extra_memory": "extra memory under {:g} times the input's",
@@ -61,15 +24,35 @@ WORDING = {
 
 
 def records(jobs: Sequence[str]) -> list[Record]:
-    """The timings of some jobs: yours where you have measured them, and otherwise the shipped ones."""
+    """The timings of some jobs: yours where you have measured them, and otherwise the shipped ones.
+
+    Parameters
+    ----------
+    jobs : str or sequence of str
+        Names of jobs, such as ``"temperature"``.
+
+    Returns
+    -------
+    list of Record
+        One for each job, size and scale that has been timed.
+    """
     return EXPERIMENT.read(tasks(jobs))
 
 
 def races(timed: Sequence[Record]) -> pd.DataFrame:
-    """A row for each job, size and scale, with ocdlib's ``seconds`` and the ``gigabytes`` of its process.
+    """ocdlib's time and memory in each race.
 
-    ``speed_up`` is the fastest peer's time over ocdlib's, and ``cost`` is its inverse. ``growth`` and
-    ``memory_growth`` compare the seconds and the gigabytes with those at scale 1.
+    Parameters
+    ----------
+    timed : sequence of Record
+        From `records`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each job, size and scale, with ocdlib's ``seconds`` and the ``gigabytes`` of its process.
+        ``speed_up`` is the fastest peer's time over ocdlib's, and ``cost`` is its inverse. ``growth`` and
+        ``memory_growth`` compare the seconds and the gigabytes with those at scale 1.
     """
     rows = []
     for record in timed:
@@ -87,23 +70,54 @@ def races(timed: Sequence[Record]) -> pd.DataFrame:
 
 
 def target_table(timed: Sequence[Record]) -> pd.DataFrame:
-    """Each target of these jobs, what was measured, and whether that meets it."""
-    measured, rows = races(timed), {}
-    for job, size, column, bound, scale in TARGETS:
-        if (job, size, scale) in measured.index:
-            race = measured.loc[job, size, scale]
-            outcome = "met" if (race[column] >= bound if column == "speed_up" else race[column] < bound) else "missed"
-            if pd.isna(race[column]):
-                outcome = "untested: this system does not report memory"
-            if job == "training" and race["precision"] != "bfloat16":
-                outcome = "untested: no bfloat16"
-            label = JOBS[job].title, f"{_size(size, scale)}: {WORDING[column].format(bound)}"
-            rows[label] = {"Measured": race[column], "Outcome": outcome}
+    """Each target of these jobs, what was measured, and whether that meets it.
+
+    Parameters
+    ----------
+    timed : sequence of Record
+        From `records`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each target, with the columns ``Measured`` and ``Outcome``.
+    """
+    measured = races(timed)
+    targets = [
+        (name, size, target)
+        for name, job in JOBS.items()
+        for target in job.targets
+        for size in ([target.size] if target.size else job.sizes)
+        if (name, size, target.scale) in measured.index
+    ]
+    rows = {}
+    for name, size, target in targets:
+        race = measured.loc[name, size, target.scale]
+        value = race[target.column]
+        is_met = value >= target.bound if target.column == "speed_up" else value < target.bound
+        outcome = "met" if is_met else "missed"
+        if pd.isna(value):
+            outcome = "untested: this system does not report memory"
+        if name == "training" and race["precision"] != "bfloat16":
+            outcome = "untested: no bfloat16"
+        label = JOBS[name].title, f"{_size(size, target.scale)}: {WORDING[target.column].format(target.bound)}"
+        rows[label] = {"Measured": value, "Outcome": outcome}
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def peer_table(timed: Sequence[Record]) -> pd.DataFrame:
-    """Each peer's time beside ocdlib's, and how far its answer is from ocdlib's."""
+    """Each peer's time beside ocdlib's, and how far its answer is from ocdlib's.
+
+    Parameters
+    ----------
+    timed : sequence of Record
+        From `records`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each job, size and peer.
+    """
     rows = {}
     for record in timed:
         runners = pd.DataFrame(record.arrays).set_index("runner")
@@ -120,7 +134,18 @@ def peer_table(timed: Sequence[Record]) -> pd.DataFrame:
 
 
 def scaling_table(timed: Sequence[Record]) -> pd.DataFrame:
-    """ocdlib's time and memory at each size, and at ten times that."""
+    """ocdlib's time and memory at each size, and at ten times that.
+
+    Parameters
+    ----------
+    timed : sequence of Record
+        From `records`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each job and size that was timed at both scales.
+    """
     rows = {}
     for (job, size), pair in races(timed).groupby(level=["job", "size"], sort=False):
         if len(pair) < 2:
@@ -138,7 +163,13 @@ def scaling_table(timed: Sequence[Record]) -> pd.DataFrame:
 
 
 def thesis_minutes() -> pd.Series:
-    """By its letter, the minutes that the shipped records of each experiment of the thesis took on one core."""
+    """The time that the shipped records of each experiment of the thesis took on one core.
+
+    Returns
+    -------
+    Series
+        Minutes, by the experiment's letter.
+    """
     experiments = {"A": naive_calibration.EXPERIMENT, "B": domain_count.EXPERIMENT, "C": ece_selection.EXPERIMENT}
     return pd.Series({letter: shipped_minutes(experiment) for letter, experiment in experiments.items()})
 
