@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
-from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
@@ -43,6 +43,8 @@ class ATCTemperatureScaling(Calibrator):
     0.6
     """
 
+    is_exportable = True
+
     def estimate_accuracy(self, outputs: Outputs | ArrayLike) -> float:
         """ATC's estimate of the accuracy on these unlabelled rows. It has no guarantee, and tends to be too high."""
         confidence = softmax(self._checked(outputs).logits, self.source_temperature_).max(axis=1)
@@ -65,7 +67,6 @@ class ATCTemperatureScaling(Calibrator):
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1)
         self.threshold_ = atc_threshold(confidence, outputs.logits.argmax(axis=1) == labels, weights)
 
-    @portable
     def _temperature(self, outputs: Outputs) -> float:
         if not hasattr(self, "temperature_"):
             raise NotFittedError(NOT_SETTLED)

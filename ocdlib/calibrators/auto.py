@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from ocdlib.calibrators._numerics.guards import weigh
 from ocdlib.calibrators._numerics.settling import Opinions, Settling, enough_of, wobble
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators.base import portable
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.core.outputs import Outputs
 
@@ -56,6 +55,7 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
     '0.6 [0.5, 0.8]'
     """
 
+    is_exportable = True
     check_views = True
 
     def __init__(self, styles: str = "clusters", reference: str = "validation") -> None:
@@ -92,7 +92,6 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
         between_domains = wobble(seen.labels, seen.outputs.domains, seen.counts)
         self._remember_home(self._opinions(seen.outputs), seen.labels, seen.counts, between_domains)
 
-    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self.factor_ * self._unsettled(outputs)
 

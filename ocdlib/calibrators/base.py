@@ -1,9 +1,8 @@
 """The contract that every calibrator keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from inspect import signature
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,19 +13,6 @@ from ocdlib.core.checks import as_array, as_labels, as_weights, refuse_probabili
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs, as_outputs
 
-Step = TypeVar("Step", bound=Callable[..., Any])
-STEPS = ("_temperature", "_logits", "predict_temperature", "predict_proba")  # What a subclass may write to predict.
-
-
-def portable(step: Step) -> Step:
-    """Mark a step of prediction that also runs on torch tensors, so that a calibrated model can be exported.
-
-    Such a step reads ``outputs`` through ``floats``, calls only what NumPy and torch spell alike in ``outputs.xp``,
-    and never branches on a value.
-    """
-    step.is_portable = True  # type: ignore[attr-defined]
-    return step
-
 
 class Calibrator(SavedEstimator, ABC):
     """A method that is fitted on a model's `Outputs` and their labels, and then gives probabilities.
@@ -34,19 +20,42 @@ class Calibrator(SavedEstimator, ABC):
     Wherever a method takes ``outputs``, a bare (n, K) array is taken as logits. A row's result never depends on the
     other rows of its batch.
 
-    A subclass writes ``_fit(outputs, labels)``, and says how it predicts in the first of these ways that suits it:
+    A subclass writes ``_fit(outputs, labels)``. Prediction is one chain, in which each step has a default:
 
-    1. ``_fit`` sets ``temperature_``, by which all logits are divided.
-    2. ``_temperature(outputs)`` gives a temperature for each row.
-    3. ``_logits(outputs)`` gives calibrated logits.
-    4. It overrides `predict_proba`.
+    1. ``_temperature(outputs)`` gives the ``temperature_`` that ``_fit`` has set. Override it for a T for each row.
+    2. ``_logits(outputs)`` divides the logits by that. Override it for any other map of the logits.
+    3. `predict_proba` is their softmax. Override it for a method that works on probabilities.
 
-    The first two never change a prediction. A method that uses unlabelled rows of the new domain also has
-    ``settle(outputs)``, which is called once, between ``fit`` and predicting.
+    A method that uses unlabelled rows of the new domain also has ``settle(outputs)``, which is called once, between
+    ``fit`` and predicting.
+
+    Attributes
+    ----------
+    is_temperature : bool
+        Whether it only divides each row's logits by a positive number, and so never changes a prediction.
+    is_exportable : bool
+        Whether ``_temperature`` and ``_logits`` also run on torch tensors, so that a calibrated model can be exported.
+        They then read ``outputs`` through ``floats``, call only what NumPy and torch spell alike in ``outputs.xp``,
+        and never branch on a value.
+
+    Notes
+    -----
+    A class states these two. A subclass that overrides a step on which one of them rests does not inherit it.
     """
+
+    is_temperature = True
+    is_exportable = True
 
     temperature_: float
     floors_zeros_ = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if overrides(cls, stated_by(cls, "is_temperature"), "_logits", "predict_proba"):
+            cls.is_temperature = False
+        in_numpy = overrides(cls, Calibrator, "predict_temperature", "predict_proba")  # Torch never calls these.
+        if in_numpy or overrides(cls, stated_by(cls, "is_exportable"), "_temperature", "_logits"):
+            cls.is_exportable = False
 
     def fit(
         self, outputs: Outputs | ArrayLike, y: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None
@@ -86,11 +95,6 @@ class Calibrator(SavedEstimator, ABC):
         """The names of the views, the distances and the other fields of `Outputs` that fitting or predicting reads."""
         return set()
 
-    @property
-    def is_temperature(self) -> bool:
-        """Whether it does nothing but divide each row's logits by a positive number."""
-        return not {"_logits", "predict_proba"} & self._own_steps().keys()
-
     @abstractmethod
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
         """Set the learned values. To support ``sample_weight``, also take ``weights=None``: they come all positive."""
@@ -103,11 +107,6 @@ class Calibrator(SavedEstimator, ABC):
     def _logits(self, outputs: Outputs) -> np.ndarray:
         temperature = self.predict_temperature(outputs) if outputs.xp is np else self._temperature(outputs)
         return outputs.floats("logits") / temperature[..., None]
-
-    def _own_steps(self) -> dict[str, Any]:
-        """Those of the `STEPS` that a subclass has written, by name."""
-        steps = {name: getattr(type(self), name) for name in STEPS}
-        return {name: step for name, step in steps.items() if step is not getattr(Calibrator, name)}
 
     def _fit_weighted(self, outputs: Outputs, labels: np.ndarray, weights: np.ndarray) -> None:
         fit: Any = self._fit
@@ -122,6 +121,16 @@ class Calibrator(SavedEstimator, ABC):
         outputs = as_outputs(outputs)
         check_columns(outputs.logits, len(self.classes_))
         return outputs.floored() if self.floors_zeros_ else outputs
+
+
+def stated_by(kind: type, attribute: str) -> type:
+    """The class, ``kind`` or an ancestor, in whose body ``attribute`` is set."""
+    return next(ancestor for ancestor in kind.__mro__ if attribute in vars(ancestor))
+
+
+def overrides(kind: type, ancestor: type, *methods: str) -> bool:
+    """Whether ``kind`` has replaced any of these methods of its ``ancestor``."""
+    return any(getattr(kind, name) is not getattr(ancestor, name, None) for name in methods)
 
 
 def check_columns(logits: np.ndarray, n_fitted: int) -> None:

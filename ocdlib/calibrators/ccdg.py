@@ -5,7 +5,6 @@ from sklearn.cluster import KMeans
 
 from ocdlib.calibrators._numerics.guards import weigh
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators.base import portable
 from ocdlib.calibrators.mdts import _GroupTemperatureScaling
 from ocdlib.core.checks import check_choice, check_count
 from ocdlib.core.outputs import Outputs
@@ -33,6 +32,8 @@ class ClusterTemperatureScaling(_GroupTemperatureScaling):
     temperatures_ : array of shape (n_clusters,)
     """
 
+    is_exportable = True
+
     def __init__(self, rule: str = "nearest", n_clusters: int = 8, random_state: int | None = 0) -> None:
         self.rule = rule
         self.n_clusters = n_clusters
@@ -49,7 +50,6 @@ class ClusterTemperatureScaling(_GroupTemperatureScaling):
         self._fit_groups(seen, clusters.labels_)
         self._fit_regression(self.centroids_, self.temperatures_)
 
-    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         regressed = self._regressed(outputs)
         # Squared distances, less the row's own squared length, which is the same for every centroid.

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
 from ocdlib.calibrators.atc import NOT_SETTLED
-from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
@@ -45,6 +45,8 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
     >>> cpcs.settle(rows[500:]).predict_proba([[2, 0]]).round(2)
     array([[0.65, 0.35]])
     """
+
+    is_exportable = True
 
     def settle(self, outputs: Outputs | ArrayLike) -> Self:
         """Set T from unlabelled rows of the new domain."""
@@ -83,7 +85,6 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
         self.logits_, self.features_ = seen.outputs.logits, seen.outputs.features
         self.labels_, self.counts_ = seen.labels, seen.counts
 
-    @portable
     def _temperature(self, outputs: Outputs) -> float:
         if not hasattr(self, "temperature_"):
             raise NotFittedError(NOT_SETTLED)

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 from ocdlib.calibrators._numerics.guards import weigh
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import centre, softmax
 from ocdlib.core.outputs import Outputs
 
@@ -21,6 +21,8 @@ class DensityAwareTemperatureScaling(Calibrator):
     intercept_ : float
     coef_ : array of shape (n_layers,)
     """
+
+    is_exportable = True
 
     def needs(self, fitting: bool) -> set[str]:
         return {"train"}
@@ -48,6 +50,5 @@ class DensityAwareTemperatureScaling(Calibrator):
         fitted = (start + seen.trust(len(start)) * (best - start)) * scale
         self.intercept_, self.coef_ = float(fitted[0]), fitted[1:]
 
-    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self.intercept_ + (outputs.floats("train", columns=len(self.coef_)) * self.coef_).sum(axis=1)

@@ -49,6 +49,9 @@ class ClassShareEM(Calibrator):
     array([0.8, 0.2])
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def __init__(self, penalty: float = 5.0) -> None:
         self.penalty = penalty
 

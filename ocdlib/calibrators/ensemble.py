@@ -29,6 +29,9 @@ class SeedEnsemble(Calibrator):
            [0.5 , 0.5 ]])
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def needs(self, fitting: bool) -> set[str]:
         return {"seeds"}
 

@@ -74,6 +74,9 @@ class FewLabelCalibrator(Calibrator):
     False
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def __init__(self, class_shift: bool = True) -> None:
         self.class_shift = class_shift
 

@@ -46,6 +46,9 @@ class LogisticUpdate(Calibrator):
     array([[-1.79,  1.  ]])
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def __init__(self, slope: bool = True, per_domain: bool = False) -> None:
         self.slope = slope
         self.per_domain = per_domain

@@ -17,6 +17,9 @@ class ProbabilityMap(Calibrator):
     ``method`` is ``"platt"``, ``"naive"``, ``"robust"`` or ``"bbq"``. A map takes some hundreds of rows a class.
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def __init__(self, method: str = "platt") -> None:
         self.method = method
 

@@ -35,6 +35,9 @@ class StructuredMatrixScaling(Calibrator):
     array([[0.6, 0.3, 0.1]])
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         seen = weigh(outputs, labels, weights)
         rows, total, width = np.arange(len(seen.labels)), seen.counts.sum(), outputs.shape[1]

@@ -5,7 +5,7 @@ from scipy.linalg import lstsq
 
 from ocdlib.calibrators._numerics.guards import Evidence, weigh
 from ocdlib.calibrators._numerics.solver import Weights, fit_temperature
-from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.outputs import Outputs
 
 # A group without an error would drive its T to 0, and a regression can go negative. So every T stays within this
@@ -51,6 +51,8 @@ class MultiDomainTemperatureScaling(_GroupTemperatureScaling):
     domains_, temperatures_ : arrays of shape (n_domains,)
     """
 
+    is_exportable = True
+
     def needs(self, fitting: bool) -> set[str]:
         return {"features", "domains"} if fitting else {"features"}
 
@@ -61,6 +63,5 @@ class MultiDomainTemperatureScaling(_GroupTemperatureScaling):
         self._fit_groups(seen, groups)
         self._fit_regression(features, self.temperatures_[groups], seen.weights)
 
-    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self._regressed(outputs)

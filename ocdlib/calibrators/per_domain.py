@@ -28,6 +28,9 @@ class PerDomainCalibrator(Calibrator):
         The temperature, mixing and offsets of each domain, and those of all.
     """
 
+    is_temperature = False
+    is_exportable = False
+
     def __init__(self, class_shift: bool = False) -> None:
         self.class_shift = class_shift
 

@@ -1,6 +1,6 @@
 """A temperature for each image, which rises with the evidence that the image is far from home.
 
-The functions that take ``xp`` are `portable`: it is NumPy here, and torch in a calibrated model.
+In the functions that take ``xp``, it is NumPy here, and torch in a calibrated model.
 """
 
 from math import log
@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 
 from ocdlib.calibrators._numerics.guards import FEWEST_ERRORS, weigh
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_choice
 from ocdlib.core.logits import MASKED
 from ocdlib.core.outputs import Outputs
@@ -63,6 +63,8 @@ class ShiftAwareTemperatureScaling(Calibrator):
         Whether the views were checked.
     """
 
+    is_exportable = True
+
     def __init__(self, styles: str = "clusters", reference: str = "validation", check_views: bool = True) -> None:
         self.styles = styles
         self.reference = reference
@@ -98,7 +100,6 @@ class ShiftAwareTemperatureScaling(Calibrator):
         if overspend(lowest := log(self.home_distance_)) > 0:
             self.home_distance_ = float(np.exp(brentq(overspend, lowest, log(distance.max()))))
 
-    @portable
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         xp = outputs.xp
         confidence, agreement = self._confidence_and_agreement(outputs)

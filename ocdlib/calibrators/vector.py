@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 
 from ocdlib.calibrators._numerics.guards import weigh
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators.base import Calibrator, portable
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_number
 from ocdlib.core.logits import MASKED
 from ocdlib.core.outputs import Outputs
@@ -39,6 +39,9 @@ class VectorScaling(Calibrator):
     array([[0.6, 0.3, 0.1]])
     """
 
+    is_temperature = False
+    is_exportable = True
+
     def __init__(self, penalty: float = 5.0) -> None:
         self.penalty = penalty
 
@@ -62,7 +65,6 @@ class VectorScaling(Calibrator):
         log_scales, self.offsets_ = values.reshape(2, -1)
         self.source_temperature_, self.scales_ = seen.temperature, np.exp(log_scales)
 
-    @portable
     def _logits(self, outputs: Outputs) -> np.ndarray:
         xp, logits = outputs.xp, outputs.floats("logits") / self.source_temperature_
         centred = logits - xp.amax(logits, axis=1, keepdims=True)

@@ -63,7 +63,7 @@ class Outputs:
     Outputs(2 rows, 2 classes, domains)
     """
 
-    xp = np  # The library of its arrays, for the `portable` steps of a calibrator.
+    xp = np  # The library of its arrays, for a calibrator that `is_exportable`.
     floor = 0.0  # What `floored` puts in place of a probability of 0.
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.base import Calibrator, stated_by
 from ocdlib.calibrators.saving import KIND, SAVED_CLASSES, restored, saved_class
 from ocdlib.calibrators.temperature import FixedTemperature
 from ocdlib.core.files import FORMAT_VERSIONS
@@ -61,10 +61,6 @@ class Calibration(nn.Module):
             return tensor.to(changed.device) if changed.element_size() < 4 else changed
 
         return super()._apply(keep_precision, recurse)
-
-
-def is_portable(calibrator: Calibrator) -> bool:
-    return all(hasattr(step, "is_portable") for step in calibrator._own_steps().values())
 
 
 def from_buffers(buffers: Mapping[str, Tensor], module: nn.Module) -> tuple[Probe, Calibrator, str]:
@@ -120,15 +116,16 @@ def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
     """A calibrator's learned numbers, and for JSON its class, its parameters and its other learned values."""
     kind = type(calibrator)
     unreadable = [f"{kind.__module__}.{kind.__name__}", {}, {}]
-    if not is_portable(calibrator):
+    if not calibrator.is_exportable:
         return {}, unreadable
     learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
-    if not calibrator._own_steps() and saved_class(kind.__name__) is not kind:  # A user's class, with one temperature.
+    predicts_as = stated_by(kind, "is_exportable")
+    if predicts_as is Calibrator and saved_class(kind.__name__) is not kind:  # A user's class, with one temperature.
         learned = {"classes_": learned["classes_"], "temperature_": np.asarray(calibrator.temperature_, float)}
         calibrator = FixedTemperature(float(calibrator.temperature_))
     numbers = {name: value for name, value in learned.items() if value.dtype.kind == "f"}
-    ours = next(ancestor for ancestor in type(calibrator).__mro__ if saved_class(ancestor.__name__) is ancestor)
-    if any(step is not getattr(ours, name) for name, step in calibrator._own_steps().items()):
+    ours = next((each for each in type(calibrator).__mro__ if saved_class(each.__name__) is each), None)
+    if ours is None or not issubclass(ours, predicts_as):  # Its steps are the user's, which no file may name.
         return numbers, unreadable
     parameters = {name: np.asarray(getattr(calibrator, name)).tolist() for name in ours().get_params()}
     others = {name: value.tolist() for name, value in learned.items() if name not in numbers}

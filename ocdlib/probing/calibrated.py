@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocdlib.calibrators.base import Calibrator, check_columns
+from ocdlib.calibrators.base import Calibrator, check_columns, overrides
 from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import forward_parameters
-from ocdlib.probing.buffers import Calibration, from_buffers, is_portable, probe_settings, restored_probe
+from ocdlib.probing.buffers import Calibration, from_buffers, probe_settings, restored_probe
 from ocdlib.probing.calls import Call
 from ocdlib.probing.distances import neighbour_distances, precise
 from ocdlib.probing.fingerprints import fingerprint, is_same
@@ -95,7 +95,7 @@ class CalibratedModel(nn.Module):
         self.calibrator, self.method, self.layer, self.stages = calibrator, method, probe.layer, probe.stages
         self.calibration = Calibration(probe, calibrator, method)
         self._probe, self._fields = replace(probe, styles={}, banks={}), sorted(calibrator.needs(fitting=False))
-        self.flip, self._is_portable = probe.flip, is_portable(calibrator)
+        self.flip, self._is_portable = probe.flip, calibrator.is_exportable
         if self._is_portable and calibrator.is_temperature and not self._fields:  # It serves any number of options.
             self._probe.model = replace(probe.model, n_options=0)
 
@@ -135,7 +135,7 @@ def _fields_of(probe: Probe, reading: Reading) -> dict[str, Tensor]:
 
 
 class TensorOutputs:
-    """As much of `Outputs` as a portable step reads."""
+    """As much of `Outputs` as an exportable calibrator reads."""
 
     xp = torch
 
@@ -170,6 +170,9 @@ def _in_numpy(calibrator: Calibrator, fields: Fields) -> Tensor:
         for kind in ("views", "distances")
     )
     outputs = Outputs(fields["logits"], None, fields.get("features"), views, distances)
-    if "predict_proba" not in calibrator._own_steps():
-        return torch.tensor(calibrator._logits(outputs))
-    return torch.tensor(np.asarray(calibrator.predict_proba(outputs), float)).log()
+    if overrides(type(calibrator), Calibrator, "predict_proba"):
+        with np.errstate(divide="ignore"):
+            logits = np.log(np.asarray(calibrator.predict_proba(outputs), float))
+    else:
+        logits = calibrator._logits(outputs)
+    return torch.from_numpy(np.array(logits, order="C"))  # Torch refuses the negative strides of a reversed view.

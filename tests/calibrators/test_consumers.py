@@ -34,6 +34,49 @@ class Shifted(Calibrator):
         return outputs.logits + self.offsets_
 
 
+class Smoothing:
+    def predict_proba(self, outputs):
+        return 0.7 * super().predict_proba(outputs) + 0.1
+
+
+class MixedIn(Smoothing, VectorScaling):
+    pass
+
+
+class WronglyExportable(Smoothed):
+    is_exportable = True
+
+
+class Warmer(ocdlib.TemperatureScaling):
+    def predict_temperature(self, outputs):
+        return 2 * super().predict_temperature(outputs)
+
+
+class WarmerVector(VectorScaling):
+    def _logits(self, outputs):
+        return np.array(super()._logits(outputs)) / 2
+
+
+class Reversed(ocdlib.TemperatureScaling):
+    def predict_proba(self, outputs):
+        return super().predict_proba(outputs)[:, ::-1]
+
+
+class ReversedLogits(ocdlib.TemperatureScaling):
+    def _logits(self, outputs):
+        return super()._logits(outputs)[:, ::-1]
+
+
+class Squashed(Calibrator):
+    is_exportable = True
+
+    def _fit(self, outputs, labels):
+        self.scale_ = float(outputs.logits.std())
+
+    def _logits(self, outputs):
+        return outputs.xp.tanh(outputs.floats("logits") / self.scale_)
+
+
 def test_vector_scaling_finds_the_likeliest_scales_and_offsets():
     def loss(values):
         scaled = log_softmax(LOGITS / fitted.source_temperature_, axis=1) * values[:3] + values[3:]
@@ -73,13 +116,30 @@ def test_evaluate_scores_a_map_as_scikit_learn_fits_it():
     assert scores["nll"]["platt"] < scores["nll"]["ts"]
 
 
-@pytest.mark.parametrize("calibrator", [Smoothed(), Shifted(), ocdlib.evaluation.METHODS["platt"].calibrator])
+@pytest.mark.parametrize(
+    "calibrator",
+    [
+        *(kind() for kind in (Smoothed, Shifted, MixedIn, WronglyExportable, Warmer, WarmerVector)),
+        Reversed(),
+        ReversedLogits(),
+        ocdlib.evaluation.METHODS["platt"].calibrator,
+    ],
+)
 def test_calibrate_applies_any_way_to_predict_and_refuses_to_export_numpy(calibrator):
     calibrated = ocdlib.calibrate(MODEL, DATA, method=calibrator)
     expected = ocdlib.evaluation.Method(calibrator).with_parameters().calibrator.fit(LOGITS, LABELS)
     np.testing.assert_allclose(calibrated(INPUTS).softmax(dim=1), expected.predict_proba(LOGITS), atol=1e-5)
+    np.testing.assert_array_equal(expected.predict(LOGITS), expected.predict_proba(LOGITS).argmax(axis=1))
     with pytest.raises(RuntimeError, match="cannot be exported"):
         torch.export.export(calibrated, (INPUTS,))
+
+
+def test_a_class_that_states_it_is_exportable_is_exported_with_its_own_step():
+    calibrated = ocdlib.calibrate(MODEL, DATA, method=Squashed())
+    exported = torch.export.export(calibrated, (INPUTS,)).module()
+    np.testing.assert_allclose(exported(INPUTS), np.tanh(LOGITS / LOGITS.std()), atol=1e-5)
+    with pytest.raises(ValueError, match="does not hold the fit"):
+        calibrated.load_state_dict(calibrated.state_dict())
 
 
 def test_a_map_of_one_sigmoid_logit_gives_one():
