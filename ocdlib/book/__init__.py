@@ -1,5 +1,9 @@
-"""The book's machinery: notebook parameters, what chapters show, and the build."""
+"""The book: what its chapters call, and in `ocdlib.book.builder` what executes them and makes their pages."""
 
 from ocdlib.core.parts import RECORDS, require
 
-require("The book", "book", RECORDS)
+require("The book", "notebooks", RECORDS)
+
+from ocdlib.book.exports import read_tables  # noqa: E402 (It needs what was just checked.)
+
+__all__ = ["read_tables"]

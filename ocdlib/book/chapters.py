@@ -1,15 +1,12 @@
 """Find the book's notebooks, and read their parameters."""
 
 import json
-from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
 from ocdlib.core.checks import suggestion
 from ocdlib.core.files import shipped
 from ocdlib.core.parameters import assignments, defaults_of
-
-FORMER_NAMES = {"any_model": "leaderboard"}
 
 
 def shipped_notebooks() -> dict[str, Path]:
@@ -22,7 +19,7 @@ def find_notebook(name: str) -> Path:
         return Path(name)
     known = shipped_notebooks()
     stem = Path(name).name.removesuffix(".ipynb")
-    if (stem := FORMER_NAMES.get(stem, stem)) not in known:
+    if stem not in known:
         hint = suggestion(stem, known)
         raise FileNotFoundError(f"There is no notebook {name!r}.{hint} The book has: {', '.join(known)}.")
     return known[stem]
@@ -44,13 +41,3 @@ def describe_parameters(path: Path) -> list[tuple[str, Any, str]]:
         (name, defaults[name], lines[(value.end_lineno or 0) - 1].partition("  # ")[2])
         for name, value in assignments(source).items()
     ]
-
-
-def list_parameters(names: Set[str]) -> dict[str, list]:
-    """The parameters that take a list, with their defaults, in the chapters whose parameters are all among ``names``.
-
-    A running notebook does not know its file. That it has all of a chapter's parameters shows that it is a copy.
-    """
-    chapters = [defaults_of(parameters_cell(path)) for path in shipped_notebooks().values()]
-    originals = [defaults for defaults in chapters if defaults.keys() <= names]
-    return {name: default for defaults in originals for name, default in defaults.items() if isinstance(default, list)}

@@ -15,7 +15,7 @@ import jinja2
 import numpy as np
 
 from ocdlib import evaluation, metrics
-from ocdlib.book.readable import title
+from ocdlib.book.show import title
 from ocdlib.core.checks import check_count
 from ocdlib.core.logits import softmax
 from ocdlib.evaluation import METHODS

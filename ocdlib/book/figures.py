@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from ocdlib import methods as method_table
-from ocdlib.book.readable import HEADINGS, NO_FRACTIONS, title
+from ocdlib.book.show import HEADINGS, NO_FRACTIONS, title
 from ocdlib.records.run import case_keys
 
 __all__ = ["by_method", "colour", "image_grid", "intervals", "legend_above", "palette", "panels", "percent_axis"]

@@ -13,14 +13,27 @@ from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, NOT_RERUN, UNDECID
 from ocdlib.methods import BLUE, GREY, RED, SKY
 from ocdlib.study.papers import ADDITIONS
 
-__all__ = ["table"]
+__all__ = ["estimates", "table"]
 
 Claims = Mapping[str, Sequence[Claim]]
 COLOURS = {HOLDS: BLUE, IN_PART: SKY, UNDECIDED: GREY, FAILS: RED, NOT_RERUN: "white"}
 
 
 def table(claims: Claims, links: bool = True) -> pd.DataFrame:
-    """A row for each claim that has a verdict, under its heading. With ``links``, each leads to its evidence."""
+    """Set out the claims that have a verdict, for `ocdlib.book.show.table`.
+
+    Parameters
+    ----------
+    claims : dict of str to list of Claim
+        The claims under each heading.
+    links : bool, default=True
+        Whether each claim leads to its evidence in the book.
+
+    Returns
+    -------
+    DataFrame
+        A row for each claim: its verdict, our figure and the paper's, as text.
+    """
     rows = {
         (heading, Link(claim.text, claim.chapter) if links else claim.text): {
             "Verdict": claim.verdict,
@@ -32,6 +45,24 @@ def table(claims: Claims, links: bool = True) -> pd.DataFrame:
         if claim.verdict != NOT_RERUN
     }
     return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows))
+
+
+def estimates(claims: Claims) -> pd.DataFrame:
+    """Give the numbers behind `table`, for the ``values`` of `ocdlib.book.show.table`.
+
+    Parameters
+    ----------
+    claims : dict of str to list of Claim
+        The claims under each heading.
+
+    Returns
+    -------
+    DataFrame
+        As `table`, but ``Ours`` is the `Estimate` of each claim's weakest part.
+    """
+    found = [claim.estimate for group in claims.values() for claim in group if claim.verdict != NOT_RERUN]
+    shown = table(claims, links=False).rename_axis(["heading", "claim"])
+    return shown.assign(Ours=pd.Series(found, shown.index))
 
 
 def not_rerun(studies: Mapping[str, Claims]) -> pd.DataFrame:

@@ -19,10 +19,12 @@ from ocdlib.core.files import shipped
 
 RECORDS = "records"
 TRAINING = ("torch", "huggingface_hub", "safetensors", "timm", "torchvision", "transformers")
+NOTEBOOKS = ("ipykernel", "jupyter_book", "mapie", "markdown_it", "nbformat", "papermill", "seaborn")
 EXTRAS = {  # With the modules that ocdlib imports from each.
     "torch": ("torch",),
     "train": TRAINING,
-    "book": (*TRAINING, "ipykernel", "jupyter_book", "mapie", "markdown_it", "nbformat", "papermill", "seaborn"),
+    "notebooks": NOTEBOOKS,
+    "book": (*TRAINING, *NOTEBOOKS),
     "speed": (*TRAINING, "probmetrics", "torchmetrics"),
     "dask": ("distributed",),
 }

@@ -95,6 +95,7 @@ class Claim(NamedTuple):
     paper: str = "in words"
     ours: str = "–"
     verdict: str = NOT_RERUN
+    estimate: Estimate | None = None  # What ``ours`` shows, unscaled and unrounded.
 
     def judged(
         self,
@@ -118,4 +119,4 @@ class Claim(NamedTuple):
         ours = f"{parts[weakest].scaled(scale):{spec}}"
         if len(parts) > 1:
             ours = f"{list(verdicts.values()).count(HOLDS)} of {len(parts)} hold. Weakest, {weakest}: {ours}"
-        return self._replace(ours=ours, verdict=combined(list(verdicts.values()), every))
+        return self._replace(ours=ours, verdict=combined(list(verdicts.values()), every), estimate=parts[weakest])

@@ -35,7 +35,7 @@ def test_a_chapter_is_listed_has_no_outputs_and_checks_its_commented_parameters(
     code = [cell for cell in nbformat.read(NOTEBOOKS[name], 4).cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code)
     assert code[0].metadata.tags == ["parameters"]
-    assert "show.begin(globals())" in code[1].source
+    assert "show.begin(globals()" in code[1].source
     assert all(comment for _, _, comment in describe_parameters(NOTEBOOKS[name]))
 
 

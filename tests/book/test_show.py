@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import ocdlib
 from ocdlib.book import figures, show
-from ocdlib.book.chapters import describe_parameters, shipped_notebooks
 from ocdlib.stats import Estimate
 
 SCORES = pd.DataFrame(
@@ -25,10 +24,11 @@ SCORES = pd.DataFrame(
 
 
 def shown(function, *arguments, **options):
+    displayed = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(show, "display", (displayed := []).append)
+        patch.setattr(show, "display", lambda bundle, raw: displayed.append(bundle))
         function(*arguments, **options)
-    return displayed[0].data
+    return displayed[0]["text/html"]
 
 
 def rows(*arguments, **options):
@@ -80,24 +80,10 @@ def test_a_users_name_stays_plain_text_in_a_sentence(name):
     assert unescape(markup).replace("−", "-") == " ".join([*name.split(), "wins"])
 
 
-@pytest.mark.parametrize("name", shipped_notebooks())
-def test_a_text_typed_for_a_list_of_one_of_the_books_chapters_is_a_list(name):
-    defaults = {key: default for key, default, _ in describe_parameters(shipped_notebooks()[name])}
-    edits = {key: ", ".join(map(str, default)) for key, default in defaults.items() if isinstance(default, list)}
-    show.begin(namespace := defaults | edits)
-    assert namespace == defaults
-
-
-@pytest.mark.parametrize("name", ["rivals", "benchmarks", "tables", "jobs", "positive", "bin_counts"])
-@pytest.mark.parametrize("text", ["Smith, Jones", "Smith", "[see below", "5", ""])
-def test_a_text_in_a_readers_own_chapter_is_left_alone(name, text):
-    show.begin(namespace := {name: text, "n_bins": 10})
-    assert namespace == {name: text, "n_bins": 10}
-
-
-def test_the_names_of_benchmarks_are_a_list_in_any_chapter():
-    show.begin(namespace := {"benchmarks": "pacs, gas_drift", "rivals": "ts", "profile": "cpu,epochs=2"})
-    assert namespace == {"benchmarks": ["pacs", "gas_drift"], "rivals": "ts", "profile": "cpu,epochs=2"}
+def test_a_text_becomes_a_list_only_where_the_chapter_says_so():
+    typed = {"benchmarks": "pacs, mine", "rivals": "ts", "tables": "Smith, Jones", "profile": "cpu,epochs=2"}
+    show.begin(namespace := dict(typed), lists="rivals")
+    assert namespace == typed | {"benchmarks": ["pacs", "mine"], "rivals": ["ts"]}
 
 
 def test_the_figure_of_methods_draws_means_targets_and_the_floor_in_percent():
