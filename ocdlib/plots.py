@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ocdlib.core.checks import check_choice
 from ocdlib.metrics import across_domains, calibration_curve, reliability
-from ocdlib.metrics.forecasts import Predictions, is_one_column
+from ocdlib.metrics.forecasts import LabelledProbabilities, is_one_column
 from ocdlib.metrics.risks import IDEALS
 
 __all__ = ["calibration_plot", "forest_plot", "reliability_diagram", "time_plot"]
@@ -86,7 +86,10 @@ def calibration_plot(
     The points are the tenths of the rows by risk, and the grey bars show the spread of the risks. The axes span only
     the risks that occur, so rare events stay legible. Further arguments, such as ``color``, style the line.
     """
-    curve, predictions = calibration_curve(y, risk, groups=groups, classes=classes), Predictions(y, risk, classes)
+    curve, predictions = (
+        calibration_curve(y, risk, groups=groups, classes=classes),
+        LabelledProbabilities(y, risk, classes),
+    )
     risks = predictions.proba[:, 1]
     tenths = reliability(predictions.labels, risks, binning="mass")
     shown = np.r_[np.quantile(risks, [0.005, 0.995]), tenths["accuracy"], curve["observed"]]

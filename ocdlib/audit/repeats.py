@@ -18,7 +18,7 @@ CLEAR = 4  # Standard deviations.
 def find_repeats(rows: Predictions) -> np.ndarray | None:
     """A number for each row's case, or None if the rows look independent."""
     forecasts = by_shape(rows.labels, rows.judged(rows.proba))
-    score, outcome, domains = forecasts.probability, forecasts.happened.astype(float), rows.domains
+    score, outcome, domains = forecasts.probability, forecasts.outcome.astype(float), rows.domains
     by_score = np.lexsort([np.random.default_rng(0).permutation(len(rows)), score, domains])
     by_chance = sum(map(_changes_by_chance, np.split(outcome[by_score], np.bincount(domains).cumsum()[:-1])))
 

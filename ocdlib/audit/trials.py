@@ -13,7 +13,7 @@ from ocdlib.audit.verdicts import RARE
 from ocdlib.evaluation import fitting
 from ocdlib.methods import UNLABELLED, Method
 from ocdlib.metrics import forecasts
-from ocdlib.metrics.sampling import chance_gaps, design_effect
+from ocdlib.metrics.calibration import chance_gaps, design_effect
 from ocdlib.reading.predictions import Predictions
 from ocdlib.stats import Z_95, Estimate, random_effects
 
@@ -120,7 +120,7 @@ def _held_out(name: str, method: Method, rows: Predictions, splits: list[Split],
 
     predictions, judged = forecasts.Predictions(rows.labels, proba), forecasts.by_shape(rows.labels, rows.judged(proba))
     by_row = {
-        "accuracy": predictions.top_label().happened,
+        "accuracy": predictions.top_label().outcome,
         "nll": predictions.log_losses(),
         "brier": predictions.squared_errors(),
         "changes": proba.argmax(axis=1) != rows.proba.argmax(axis=1),

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import norm
 
+from ocdlib.metrics.calibration import design_effect, error_interval
 from ocdlib.metrics.forecasts import Forecasts, by_shape
-from ocdlib.metrics.sampling import design_effect, error_interval
 from ocdlib.reading.predictions import Predictions
 from ocdlib.stats import Estimate, proportion_interval
 
@@ -42,7 +42,7 @@ def judge(rows: Predictions, n_bins: int, tolerance: float, n_domains: int = 1) 
     forecasts = by_shape(rows.labels, rows.judged(rows.proba))
     checks = Checks(rows, forecasts, n_bins, tolerance, 0.05 / n_domains)
     ece = error_interval(forecasts.bins(n_bins, "width"), checks.effect)
-    claimed, observed = float(forecasts.probability.mean()), float(forecasts.happened.mean())
+    claimed, observed = float(forecasts.probability.mean()), float(forecasts.outcome.mean())
     faults = sorted(checks.faults(), key=lambda fault: not fault.is_clear)
     if faults:
         is_off = faults[0].is_clear
@@ -74,7 +74,7 @@ class Checks:
 
     def __init__(self, rows: Predictions, forecasts: Forecasts, n_bins: int, tolerance: float, alpha: float) -> None:
         self.rows, self.forecasts, self.n_bins, self.tolerance, self.alpha = rows, forecasts, n_bins, tolerance, alpha
-        self.effect = design_effect(forecasts.happened - forecasts.probability, rows.groups)
+        self.effect = design_effect(forecasts.outcome - forecasts.probability, rows.groups)
         self.n_rare = min(forecasts.probability.sum(), (1 - forecasts.probability).sum())
         if rows.groups is not None and not rows.is_binary:
             errors = (rows.labels[:, None] == np.arange(len(rows.classes))) - rows.proba
@@ -83,7 +83,7 @@ class Checks:
     def faults(self) -> Iterator[Fault]:
         """From the simplest to explain."""
         forecasts, n_bins = self.forecasts, self.n_bins
-        for _, is_clear in self._miscounts(len(self.rows), forecasts.probability.sum(), forecasts.happened.sum()):
+        for _, is_clear in self._miscounts(len(self.rows), forecasts.probability.sum(), forecasts.outcome.sum()):
             yield Fault(is_clear, self._level(forecasts))
         tolerance = self.tolerance * min(1, self.n_rare / len(self.rows) / RARE)
         by_width = forecasts.bin_numbers(n_bins, "width")
@@ -98,8 +98,8 @@ class Checks:
     def plainest_reason(self, ece: float) -> str:
         """The count of events, or the mean confidence, or both, if they account for most of the error."""
         forecasts = self.forecasts
-        level = abs(np.mean(forecasts.happened - forecasts.probability))
-        totals = len(self.rows), forecasts.probability.sum(), forecasts.happened.sum()
+        level = abs(np.mean(forecasts.outcome - forecasts.probability))
+        totals = len(self.rows), forecasts.probability.sum(), forecasts.outcome.sum()
         reasons = [self._level(forecasts) for _ in self._miscounts(*totals) if level > ece / 4]
         if self.rows.is_risk:
             sure, right = (
@@ -111,7 +111,7 @@ class Checks:
         return " ".join(reasons)
 
     def totals(self, forecasts: Forecasts, part: np.ndarray | slice = slice(None)) -> str:
-        said, happened = forecasts.probability[part], forecasts.happened[part]
+        said, happened = forecasts.probability[part], forecasts.outcome[part]
         if not self.rows.is_risk:
             return _sureness(said.mean(), happened.mean())
         if said.mean() > 1 - RARE:
@@ -119,7 +119,7 @@ class Checks:
         return _counts(happened.sum(), said.sum(), "event")
 
     def _level(self, forecasts: Forecasts) -> str:
-        said, happened = forecasts.probability.mean(), forecasts.happened.mean()
+        said, happened = forecasts.probability.mean(), forecasts.outcome.mean()
         risks = f"risks are too {'low' if happened > said else 'high'}"
         return _sentence(f"{risks if self.rows.is_risk else _over_or_under(said, happened)}: {self.totals(forecasts)}")
 
@@ -150,7 +150,7 @@ class Checks:
         worst = bins == np.unique(bins)[np.argmax(abs(totals.observed - totals.expected) / np.sqrt(totals.count))]
         span, tally = _span(forecasts.probability[worst]), self.totals(forecasts, worst)
         if of_class is not None:
-            tally = _counts(forecasts.happened[worst].sum(), forecasts.probability[worst].sum(), "case")
+            tally = _counts(forecasts.outcome[worst].sum(), forecasts.probability[worst].sum(), "case")
             where = f'where the class "{of_class}" gets {span}'
         elif self.rows.is_risk:
             where = f"at a risk of {span}"
@@ -161,7 +161,7 @@ class Checks:
         yield Fault(error.low > tolerance, f"The probabilities are furthest off {where}: {tally}.")
 
     def _tails(self) -> Iterator[Fault]:
-        risk, happened = self.forecasts.probability, self.forecasts.happened
+        risk, happened = self.forecasts.probability, self.forecasts.outcome
         for lowest, highest in TAILS:
             if (part := (risk >= lowest) & (risk <= highest)).any():
                 for _, is_clear in self._miscounts(part.sum(), risk[part].sum(), happened[part].sum(), len(TAILS)):

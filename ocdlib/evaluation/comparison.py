@@ -10,7 +10,7 @@ from scipy import sparse, stats
 from ocdlib.core.checks import check_choice, check_count
 from ocdlib.evaluation.fitting import predict
 from ocdlib.methods import name_of
-from ocdlib.metrics.forecasts import Forecasts, Predictions
+from ocdlib.metrics.forecasts import Forecasts, LabelledProbabilities
 from ocdlib.records.run import Run, Runs, as_runs, case_keys
 from ocdlib.stats import Estimate, mean_interval
 
@@ -144,11 +144,11 @@ def _terms(run: Run, proba: np.ndarray, metric: str, n_bins: int, binning: str) 
     An ECE has a sum for each bin, of probabilities minus outcomes. A plain mean has one sum. In this form, scoring
     hundreds of resamples is one matrix product.
     """
-    predictions, n_rows = Predictions(run.test_labels, proba), len(proba)
+    predictions, n_rows = LabelledProbabilities(run.test_labels, proba), len(proba)
 
     def by_bin(forecasts: Forecasts) -> sparse.csr_array:
         places = forecasts.bin_numbers(n_bins, binning), np.arange(n_rows)
-        return sparse.csr_array((forecasts.probability - forecasts.happened, places), shape=(n_bins, n_rows))
+        return sparse.csr_array((forecasts.probability - forecasts.outcome, places), shape=(n_bins, n_rows))
 
     top = predictions.top_label()
     if metric == "ece":
@@ -158,7 +158,7 @@ def _terms(run: Run, proba: np.ndarray, metric: str, n_bins: int, binning: str) 
     values = {
         "nll": predictions.log_losses(),
         "brier": predictions.squared_errors(),
-        "accuracy": top.happened,
+        "accuracy": top.outcome,
         "confidence": top.probability,
     }
     return sparse.csr_array(values[metric][None] / n_rows)

@@ -5,11 +5,17 @@ of the columns. For two classes, ``proba`` may be one column: the risk of the se
 of 3 counts as three such rows. Every score is a fraction, never a percentage.
 """
 
-from ocdlib.metrics.breakdowns import class_table, domain_table, scores
-from ocdlib.metrics.calibration import classwise_ece, density_ece, ece, positive_class_ece, reliability
-from ocdlib.metrics.quality import accuracy, auroc, brier, nll
+from ocdlib.metrics.calibration import (
+    classwise_ece,
+    density_ece,
+    ece,
+    ece_floor,
+    ece_interval,
+    positive_class_ece,
+    reliability,
+)
 from ocdlib.metrics.risks import across_domains, calibration_curve, risk_table
-from ocdlib.metrics.sampling import ece_floor, ece_interval
+from ocdlib.metrics.scoring import accuracy, auroc, brier, class_table, domain_table, nll, scores
 
 __all__ = [
     "accuracy",

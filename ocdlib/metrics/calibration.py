@@ -1,16 +1,21 @@
-"""How far stated probabilities are from the shares that come true."""
+"""Calibration errors, the reliability diagram, and how much of a measured error is sampling noise."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse, stats
 from scipy.ndimage import gaussian_filter1d
 
-from ocdlib.metrics.forecasts import Predictions, by_shape, positive_class
-from ocdlib.stats import proportion_interval
+from ocdlib.core.checks import as_array, as_column
+from ocdlib.metrics.forecasts import Bins, LabelledProbabilities, by_shape, positive_class
+from ocdlib.stats import Z_95, Estimate, proportion_interval
 
 DENSITY_CELLS = 1000
+
+# The mean and the standard deviation of |Z|, for a standard normal Z.
+HALF_NORMAL_MEAN, HALF_NORMAL_SD = np.sqrt(2 / np.pi), np.sqrt(1 - 2 / np.pi)
 
 
 def ece(
@@ -95,7 +100,7 @@ def classwise_ece(
     >>> ece(y, proba), classwise_ece(y, proba)
     (0.0, 0.25)
     """
-    each_class = Predictions(y, proba, classes, sample_weight).each_class()
+    each_class = LabelledProbabilities(y, proba, classes, sample_weight).each_class()
     return float(np.mean([forecasts.error(n_bins, binning) for forecasts in each_class]))
 
 
@@ -130,7 +135,7 @@ def density_ece(
 
     centres = (np.arange(DENSITY_CELLS) + 0.5) / DENSITY_CELLS
     expected = smoothed(score) if debias else smoothed(np.ones(len(score))) * centres
-    return float(abs(smoothed(forecasts.happened) - expected).sum())
+    return float(abs(smoothed(forecasts.outcome) - expected).sum())
 
 
 def reliability(
@@ -158,3 +163,109 @@ def reliability(
     return pd.DataFrame(
         {"count": count, "confidence": expected / count, "accuracy": observed / count, "low": low, "high": high}
     )
+
+
+def ece_floor(proba: ArrayLike, n_bins: int = 10, *, binning: str = "width") -> float:
+    """The mean ECE that a model would score on these rows if its probabilities were exactly right.
+
+    Ten tosses of a fair coin seldom give five heads, and so no bin's accuracy quite meets its confidence. An ECE near
+    the floor is no evidence of an error. It needs no labels. For ``proba`` of shape (n, K) it is the floor of `ece`,
+    and for shape (n,) that of `positive_class_ece`.
+
+    Examples
+    --------
+    >>> [round(ece_floor([[0.8, 0.2]] * n), 3) for n in (25, 100, 10_000)]
+    [0.063, 0.032, 0.003]
+    """
+    forecasts = by_shape(np.zeros(as_array(proba).shape[:1], int), proba, None)
+    _, bins = np.unique(forecasts.bin_numbers(n_bins, binning), return_inverse=True)
+    return float(chance_gaps(forecasts.probability, bins).sum() / len(bins))
+
+
+def chance_gaps(p: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """In each bin, how far chance alone puts the count of events from its expectation. No bin may be empty."""
+    count, expected, variance = (np.bincount(bins, values) for values in (None, p, p * (1 - p)))
+    share = np.minimum(expected / count, 1)
+    # De Moivre's formula for the mean distance of a binomial count from its expectation.
+    above = np.floor(expected) + 1
+    distance = 2 * above * (1 - share) * stats.binom.pmf(above, count, share)
+    # Unequal probabilities within a bin vary a little less than a binomial does.
+    binomial_variance = np.maximum(expected * (1 - share), np.finfo(float).tiny)
+    return distance * np.sqrt(np.minimum(variance, binomial_variance) / binomial_variance)
+
+
+def ece_interval(
+    y: ArrayLike,
+    proba: ArrayLike,
+    n_bins: int = 10,
+    *,
+    binning: str = "width",
+    classes: Any = None,
+    groups: ArrayLike | None = None,
+) -> Estimate:
+    """The measured ECE, with a 95% interval for the ECE that endlessly many such rows would give.
+
+    The interval reaches further down than up, because noise adds to a measured ECE. If it starts above 0, the model
+    is miscalibrated. A bootstrap cannot say that: it adds noise once more, and so never reaches 0. For ``proba`` of
+    shape (n, K) this is about `ece`, and for shape (n,) about `positive_class_ece`. ``groups`` names each row's
+    patient, if one may have several rows.
+
+    Examples
+    --------
+    >>> f"{ece_interval([0] * 70 + [1] * 30, [[0.9, 0.1]] * 100):.2f}"
+    '0.20 [0.11, 0.29]'
+    """
+    forecasts = by_shape(y, proba, classes)
+    effect = design_effect(forecasts.outcome - forecasts.probability, as_groups(groups, len(forecasts.outcome)))
+    return error_interval(forecasts.bins(n_bins, binning), effect)
+
+
+def error_interval(bins: Bins, effect: float, z: float = Z_95) -> Estimate:
+    """`ece_interval`, for any bins, a `design_effect`, and a normal quantile ``z``."""
+    count, expected, observed = (total / effect for total in bins)
+    n_rows = count.sum()
+    gaps = abs(expected - observed) / count
+    error = float(count @ gaps / n_rows)
+
+    share, said = (observed + 1) / (count + 2), expected / count  # A bin in which all came true still has some noise.
+    noise = np.sqrt(count * share * (1 - share)) / n_rows  # The standard error of each bin's part in the ECE.
+    between_bins = count @ (gaps - error) ** 2 / n_rows**2  # Another sample would fill the bins in other proportions.
+    # The true ECE is higher only by noise of either sign, which partly cancels. It is lower by at most the noise's
+    # sizes, which add up. That is the noise of a model that is right, if it is more.
+    up = z * np.sqrt(noise @ noise + between_bins)
+    noise = np.maximum(noise, np.sqrt(count * abs(said * (1 - said))) / n_rows)
+    down = max(up, HALF_NORMAL_MEAN * noise.sum() + z * np.sqrt(HALF_NORMAL_SD**2 * noise @ noise + between_bins))
+    return Estimate(error, float(max(error - down, 0)), float(min(error + up, 1)), int(bins.count.sum()))
+
+
+def as_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    """A number for each row's group."""
+    return None if groups is None else pd.factorize(as_column(groups, "groups", n_rows))[0]
+
+
+def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The sum of each group's rows, for ``values`` of shape (n,) or (n, d)."""
+    return sparse.csr_array((np.ones(len(groups)), (pd.factorize(groups)[0], np.arange(len(groups))))) @ values
+
+
+def design_effect(values: np.ndarray, groups: np.ndarray | None) -> float:
+    """How many of these rows tell as much about the mean of ``values`` as one independent row would.
+
+    It is 1 if the rows of a group are unrelated, and the groups' size if they are equal (Kish). Few groups raise it
+    further, as Student's t widens an interval.
+
+    Examples
+    --------
+    >>> round(design_effect(np.repeat([0.0, 1.0] * 500, 30), np.repeat(np.arange(1000), 30)))
+    30
+    """
+    if groups is None or (sizes := np.bincount(pd.factorize(groups)[0])).max() == 1:
+        return 1.0
+    if len(sizes) == 1:
+        return float(len(values))
+    deviations = (values - values.mean(axis=0)).reshape(len(values), -1)
+    squares = group_sums((deviations**2).sum(axis=1), groups)
+    pairs, most = (group_sums(deviations, groups) ** 2).sum() - squares.sum(), (sizes - 1) @ squares
+    correlation = np.clip(pairs / most, 0, 1) if most > 1e-20 * len(values) else 1
+    effect = 1 + (sizes @ sizes / len(values) - 1) * correlation
+    return float(min(effect * (stats.t.ppf(0.975, len(sizes) - 1) / Z_95) ** 2, len(values)))

@@ -33,7 +33,7 @@ class Forecasts:
     """
 
     probability: np.ndarray
-    happened: np.ndarray
+    outcome: np.ndarray
     weights: np.ndarray | None
     rounding: float
 
@@ -62,7 +62,7 @@ class Forecasts:
         """For any numbering of the rows into bins."""
         count = np.bincount(numbers, self.weights)
         used = count > 0
-        return Bins(count[used], self.sums(numbers, self.probability)[used], self.sums(numbers, self.happened)[used])
+        return Bins(count[used], self.sums(numbers, self.probability)[used], self.sums(numbers, self.outcome)[used])
 
     def error(self, n_bins: int, binning: str = "width", norm: str = "l1") -> float:
         """The gap between the mean probability and the share that came true, averaged over the bins."""
@@ -73,7 +73,7 @@ class Forecasts:
         return float(np.average(gaps**power, weights=bins.count) ** (1 / power))
 
 
-class Predictions:
+class LabelledProbabilities:
     """Probabilities of shape (n, K) and the true column of each row, checked once. One column p means [1 - p, p]."""
 
     def __init__(
@@ -133,4 +133,4 @@ def by_shape(y: ArrayLike, proba: ArrayLike, classes: Any = None, sample_weight:
     """The forecasts of the positive class for one column of probabilities, and those of the top label for several."""
     if is_one_column(proba):
         return positive_class(y, proba, classes, sample_weight)
-    return Predictions(y, proba, classes, sample_weight).top_label()
+    return LabelledProbabilities(y, proba, classes, sample_weight).top_label()

@@ -14,8 +14,8 @@ from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from ocdlib.core.checks import as_domains
-from ocdlib.metrics.forecasts import Predictions
-from ocdlib.metrics.sampling import as_groups, design_effect, group_sums
+from ocdlib.metrics.calibration import as_groups, design_effect, group_sums
+from ocdlib.metrics.forecasts import LabelledProbabilities
 from ocdlib.stats import Z_95, Estimate, proportion_interval, random_effects
 
 IDEALS = {"oe_ratio": 1.0, "intercept": 0.0, "slope": 1.0}  # What a calibrated model has.
@@ -109,7 +109,7 @@ def calibration_curve(
 
 def _checked(y: ArrayLike, risk: ArrayLike, classes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labels, the risks, and their finite log-odds."""
-    predictions = Predictions(y, risk, classes)
+    predictions = LabelledProbabilities(y, risk, classes)
     if predictions.proba.shape[1] != 2:
         raise ValueError(f"risk has {predictions.proba.shape[1]} columns, but these figures are for two classes.")
     risk = predictions.proba[:, 1].astype(float)

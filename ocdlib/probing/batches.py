@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset
 
 from ocdlib.core.checks import as_array, as_domains
-from ocdlib.probing.calls import Call, summary
-from ocdlib.probing.frozen import unwrapped
+from ocdlib.probing.frozen import Call, summary, unwrapped
 
 LABEL_KEYS = ("labels", "label")
 DOMAIN_KEYS = ("domains", "domain")

@@ -1,20 +1,28 @@
-"""A calibration as named tensors, which is the form that ``.to()``, ``state_dict`` and exporters can follow."""
+"""A calibration in the forms that are stored: named tensors, settings, and a fingerprint of its model's weights.
+
+Named tensors are what ``.to()``, ``state_dict`` and exporters can follow. The fingerprint tells whether a saved
+calibration was made for a model, on whichever device and in whichever precision that is.
+"""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from math import isclose
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from ocdlib.calibrators.base import Calibrator, stated_by
 from ocdlib.calibrators.saving import KIND, SAVED_CLASSES, restored, saved_class
 from ocdlib.calibrators.temperature import FixedTemperature
-from ocdlib.core.files import FORMAT_VERSIONS
+from ocdlib.core.files import FORMAT_VERSIONS, digest
 from ocdlib.probing.frozen import FrozenModel, device_of, layer_name, names_in
 from ocdlib.probing.probes import Probe
+
+ROUNDING = 0.005  # A move to bfloat16 changes no weight by this share.
 
 
 class Calibration(nn.Module):
@@ -130,3 +138,36 @@ def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
     parameters = {name: np.asarray(getattr(calibrator, name)).tolist() for name in ours().get_params()}
     others = {name: value.tolist() for name, value in learned.items() if name not in numbers}
     return numbers, [ours.__name__, parameters, others]
+
+
+def fingerprint(model: nn.Module) -> list[tuple[int, float]]:
+    """For each tensor of weights or statistics, the number of its negative values and its length."""
+    state: Any = model.state_dict()
+    if isinstance(model, torch.jit.ScriptModule) and not state:  # Freezing turns the weights into constants.
+        state = model.code_with_constants[1].const_mapping
+    return [(int(each.signbit().sum()), float(each.nan_to_num(0, 0, 0).norm())) for each in _values(state)]
+
+
+def is_same(model: nn.Module, saved: Any) -> bool:
+    """Whether the model has a ``saved`` fingerprint. In format 1 that is a hash of the parameters' signs."""
+    found = fingerprint(model)
+    if isinstance(saved, str):
+        return digest([int(weight.signbit().sum()) for weight in model.parameters()])[:16] == saved
+    return len(found) == len(saved) and all(
+        n_negative == n_saved and isclose(length, saved_length, rel_tol=ROUNDING, abs_tol=1e-4)
+        for (n_negative, length), (n_saved, saved_length) in zip(found, saved, strict=True)
+    )
+
+
+def _values(state: Any) -> Iterator[Tensor]:
+    """The tensors in a state as floats, also those that quantisation has packed away. Counters are left out."""
+    for leaf in tree_leaves(state):
+        if isinstance(leaf, torch.ScriptObject):
+            yield from _values(leaf.__getstate__())
+        elif isinstance(leaf, Tensor) and leaf.is_meta:
+            raise ValueError(
+                "The model's weights are offloaded, so a file cannot be matched to them. Load the model whole, or "
+                "keep the calibrator alone: ocdlib.save(calibrated.calibrator, path)."
+            )
+        elif isinstance(leaf, Tensor) and (leaf.ndim or leaf.is_floating_point()):
+            yield leaf.dequantize() if leaf.is_quantized else leaf.to_dense().float()

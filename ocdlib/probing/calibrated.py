@@ -13,13 +13,10 @@ from torch import Tensor, nn
 from ocdlib.calibrators.base import Calibrator, check_columns, overrides
 from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import forward_parameters
-from ocdlib.probing.buffers import Calibration, from_buffers, probe_settings, restored_probe
-from ocdlib.probing.calls import Call
-from ocdlib.probing.distances import neighbour_distances, precise
-from ocdlib.probing.fingerprints import fingerprint, is_same
-from ocdlib.probing.frozen import drop_caches, unwrapped
+from ocdlib.probing.buffers import Calibration, fingerprint, from_buffers, is_same, probe_settings, restored_probe
+from ocdlib.probing.frozen import Call, drop_caches, unwrapped
 from ocdlib.probing.perturbations import to_numpy
-from ocdlib.probing.probes import Probe, Reading
+from ocdlib.probing.probes import Probe, Reading, neighbour_distances, precise
 
 Fields = Mapping[str, Tensor]  # The logits, and the features, views and distances that the method needs.
 

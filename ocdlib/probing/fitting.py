@@ -16,11 +16,9 @@ from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.methods import NOTHING, UNLABELLED, as_method, name_of
 from ocdlib.probing.batches import Validation, read_batches
 from ocdlib.probing.calibrated import CalibratedModel
-from ocdlib.probing.calls import Call
-from ocdlib.probing.distances import sample
-from ocdlib.probing.inspection import freeze, refuse_squashed
-from ocdlib.probing.probes import Probe, make_probe
-from ocdlib.probing.stages import is_script
+from ocdlib.probing.frozen import Call
+from ocdlib.probing.inspection import freeze, is_script, refuse_squashed
+from ocdlib.probing.probes import Probe, make_probe, sample
 
 MAX_REFERENCES = 2000
 NEED_A_LAYER = {"style", "content", *STYLE_VIEWS.values()}

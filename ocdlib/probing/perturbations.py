@@ -1,4 +1,8 @@
-"""A model's logits for altered images: the swaps of CTS, the noise of PerturbTS, and the probes of CTS's Figure 1."""
+"""A model's logits for altered images: the swaps of CTS, the noise of PerturbTS, and the probes of CTS's Figure 1.
+
+The *style* of a feature map is each channel's mean and standard deviation over space, or over a transformer's tokens.
+Swapping it is adaptive instance normalisation (Huang and Belongie 2017).
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,9 +12,7 @@ import torch
 from scipy.stats import binom
 from torch import Tensor
 
-from ocdlib.probing.calls import Batches, Call, as_call
-from ocdlib.probing.frozen import FrozenModel
-from ocdlib.probing.styles import restyle, style_of
+from ocdlib.probing.frozen import Batches, Call, FrozenModel, as_call
 
 SHIFT = 12  # An image is shifted by its side divided by this.
 MAX_COLOURS = 4
@@ -19,6 +21,23 @@ N_NOISY_COPIES = 5
 NOISE_GRID = np.geomspace(0.02, 2, 8)  # In units of the pixel range. The cap matters: accuracy may never reach chance.
 NOISE_SEARCH_IMAGES = 256
 CONTENT_NOISE = (0.1, 0.2, 0.3, 0.4)  # Variances, as in the paper.
+
+
+def style_of(features: Tensor) -> Tensor:
+    """(n, C, H, W) to (n, 2, C): each channel's mean, then its standard deviation."""
+    features = features.float()
+    mean = features.mean(dim=(2, 3), keepdim=True)
+    deviation = ((features - mean).square().mean(dim=(2, 3)) + 1e-6).sqrt()
+    return torch.stack([mean.flatten(1), deviation], dim=1)
+
+
+def restyle(features: Tensor, style: Tensor, own: Tensor | None = None) -> Tensor:
+    """Keep the content of ``features`` and give it ``style``, which is (n, 2, C) or (1, 2, C)."""
+    own = style_of(features) if own is None else own
+    style = style.to(features.device)
+    scale = style[:, 1] / own[:, 1]
+    shift = style[:, 0] - own[:, 0] * scale
+    return torch.addcmul(shift[..., None, None], features, scale[..., None, None]).to(features.dtype)
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

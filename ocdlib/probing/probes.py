@@ -1,6 +1,6 @@
-"""Measure, for any classifier, the fields of `Outputs` that calibrators read."""
+"""Measure, for any classifier, the fields of `Outputs` that calibrators read: features, views and k-NN distances."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,21 +9,31 @@ import numpy as np
 import torch
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS
 from ocdlib.core.checks import as_labels, as_logits, refuse_rows
 from ocdlib.core.outputs import Outputs
-from ocdlib.probing.calls import Batches, Call, as_call
-from ocdlib.probing.distances import all_distances, sample, unit_vectors
-from ocdlib.probing.frozen import Edit, FrozenModel, Hook, layer_name
-from ocdlib.probing.perturbations import draw_partners, mirroring_harms, moved, noise_views, partner_views, to_numpy
-from ocdlib.probing.stages import Trace
-from ocdlib.probing.styles import restyle, style_of
+from ocdlib.probing.frozen import Batches, Call, Edit, FrozenModel, Hook, as_call, layer_name
+from ocdlib.probing.inspection import Trace
+from ocdlib.probing.perturbations import (
+    draw_partners,
+    mirroring_harms,
+    moved,
+    noise_views,
+    partner_views,
+    restyle,
+    style_of,
+    to_numpy,
+)
 
 IMAGE_VIEWS = (*STYLE_VIEWS.values(), "moved")  # An image's own views, which need no label and no other image.
 N_DRAWS = 2
 N_STYLES = 3
+
+NEIGHBOUR = 10
+CHUNK = 256
 
 
 class Reading(NamedTuple):
@@ -265,3 +275,53 @@ def _typical_styles(styles: np.ndarray, rng: np.random.Generator) -> Tensor:
         return torch.tensor(styles[:N_STYLES])
     clusters = KMeans(N_STYLES, n_init=3, random_state=rng.integers(2**32)).fit(styles.reshape(len(styles), -1))
     return torch.tensor(clusters.cluster_centers_.reshape(N_STYLES, *styles.shape[1:]))
+
+
+def unit_vectors(styles: Sequence[Tensor], logits: Tensor) -> list[Tensor]:
+    """The channels' means at each stage, then the logits, each scaled to length 1."""
+    unmasked = torch.where(logits.isinf(), 0, logits.float())
+    return [F.normalize(vectors, dim=1) for vectors in (*(style[:, 0] for style in styles), unmasked)]
+
+
+def neighbour_distances(queries: Sequence[Tensor], bank: Sequence[Tensor], skipped: int = 0) -> Tensor:
+    """Squared distances to the tenth nearest vector of the bank (or its last, if it has fewer), (n, stages + 1)."""
+    rank = min(NEIGHBOUR + skipped, len(bank[0]))
+    columns = []
+    for vectors, references in zip(queries, bank, strict=True):
+        ours, theirs = precise(vectors), precise(references)
+        squared = (ours * ours).sum(dim=1, keepdim=True) + (theirs * theirs).sum(dim=1) - 2 * ours @ theirs.T
+        columns.append(squared.topk(rank, dim=1, largest=False).values[:, -1].clamp(min=0))
+    return torch.stack(columns, dim=1)
+
+
+def all_distances(queries: Sequence[Tensor], bank: Sequence[Tensor], in_bank: np.ndarray) -> np.ndarray:
+    """`neighbour_distances` of any number of rows. A row that is in the bank does not count as its own neighbour."""
+    distances = np.empty((len(in_bank), len(bank)))
+    for skipped in (0, 1):
+        rows = np.flatnonzero(in_bank == skipped)
+        for start in range(0, len(rows), CHUNK):
+            chunk = rows[start : start + CHUNK]
+            distances[chunk] = neighbour_distances([each[chunk] for each in queries], bank, skipped).numpy()
+    return distances
+
+
+def sample(
+    parts: Iterable[list[Tensor]], limit: int | None, rng: np.random.Generator
+) -> tuple[list[Tensor], np.ndarray]:
+    """At most ``limit`` random rows of a stream of unit vectors, and their positions in it. No more are ever held."""
+    kept: list[list[Tensor]] = []
+    lots, rows, n_seen = np.empty(0), np.empty(0, int), 0
+    for part in parts:
+        kept.append(part)
+        rows = np.r_[rows, n_seen : (n_seen := n_seen + len(part[0]))]
+        lots = np.r_[lots, rng.random(len(part[0]))]
+        if limit is not None and len(rows) > limit:
+            drawn = np.sort(lots.argsort()[:limit])
+            kept = [[torch.cat(stage)[drawn] for stage in zip(*kept, strict=True)]]
+            lots, rows = lots[drawn], rows[drawn]
+    return [torch.cat(stage) for stage in zip(*kept, strict=True)], rows
+
+
+def precise(tensor: Tensor) -> Tensor:
+    """In float64, which Apple's GPUs lack. Near neighbours differ by less than float32 can subtract."""
+    return tensor.to(torch.float32 if tensor.device.type == "mps" else torch.float64)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocdlib.probing.styles import restyle, style_of
+from ocdlib.probing.perturbations import restyle, style_of
 
 Edit = Callable[[Tensor], Tensor]
 

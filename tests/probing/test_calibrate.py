@@ -20,9 +20,9 @@ from ocdlib import calibrate
 from ocdlib.calibrators import Calibrator
 from ocdlib.evaluation import METHODS
 from ocdlib.probing import fitting
-from ocdlib.probing.distances import sample
 from ocdlib.probing.frozen import FrozenModel
 from ocdlib.probing.perturbations import draw_partners, noise_views
+from ocdlib.probing.probes import sample
 from ocdlib.vision import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

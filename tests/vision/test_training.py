@@ -8,7 +8,7 @@ import pytest
 import timm
 import torch
 
-from ocdlib.probing.styles import restyle, style_of
+from ocdlib.probing.perturbations import restyle, style_of
 from ocdlib.records.benchmarks import Recipe
 from ocdlib.vision import devices, training
 from ocdlib.vision.datasets import as_pixels

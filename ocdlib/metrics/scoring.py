@@ -1,22 +1,65 @@
-"""Several scores at once: overall, by domain and by class."""
+"""Accuracy, proper scoring rules and AUROC, and tables of all scores by domain and by class."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.metrics import roc_auc_score
 
 from ocdlib.core.checks import as_array, as_domains
-from ocdlib.metrics.forecasts import Predictions, is_one_column
-from ocdlib.metrics.quality import auroc
+from ocdlib.metrics.forecasts import LabelledProbabilities, is_one_column
 from ocdlib.stats import proportion_interval
+
+
+def accuracy(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    """The share of rows whose most probable class is the true one."""
+    predictions = LabelledProbabilities(y, proba, classes, sample_weight)
+    return predictions.mean(predictions.top_label().happened)
+
+
+def nll(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    """Mean negative log-likelihood in nats. A probability below 2.2e-16 counts as that, as in scikit-learn."""
+    predictions = LabelledProbabilities(y, proba, classes, sample_weight)
+    return predictions.mean(predictions.log_losses())
+
+
+def brier(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    """The mean of (p - y)² for two classes, from 0 to 1. For more it is summed over the classes, from 0 to 2.
+
+    Both are as in scikit-learn.
+    """
+    predictions = LabelledProbabilities(y, proba, classes, sample_weight)
+    return predictions.mean(predictions.squared_errors())
+
+
+def auroc(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    """Area under the ROC curve of one class against the rest, averaged over the classes in ``y``.
+
+    With two columns it is that of class 1. It is NaN when ``y`` holds a single class.
+    """
+    predictions = LabelledProbabilities(y, proba, classes, sample_weight)
+    present = np.flatnonzero(np.bincount(predictions.labels, predictions.weights))
+    if len(present) < 2:
+        return np.nan
+    scored = present if predictions.proba.shape[1] > 2 else [1]
+    labels, proba, weights = predictions.labels, predictions.proba, predictions.weights
+    return float(np.mean([_area(labels == k, proba[:, k], weights) for k in scored]))
+
+
+def _area(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
+    if weights is not None:
+        return roc_auc_score(is_positive, scores, sample_weight=weights)
+    # The share of pairs in the right order, with ties as halves. It is far faster, which tells with many classes.
+    others, own = np.sort(scores[~is_positive]), np.sort(scores[is_positive])
+    return np.mean(np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / (2 * len(others))
 
 
 def scores(
     y: ArrayLike, proba: ArrayLike, n_bins: int = 10, binning: str = "width", *, sample_weight: ArrayLike | None = None
 ) -> dict[str, float]:
     """Accuracy, mean confidence, `ece`, NLL and Brier score, by name."""
-    predictions = Predictions(y, proba, sample_weight=sample_weight)
+    predictions = LabelledProbabilities(y, proba, sample_weight=sample_weight)
     top = predictions.top_label()
     return {
         "accuracy": predictions.mean(top.happened),
@@ -49,7 +92,7 @@ def domain_table(
     (mean)       0.75  0.25
     (worst)      0.50  0.30
     """
-    predictions = Predictions(y, proba, classes, sample_weight)
+    predictions = LabelledProbabilities(y, proba, classes, sample_weight)
     domains = as_domains(domains, len(predictions.labels))
     counted = np.arange(len(domains)) if predictions.weights is None else np.flatnonzero(predictions.weights)
     by_domain = {}
@@ -85,7 +128,7 @@ def class_table(
     cat      2       1.0 -0.25
     dog      2       0.5  0.25
     """
-    predictions = Predictions(y, proba, classes, sample_weight)
+    predictions = LabelledProbabilities(y, proba, classes, sample_weight)
     top, predicted, n_classes = predictions.top_label(), predictions.proba.argmax(axis=1), predictions.proba.shape[1]
     table = pd.DataFrame({"count": np.bincount(predicted, predictions.weights, n_classes)})
     count = table["count"].where(table["count"] > 0)
