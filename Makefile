@@ -12,6 +12,7 @@ test: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # Needs a built book and Chromium: looks at every page, reruns every download, and installs both packages.

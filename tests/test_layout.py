@@ -1,35 +1,38 @@
-"""The library's layout explains itself."""
+"""The library's layout explains itself, and loads only what is used. `make lint` holds its layers."""
 
-import ast
 import re
-from graphlib import TopologicalSorter
+import subprocess
+import sys
 from pathlib import Path
+
+import ocdlib
 
 ROOT = Path(__file__).parents[1]
 
 
-def module_name(path):
-    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+def modules_after(code):
+    script = f"import contextlib, sys\nwith contextlib.suppress(SystemExit): {code}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split())
 
 
-def imported(path, known):
-    """The library's modules that a file names in any import, also within a function or for type checking."""
-    found = set()
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom):
-            inside = [f"{node.module}.{alias.name}" for alias in node.names]
-            found |= {name if name in known else node.module for name in inside}
-    return found & known
+def test_the_help_loads_no_numerical_library():
+    loaded = modules_after("from ocdlib.cli import main; main(['--help'])")
+    assert "ocdlib.cli" in loaded
+    assert not loaded & {"numpy", "pandas", "scipy", "sklearn"}
 
 
-def test_no_modules_import_each_other():
-    paths = {module_name(path): path for path in (ROOT / "ocdlib").rglob("*.py")}
-    graph = {name: imported(path, set(paths)) - {name} for name, path in paths.items()}
-    assert "ocdlib.calibrators.base" in graph["ocdlib.calibrators.vector"]
-    TopologicalSorter(graph).prepare()  # Its error names the circle.
+def test_a_calibrator_loads_only_what_it_uses():
+    loaded = modules_after("import ocdlib; ocdlib.TemperatureScaling().fit([[2, 0]] * 4, [0, 0, 0, 1])")
+    assert "ocdlib.calibrators.temperature" in loaded
+    assert not loaded & {"ocdlib.calibrators.cts", "ocdlib.methods", "matplotlib", "statsmodels", "torch"}
+
+
+def test_every_exported_name_exists():
+    assert [name for name in ocdlib.__all__ if not hasattr(ocdlib, name)] == []
 
 
 def test_the_map_shows_every_package():
-    rows = re.findall(r"^\| (`\w+`.*?) \|", (ROOT / "book" / "extending.md").read_text(encoding="utf-8"), re.MULTILINE)
+    page = (ROOT / "book" / "extending.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| \d \| (`\w+`.*?) \|", page, re.MULTILINE)
     found = [*(ROOT / "ocdlib").glob("[a-z]*.py"), *(path.parent for path in (ROOT / "ocdlib").glob("*/__init__.py"))]
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) == {path.stem for path in found}

@@ -19,8 +19,9 @@ from ocdlib.book.show import title
 from ocdlib.core.checks import check_count
 from ocdlib.core.logits import softmax
 from ocdlib.evaluation import METHODS
-from ocdlib.evaluation.scoring import floor_temperature
+from ocdlib.evaluation.scoring import oracle_temperature
 from ocdlib.methods import FEW_LABELS
+from ocdlib.ranking.cases import subsampled
 from ocdlib.ranking.scores import recorded_refits
 from ocdlib.records.benchmarks import is_frozen
 from ocdlib.records.catalogue import load_runs, recorded_profiles, whole_seeds
@@ -32,7 +33,7 @@ TEMPERATURES = 2 ** (np.arange(-12, 25) / 6)
 BIN_COUNTS = range(2, 21)
 UNIT = 0.005  # The precision of a cell's mean confidence, which only places a point in the diagram.
 DECIMALS = 7  # Enough that the page rounds a score, or a mean of scores, as the book's tables do.
-OURS = ("auto", "auto_unlabelled")
+OURS = ("auto", "auto_unlabelled", "cross_domain", "cross_domain_unlabelled")
 MODELS = {
     "cpu": "Fine-tuned ResNet-18",
     "paper-short": "ResNet-18, 224 px, 5 epochs",
@@ -48,21 +49,36 @@ SHOWN -= {name for name in METHODS if name.startswith("shift_aware")}  # Auto st
 
 
 def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> list[Run]:
-    """One seed's runs of some benchmarks, in one profile or else in each that has that seed for all targets."""
+    """One seed's runs of some benchmarks, in one profile or else in each that has that seed for all targets.
+
+    They are the runs that the leaderboard scores.
+
+    Parameters
+    ----------
+    benchmarks : sequence of str
+    profile : str, default=""
+    seed : int, default=0
+    """
     runs = []
     for name in benchmarks:
         recorded = [profile] if profile else sorted(recorded_profiles(name), key=_place_in_menu) or ["cpu"]
         whole = [each for each in recorded if is_frozen(each) or seed in whole_seeds(name, each)]
         # If none is whole, `load_runs` says what is missing.
-        runs += [run for each in whole or recorded for run in load_runs(name, each, seeds=seed)]
+        runs += [run for each in whole or recorded for run in subsampled(load_runs(name, each, seeds=seed))]
     return runs
 
 
 def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
     """The explorer of some runs, one for each benchmark, profile and target, with every method that applies.
 
-    A method that refits the model is there if the leaderboard has recorded it. It starts at ``n_bins`` bins.
+    A method that refits the model is there if the leaderboard has recorded it.
     Show it with `ocdlib.book.show.html`.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+    n_bins : int, default=10
+        The number of bins that it starts with.
     """
     check_count(n_bins, "n_bins")
     if len({(run.benchmark, run.profile, run.target) for run in runs}) < len(runs):
@@ -94,21 +110,21 @@ def _place_in_menu(profile: str) -> int:
 
 def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[str, Any]:
     measured = partial(_measure, bin_counts=bin_counts, edges=edges)
-    said = recorded_refits(run)
+    refits = recorded_refits(run)
     methods = {}
     for name in evaluation.applicable(run):
-        if name in said:
-            methods[name] = {"T": None} | measured(*said[name])
+        if name in refits:
+            methods[name] = {"T": None} | measured(*refits[name])
         elif name in SHOWN:
             temperatures = evaluation.fit_method(run, name).predict_temperature(run.test)
             single = round(float(temperatures[0]), DECIMALS) if np.ptp(temperatures) == 0 else None
             methods[name] = {"T": single} | measured(*_top_label(run, temperatures))
-    at_best = softmax(run.test.logits, floor_temperature(run))
+    oracle_proba = softmax(run.test.logits, oracle_temperature(run))
     return {
         "benchmark": [run.benchmark, title(run.benchmark)],
         "model": [run.profile, MODELS.get(run.profile, run.profile or "Yours")],
         "target": [run.target, run.target],
-        "floors": [round(metrics.ece_floor(at_best, count), DECIMALS) for count in bin_counts],
+        "floors": [round(metrics.ece_floor(oracle_proba, count), DECIMALS) for count in bin_counts],
         "steps": [measured(*_top_label(run, T)) for T in TEMPERATURES],
         "methods": methods,
     }

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse, stats
 
 from ocdlib.core.checks import check_choice, check_count
+from ocdlib.core.exports import TextTable
 from ocdlib.evaluation.fitting import predict
 from ocdlib.methods import name_of
 from ocdlib.metrics.forecasts import Forecasts, LabelledProbabilities
@@ -76,10 +77,19 @@ def compare(
 
     Parameters
     ----------
-    first, second
-        Each is an id, or an object with ``fit`` and ``predict_proba``.
-    metric
-        ``"ece"``, ``"classwise_ece"``, ``"nll"``, ``"brier"``, ``"accuracy"`` or ``"confidence"``.
+    runs : Run or sequence of Run
+    first, second : str, Method, or object with ``fit`` and ``predict_proba``
+    metric : {"ece", "classwise_ece", "nll", "brier", "accuracy", "confidence"}, default="ece"
+    n_bins : int, default=10
+        The number of bins of an ECE.
+    binning : {"width", "mass"}, default="width"
+        As in `ocdlib.metrics.ece`.
+    n_resamples : int, default=500
+        The number of bootstrap resamples.
+
+    Returns
+    -------
+    comparison : Comparison
 
     Examples
     --------
@@ -92,8 +102,10 @@ def compare(
     """
     check_choice(metric, "metric", METRICS)
     check_count(n_resamples, "n_resamples", low=2)
-    runs, rng = as_runs(runs), np.random.default_rng(0)
-    keys, rows = pd.DataFrame(run.keys() for run in runs), {}
+    runs = as_runs(runs)
+    keys = pd.DataFrame(run.keys() for run in runs)
+    rng = np.random.default_rng(0)
+    rows = {}
     levels = [*case_keys(keys), "target"]
     for target, of_target in keys.groupby(levels, sort=False):
         models = [runs[number] for number in of_target.index]
@@ -113,7 +125,8 @@ def compare(
     table["difference"] = table["first"] - table["second"]
     half_widths = [_half_width(table.loc[[target]]) for target in table.index]
     table["low"], table["high"] = table["difference"] - half_widths, table["difference"] + half_widths
-    difference, half_width = float(table["difference"].mean()), _half_width(table)
+    difference = float(table["difference"].mean())
+    half_width = _half_width(table)
     return Comparison(
         first=name_of(first),
         second=name_of(second),
@@ -121,7 +134,7 @@ def compare(
         difference=difference,
         resampled=Estimate(difference, difference - half_width, difference + half_width, len(runs)),
         over_domains=mean_interval(table["difference"]),
-        by_target=table[["first", "second", "difference", "low", "high", "models"]],
+        by_target=TextTable(table[["first", "second", "difference", "low", "high", "models"]]),
         wins=int((table["difference"] > 0 if metric == "accuracy" else table["difference"] < 0).sum()),
     )
 

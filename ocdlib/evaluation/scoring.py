@@ -8,8 +8,9 @@ import pandas as pd
 
 from ocdlib import metrics
 from ocdlib.calibrators._numerics.solver import fit_temperature
+from ocdlib.core.exports import TextTable
 from ocdlib.core.logits import MASKED, centre, softmax
-from ocdlib.evaluation.fitting import draws, predict, scored_rows
+from ocdlib.evaluation.fitting import draws, predict
 from ocdlib.methods import Method, as_methods
 from ocdlib.records.run import Run, Runs, as_runs
 
@@ -18,24 +19,28 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     """Fit each method on each run's validation data, and score it on the run's test domain.
 
     For each run, a fresh copy of a method gets ``fit(validation, labels)`` and then ``predict_proba(test)``. Both are
-    `Outputs`, which `numpy.asarray` and scikit-learn read as logits. A method that has ``settle`` gets ``settle(test)``
-    in between. A `Method` with ``fitted_on="sample"`` is fitted on 25 test rows and scored on the others, and its row
-    is the mean of five such draws. Otherwise only an oracle sees test labels. But you do see the scores: a method that
-    you tune on them is target-informed. A method that needs a field which a run lacks is an error that names all three.
-    `ocdlib.evaluation.applicable` lists the methods that suit some runs.
+    `Outputs`, which `numpy.asarray` and scikit-learn read as logits. What else it gets is decided by its track: see
+    `ocdlib.evaluation.Method`. So an object that has ``settle``, such as ``AutoCalibrator()``, also gets the test rows
+    without their labels, and a ``FewLabelCalibrator()`` is fitted on 25 of them, in five draws whose scores are
+    averaged. The column ``access`` says so.
+
+    You do see the scores: a method that you tune on them is target-informed. A method that needs a field which a run
+    lacks is an error that names all three. `ocdlib.evaluation.applicable` lists the methods that suit some runs.
 
     Parameters
     ----------
-    runs
+    runs : Run or sequence of Run
         From `load_runs`, or your own.
-    methods
-        Ids such as ``"ts"`` and objects with ``fit`` and ``predict_proba``, in a list, or by name in a dict.
-    n_bins, binning
+    methods : str, object, list or dict
+        Ids such as ``"ts"``, and objects with ``fit`` and ``predict_proba``. The keys of a dict name them.
+    n_bins : int, default=10
+        The number of bins of the ECE.
+    binning : {"width", "mass"}, default="width"
         As in `ocdlib.metrics.ece`.
 
     Returns
     -------
-    DataFrame
+    scores : DataFrame
         One row for each run and method. The run is named by ``benchmark``, ``profile``, ``augmentation``, ``source``,
         ``target`` and ``seed``, and has ``n`` test rows. ``access`` says what the ``method`` may see of the target. The
         scores are fractions: ``accuracy``, ``confidence``, ``ece``, ``classwise_ece``, ``nll`` and ``brier``.
@@ -53,17 +58,18 @@ def evaluate(runs: Runs, methods: Any, n_bins: int = 10, binning: str = "width")
     1                ts        0.75  0.15   0.12
     2  FixedTemperature        0.60  0.00   0.12
     """
-    named, rows = _titled(methods), []
+    named = _titled(methods)
+    rows = []
     for run in as_runs(runs):
-        floor = floor_of(run, n_bins, binning)
+        floor = chance_ece(run, n_bins, binning)
         for name, method in named.items():
-            by_draw = [
-                score(run.test_labels[scored], proba, n_bins, binning) for _, scored, proba in draws(run, method)
-            ]
+            by_draw = []
+            for _, is_scored, proba in draws(run, method):
+                by_draw.append(score(run.test_labels[is_scored], proba, n_bins, binning))
             means = {metric: np.mean([scores[metric] for scores in by_draw]) for metric in by_draw[0]}
-            n_rows = int(scored_rows(run, method)[0].sum())
-            rows.append(run.keys() | {"method": name, "access": method.access, "n": n_rows} | means | {"floor": floor})
-    return pd.DataFrame(rows)
+            keys = run.keys() | {"method": name, "access": method.access, "n": len(proba)}
+            rows.append(keys | means | {"floor": floor})
+    return TextTable(rows)
 
 
 def score(labels: np.ndarray, proba: np.ndarray, n_bins: int = 10, binning: str = "width") -> dict[str, float]:
@@ -75,9 +81,15 @@ def score(labels: np.ndarray, proba: np.ndarray, n_bins: int = 10, binning: str 
 def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
     """What one method or several say about each test example.
 
+    Parameters
+    ----------
+    runs : Run or sequence of Run
+    methods : str, object, list or dict
+        As in `evaluate`.
+
     Returns
     -------
-    DataFrame
+    predictions : DataFrame
         One row for each run, method and example. After the run's keys and the ``method`` come ``row``, the example's
         place in ``run.test``; its ``label`` and the ``prediction``, as class names; whether that is ``correct``; its
         ``confidence``; and a column ``proba_NAME`` for each class.
@@ -92,7 +104,8 @@ def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
     0   dog        cat    False        0.75       0.75       0.25
     1   dog        dog     True        0.90       0.10       0.90
     """
-    named, parts = _titled(methods), []
+    named = _titled(methods)
+    parts = []
     for run in as_runs(runs):
         classes = np.array(run.classes)
         for name, method in named.items():
@@ -107,7 +120,7 @@ def predictions(runs: Runs, methods: Any) -> pd.DataFrame:
             }
             by_class = {f"proba_{label}": column for label, column in zip(classes, proba.T, strict=True)}
             parts.append(pd.DataFrame(run.keys() | {"method": name} | examples | by_class))
-    return pd.concat(parts, ignore_index=True)
+    return TextTable(pd.concat(parts, ignore_index=True))
 
 
 def _titled(methods: Any) -> dict[str, Method]:
@@ -115,11 +128,13 @@ def _titled(methods: Any) -> dict[str, Method]:
     return {name: replace(method, title=name) for name, method in as_methods(methods).items()}
 
 
-def floor_of(run: Run, n_bins: int = 10, binning: str = "width") -> float:
-    return metrics.ece_floor(softmax(run.test.logits, floor_temperature(run)), n_bins, binning=binning)
+def chance_ece(run: Run, n_bins: int = 10, binning: str = "width") -> float:
+    """The column ``floor`` of `evaluate`."""
+    return metrics.ece_floor(softmax(run.test.logits, oracle_temperature(run)), n_bins, binning=binning)
 
 
-def floor_temperature(run: Run) -> float:
+def oracle_temperature(run: Run) -> float:
+    """The T that minimises the NLL of a run's test rows, but for those whose true class is masked."""
     logits, labels = run.test.logits, run.test_labels
-    is_possible = centre(logits)[np.arange(len(labels)), labels] > MASKED  # No temperature helps the other rows.
+    is_possible = centre(logits)[np.arange(len(labels)), labels] > MASKED
     return fit_temperature(logits[is_possible], labels[is_possible]) if is_possible.any() else 1.0

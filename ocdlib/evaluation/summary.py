@@ -1,14 +1,13 @@
 """From the frame of scores to a table with standard errors, for a page or for a paper."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ocdlib.core.checks import as_list, check_choice
+from ocdlib.core.exports import TextTable, latex_table
 from ocdlib.methods import ACCESS, title
 from ocdlib.records.benchmarks import TRAINING_VARIANTS, benchmark
 from ocdlib.records.run import KEYS
@@ -17,32 +16,6 @@ FLOOR, MEAN = "floor", "Mean"
 FLOOR_ROW = ("chance alone", "Floor")
 NOT_PERCENT = ("nll", "brier", "n")
 KINDS_OF_MODEL = ["benchmark", "profile", "augmentation"]
-LATEX = {
-    **{sign: rf"\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"${sign}$" for sign in "<>|"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # At the start of a row, they would be read as options of the last.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "–": "--",
-    "−": "$-$",
-}
-
-
-class TextTable(pd.DataFrame):
-    """A frame whose CSV a spreadsheet opens as text: a name such as ``=1+1`` gets an apostrophe in front."""
-
-    @property
-    def _constructor(self) -> type["TextTable"]:
-        return TextTable
-
-    def to_csv(self, *args: Any, **options: Any) -> str | None:
-        def as_text(name: Any) -> Any:
-            return f"'{name}" if isinstance(name, str) and re.match(r"\s*[=+@-]", name) else name
-
-        return pd.DataFrame(self).rename(index=as_text, columns=as_text).to_csv(*args, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +38,20 @@ class Summary:
     access: pd.Series
 
     def to_frame(self, decimals: int | None = None) -> pd.DataFrame:
-        """For reading: titles in place of ids, and cells such as "6.1 ± 0.2". All but NLL and Brier are in percent."""
+        """The table for reading: titles in place of ids, and cells such as "6.1 ± 0.2".
+
+        Parameters
+        ----------
+        decimals : int, optional
+            By default 3 for NLL and Brier, and 1 for the other scores, which are in percent.
+        """
         scale, usual_decimals = (1, 3) if self.metric in NOT_PERCENT else (100, 1)
         spec = f".{usual_decimals if decimals is None else decimals}f"
 
         def cell(mean: float, se: float) -> str:
             if np.isnan(mean):
                 return "–"
-            return f"{scale * mean:{spec}}" + ("" if np.isnan(se) else f" ± {scale * se:{spec}}")
+            return f"{scale * mean:{spec}}" if np.isnan(se) else f"{scale * mean:{spec}} ± {scale * se:{spec}}"
 
         rows = [(self.access[name], title(name)) if name in self.access else FLOOR_ROW for name in self.mean.index]
         columns = self.mean
@@ -85,7 +64,15 @@ class Summary:
         )
 
     def to_latex(self, caption: str | None = None, label: str | None = None, decimals: int | None = None) -> str:
-        """`to_frame` as a table for the LaTeX package ``booktabs``. Names are escaped; the caption is not."""
+        """`to_frame` as a table for the LaTeX package ``booktabs``.
+
+        Parameters
+        ----------
+        caption, label : str, optional
+            They are written as they are. The names in the table are escaped.
+        decimals : int, optional
+            As in `to_frame`.
+        """
         return latex_table(self.to_frame(decimals), caption, label)
 
     def __repr__(self) -> str:
@@ -102,11 +89,18 @@ def summarise(scores: pd.DataFrame, metric: str = "ece", columns: str | Sequence
 
     Parameters
     ----------
-    metric
+    scores : DataFrame
+        From `evaluate`, with a row for each run and method.
+    metric : str, default="ece"
         Any column of scores.
-    columns
+    columns : str or sequence of str, default="target"
         One column of ``scores`` or several, such as ``"target"`` or ``"benchmark"``. Different benchmarks, profiles
         and augmentations are never pooled under one of these: each that varies becomes a level of the headings.
+
+    Returns
+    -------
+    summary : Summary
+        Print it, or call its ``to_frame`` or ``to_latex``.
 
     Examples
     --------
@@ -125,10 +119,12 @@ def summarise(scores: pd.DataFrame, metric: str = "ece", columns: str | Sequence
         varying = [key for key in KINDS_OF_MODEL if key in scores and scores[key].nunique() > 1]
         columns = [key for key in KEYS if key in varying + columns] if set(varying) - set(columns) else columns
     access = scores.groupby("method", sort=False)["access"].first().sort_values(key=_rank_of_access, kind="stable")
-    rows, floor = access.index.tolist(), _unused(FLOOR, access.index)
+    rows = access.index.tolist()
+    floor = _unused(FLOOR, access.index)
     if metric == "ece" and FLOOR in scores:
         one_a_run = scores.drop_duplicates([key for key in dict.fromkeys(KEYS + columns) if key in scores])
-        scores, rows = pd.concat([scores, one_a_run.assign(method=floor, ece=one_a_run[FLOOR])]), [*rows, floor]
+        scores = pd.concat([scores, one_a_run.assign(method=floor, ece=one_a_run[FLOOR])])
+        rows.append(floor)
 
     target_keys = [key for key in KEYS if key in scores and key not in ("seed", *columns)]
     targets = scores.groupby(["method", *columns, *target_keys], sort=False)[metric].agg(["mean", "sem"])
@@ -137,23 +133,11 @@ def summarise(scores: pd.DataFrame, metric: str = "ece", columns: str | Sequence
     mean, se = (cells[name].unstack(columns).reindex(index=rows, columns=order) for name in ("mean", "sem"))
     heading = _unused(MEAN, order.get_level_values(0))
     last = heading if len(columns) == 1 else (heading, *[""] * (len(columns) - 1))
-    mean[last], se[last] = mean.mean(axis=1, skipna=False), se.apply(_error_of_mean, axis=1)
+    mean[last] = mean.mean(axis=1, skipna=False)
+    se[last] = se.apply(_error_of_mean, axis=1)
     if floor in rows:
         se.loc[floor] = np.nan
     return Summary(metric, mean, se, access)
-
-
-def latex_table(text: pd.DataFrame, caption: str | None, label: str | None) -> str:
-    """A table of text, whose rows have two names each, for ``booktabs``."""
-    table = text.map(_escape).rename(index=_escape, columns=_escape)
-    return table.rename_axis([None, None]).style.to_latex(
-        column_format="ll" + "r" * table.shape[1],
-        caption=caption,
-        label=label,
-        hrules=True,
-        multirow_align="naive",
-        multicol_align="c",
-    )
 
 
 def _unused(name: str, taken: pd.Index) -> str:
@@ -174,8 +158,3 @@ def _heading(key: str, value: object) -> str:
     if key == "benchmark":
         return benchmark(str(value)).title
     return TRAINING_VARIANTS.get(str(value), str(value)) if key == "augmentation" else str(value)
-
-
-def _escape(text: str) -> str:
-    """pandas' own escaping leaves <, >, | and brackets, which LaTeX prints as other signs or takes for options."""
-    return re.sub(r"\s+", " ", text).translate(str.maketrans(LATEX))

@@ -42,23 +42,37 @@ class Rule:
             return HOLDS
         return FAILS if estimate.high < self.low or self.high < estimate.low else UNDECIDED
 
-    def room(self, estimate: Estimate) -> float:
+    def slack(self, estimate: Estimate) -> float:
         """How far inside the claim the estimate's mean lies. Outside, it is negative."""
         return min(estimate.mean - self.low, self.high - estimate.mean)
 
 
 def at_least(bound: float) -> Rule:
-    """The rule for "it is ``bound`` or more"."""
+    """The rule for "it is ``bound`` or more".
+
+    Parameters
+    ----------
+    bound : float
+    """
     return Rule(low=bound)
 
 
 def at_most(bound: float) -> Rule:
-    """The rule for "it is ``bound`` or less"."""
+    """The rule for "it is ``bound`` or less".
+
+    Parameters
+    ----------
+    bound : float
+    """
     return Rule(high=bound)
 
 
 def within(margin: float) -> Rule:
     """The rule for "it makes no difference", meaning none larger than ``margin``.
+
+    Parameters
+    ----------
+    margin : float
 
     Examples
     --------
@@ -73,7 +87,14 @@ above_zero = at_least(float(np.finfo(float).tiny))
 
 
 def combined(parts: Sequence[str], every: bool = False) -> str:
-    """On a claim of several parts, from the verdict on each. With ``every``, one part that fails refutes it.
+    """The verdict on a claim of several parts.
+
+    Parameters
+    ----------
+    parts : sequence of str
+        The verdict on each part.
+    every : bool, default=False
+        Whether one part that fails refutes the claim.
 
     Examples
     --------
@@ -88,7 +109,20 @@ def combined(parts: Sequence[str], every: bool = False) -> str:
 
 
 class Claim(NamedTuple):
-    """A row of the scorecard. ``chapter`` is the page with the evidence, and ``paper`` the paper's own figure."""
+    """A row of the scorecard.
+
+    Parameters
+    ----------
+    text : str
+        The claim.
+    chapter : str
+        The page with the evidence.
+    paper : str, default="in words"
+        The paper's own figure.
+    ours : str, default="–"
+        Our figure.
+    verdict : str, default="not rerun"
+    """
 
     text: str
     chapter: str
@@ -109,13 +143,25 @@ class Claim(NamedTuple):
     ) -> "Claim":
         """The claim with its verdict, which is `combined` from that of ``rule`` on each part.
 
-        ``ours`` shows the weakest part, times ``scale`` and in the format ``spec``. The parts in ``unclear`` have
-        failed a stricter test, such as one that allows for many comparisons, and are undecided.
+        Parameters
+        ----------
+        parts : dict of str to Estimate
+        rule : Rule
+            From `at_least`, `at_most` or `within`.
+        spec : str, default="+.1f"
+            The format in which ``ours`` shows the weakest part.
+        unclear : collection of str, default=()
+            The parts that failed a stricter test, such as one that allows for many comparisons. They are undecided.
+        every : bool, default=False
+            As in `combined`.
+        scale : float, default=1
+            What the weakest part is multiplied by, to be shown.
         """
         if not parts:
             return self
         verdicts = {name: UNDECIDED if name in unclear else rule(estimate) for name, estimate in parts.items()}
-        weakest = min(parts, key=lambda name: ([FAILS, UNDECIDED, HOLDS].index(verdicts[name]), rule.room(parts[name])))
+        worst_first = [FAILS, UNDECIDED, HOLDS]
+        weakest = min(parts, key=lambda name: (worst_first.index(verdicts[name]), rule.slack(parts[name])))
         ours = f"{parts[weakest].scaled(scale):{spec}}"
         if len(parts) > 1:
             ours = f"{list(verdicts.values()).count(HOLDS)} of {len(parts)} hold. Weakest, {weakest}: {ours}"

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ocdlib import methods as method_table
 from ocdlib.core.checks import as_list, check_choice
+from ocdlib.core.exports import TextTable, latex_table
 from ocdlib.core.markup import cell
 from ocdlib.core.parts import RECORDS, require
-from ocdlib.evaluation.summary import TextTable, latex_table
-from ocdlib.methods import INFORMED, METHODS, Method, as_methods
+from ocdlib.methods import FEW_LABELS, INFORMED, METHODS, NOTHING, ORACLE, UNLABELLED, Method, as_methods
 from ocdlib.ranking import scores as store
 from ocdlib.ranking.cases import MODELS, Case, Suite, suites
 from ocdlib.records.benchmarks import DATA, ROLES
@@ -24,9 +23,11 @@ from ocdlib.stats import mean_interval
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-#: What a method may have of the new domain.
-TRACKS = NOTHING, UNLABELLED, LABELS = ("Nothing", "Unlabelled rows", "25 labels")
-LIMITS, FLOOR = "Limits", "floor"  # The oracle and the floor are in no track.
+TRACK_TITLES = {NOTHING: "Nothing", UNLABELLED: "Unlabelled rows", FEW_LABELS: "25 labels"}
+#: The titles of the tracks in which methods are ranked.
+TRACKS = tuple(TRACK_TITLES.values())
+LIMITS = "Limits"  # In place of a track, for an oracle and for the floor.
+FLOOR = "floor"
 ALWAYS_SHOWN = ["none", "ts", "oracle"]
 PROPER_SCORES = {"brier": "Brier", "nll": "NLL"}
 #: A benchmark is harmed if a method's ECE on it exceeds that of TS by more than this.
@@ -40,21 +41,24 @@ def leaderboard(
 ) -> "Leaderboard":
     """Score methods on every recorded case, and rank each among all the recorded methods of its track.
 
-    A method is in the track "25 labels" if it is a `Method` with ``fitted_on="sample"``, in "Unlabelled rows" if it has
-    ``settle``, and else in "Nothing". It is fitted as in `evaluate`. The book's methods are read from records. Yours
-    are scored once, and again whenever their parameters or their code change.
+    A method is fitted as in `evaluate`, and its `ocdlib.evaluation.Method` names its track. The book's methods are read
+    from records. Yours are scored on every call.
 
     Parameters
     ----------
-    methods
-        Those to show: ids and objects with ``fit`` and ``predict_proba``, in a list or by name in a dict. By default,
+    methods : str, object, list or dict, optional
+        Those to show: ids, and objects with ``fit`` and ``predict_proba``. The keys of a dict name them. By default,
         all that have records. No calibration, TS, the oracle and the floor are always shown.
-    benchmarks
+    benchmarks : str or sequence of str, optional
         By default, all of the book's that have recorded scores. On one of your own, the rivals are scored too.
-    metric
-        The proper score to rank by: ``"brier"`` or ``"nll"``.
-    workers
+    metric : {"brier", "nll"}, default="brier"
+        The proper score to rank by.
+    workers : int or None, default=1
         The number of processes, or None for one a core.
+
+    Returns
+    -------
+    board : Leaderboard
 
     Examples
     --------
@@ -75,24 +79,24 @@ def leaderboard(
         raise ValueError("There are no benchmarks.")
     chosen = suites(names)
 
-    everyone = rivals | asked
-    found = {(suite, name): store.recorded(suite, name) for suite in chosen for name in everyone if name in METHODS}
+    ranked = rivals | asked
+    found = {(suite, name): store.recorded(suite, name) for suite in chosen for name in ranked if name in METHODS}
     # A rival that lacks a record among the others is left so. But on runs without any records, all are scored.
     wanted = [
         (suite, name)
         for suite in chosen
-        for name in everyone
+        for name in ranked
         if not found.get((suite, name)) and (name in [*asked, *ALWAYS_SHOWN] or not found[suite, "ts"])
     ]
-    found |= store.computed(wanted, everyone, workers)
+    found |= store.computed(wanted, ranked, workers)
 
     scores, gaps = _tables(found)
     for name, failed in gaps[gaps["status"] == store.FAILED].groupby("method"):
         if name in asked:
             warnings.warn(f"{name!r} failed on {len(failed)} cases. First: {failed['reason'].iloc[0]}", stacklevel=2)
-    cases = pd.DataFrame([case for suite in chosen for case in suite.cases], columns=Case._fields)
-    shown = list(everyone if methods is None else dict.fromkeys([*ALWAYS_SHOWN, *asked]))
-    return Leaderboard(cases.merge(scores, on=CASE), cases.merge(gaps, on=CASE), everyone, shown, metric)
+    cases = TextTable([case for suite in chosen for case in suite.cases], columns=Case._fields)
+    shown = list(ranked if methods is None else dict.fromkeys([*ALWAYS_SHOWN, *asked]))
+    return Leaderboard(cases.merge(scores, on=CASE), cases.merge(gaps, on=CASE), ranked, shown, metric)
 
 
 def _tables(found: dict[tuple[Suite, str], Result | None]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -116,11 +120,8 @@ def _tables(found: dict[tuple[Suite, str], Result | None]) -> tuple[pd.DataFrame
     return table, pd.DataFrame(gaps, columns=[*CASE, "method", "status", "reason"])
 
 
-def track(method: Method) -> str:
-    """The title of a method's track. A method whose settings an oracle picked is among the limits too."""
-    if method_table.ORACLE in (method.track, method.selection):
-        return LIMITS
-    return TRACKS[method_table.TRACKS.index(method.track)]
+def _track_title(method: Method) -> str:
+    return LIMITS if ORACLE in (method.track, method.selection) else TRACK_TITLES[method.track]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,14 +153,17 @@ class Leaderboard:
 
         Parameters
         ----------
-        model
-            ``"network"`` (fine-tuned), ``"head"`` (on a frozen encoder), ``"table"`` or ``"outputs"``.
-        data
-            ``"images"``, ``"text"``, ``"table"`` or ``"outputs of others"``.
-        role
-            ``"design"``, ``"confirmation"`` or ``"yours"``.
-        ran
+        model : {"network", "head", "table", "outputs"}, optional
+            A fine-tuned network, a head on a frozen encoder, a model of a table, or recorded outputs.
+        data : {"images", "text", "table", "outputs of others"}, optional
+        role : {"design", "confirmation", "yours"}, optional
+        benchmark : str, optional
+        ran : str, optional
             Only the cases on which these methods have scores, so that they get a rank.
+
+        Returns
+        -------
+        board : Leaderboard
         """
         scores = self.scores
         known = {"model": MODELS, "data": DATA, "role": ROLES, "benchmark": self.scores["benchmark"].unique()}
@@ -176,24 +180,48 @@ class Leaderboard:
         return replace(self, scores=scores, gaps=self.gaps.merge(scores[CASE].drop_duplicates()))
 
     def by_target(self, metric: str = "ece") -> pd.DataFrame:
-        """One score of each method (the columns) in each case's targets, as the mean over seeds and draws."""
+        """One score of each method (the columns) in each case's targets, as the mean over seeds and draws.
+
+        Parameters
+        ----------
+        metric : str, default="ece"
+            A column of ``scores``.
+        """
         check_choice(metric, "metric", self.scores.select_dtypes("float").columns)
         keys = ["role", "model", "data", *CASE, "target"]
         means = self.scores.groupby([*keys, "method"], sort=False)[metric].mean().unstack()
         return means.reindex(self.scores.groupby(keys, sort=False).size().index, columns=list(self.methods))
 
     def by_case(self, metric: str = "ece") -> pd.DataFrame:
-        """The means of `by_target` over each case's targets."""
+        """The means of `by_target` over each case's targets.
+
+        Parameters
+        ----------
+        metric : str, default="ece"
+            A column of ``scores``.
+        """
         return _by_case(self.by_target(metric))
 
     def by_benchmark(self, metric: str = "ece") -> pd.DataFrame:
-        """The means of `by_case` over each benchmark's cases. A method that lacks any of them has no value."""
+        """The means of `by_case` over each benchmark's cases. A method that lacks any of them has no value.
+
+        Parameters
+        ----------
+        metric : str, default="ece"
+            A column of ``scores``.
+        """
         cases = self.by_case(metric)
         is_complete = cases.notna().groupby("benchmark", sort=False).all()
         return cases.groupby("benchmark", sort=False).mean().where(is_complete)
 
     def changes(self, metric: str = "ece") -> pd.DataFrame:
-        """For each benchmark, each method's score minus that of TS, on the cases on which the method has scores."""
+        """For each benchmark, each method's score minus that of TS, on the cases on which the method has scores.
+
+        Parameters
+        ----------
+        metric : str, default="ece"
+            A column of ``scores``.
+        """
         return _by_benchmark(_minus_ts(self.by_target(metric)))
 
     def to_frame(self) -> pd.DataFrame:
@@ -214,15 +242,17 @@ class Leaderboard:
         ``failed``                     the number of cases on which it raised an error
         ============================== ================================================================================
         """
-        table = self._everyone
-        return table[table.index.isin([*self.shown, FLOOR])].copy()
+        table = self._ranking
+        return TextTable(table[table.index.isin([*self.shown, FLOOR])], copy=True)
 
     def to_text(self) -> pd.DataFrame:
         """`to_frame` for reading: titles in place of ids, and all scores times 100."""
-        table, score, n_cases = self.to_frame(), PROPER_SCORES[self.metric], len(self.scores[CASE].drop_duplicates())
+        table = self.to_frame()
+        score = PROPER_SCORES[self.metric]
+        n_cases = len(self.scores[CASE].drop_duplicates())
 
         def cells(column: str, spec: str, unit: str = "") -> list[str]:
-            return [cell(100 * value, spec) + unit * (not np.isnan(value)) for value in table[column]]
+            return ["–" if np.isnan(value) else cell(100 * value, spec) + unit for value in table[column]]
 
         def rank(row: Any) -> str:
             if row.track == LIMITS:
@@ -249,33 +279,50 @@ class Leaderboard:
         return TextTable(columns, rows)
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
-        """`to_text` as a table for the LaTeX package ``booktabs``. Names are escaped; the caption is not."""
+        """`to_text` as a table for the LaTeX package ``booktabs``.
+
+        Parameters
+        ----------
+        caption, label : str, optional
+            They are written as they are. The names in the table are escaped.
+        """
         return latex_table(self.to_text(), caption, label)
 
     def plot(self) -> "Figure":
         """Who wins where: each method's proper score minus that of TS, on each benchmark and on average."""
-        from ocdlib.ranking.picture import who_wins_where
+        from ocdlib.ranking.figure import plot_leaderboard
 
-        return who_wins_where(self)
+        return plot_leaderboard(self)
 
     def title(self, name: str) -> str:
-        """How a method is shown. A star marks one that was designed while looking at design benchmarks' targets."""
+        """How a method is shown. A star marks one that was designed while looking at design benchmarks' targets.
+
+        Parameters
+        ----------
+        name : str
+            A key of ``methods``.
+        """
         if name not in METHODS:
             return "Floor (chance alone)" if name == FLOOR else str(name)
-        return METHODS[name].title + "*" * (METHODS[name].selection == INFORMED)
+        method = METHODS[name]
+        return f"{method.title}*" if method.selection == INFORMED else method.title
 
     @cached_property
-    def _everyone(self) -> pd.DataFrame:
-        errors, changes = self.by_target("ece"), self.changes(self.metric)
-        excess, has_score = self.changes("ece"), _by_case(errors).notna()
+    def _ranking(self) -> pd.DataFrame:
+        """`to_frame`, also with the methods that are ranked but not shown."""
+        errors = self.by_target("ece")
+        changes = self.changes(self.metric)
+        excess = self.changes("ece")
+        has_score = _by_case(errors).notna()
         is_complete = has_score.all()
+        # What the oracle gains, on just those targets on which each method has a score.
         oracles_excess = _by_benchmark(errors.notna().where(errors.notna()).mul(_minus_ts(errors)["oracle"], axis=0))
         gap = oracles_excess.astype(float).mean()
         intervals = {name: mean_interval(column.dropna()) for name, column in changes.items() if column.notna().any()}
         failed = self.gaps.loc[self.gaps["status"] == store.FAILED, "method"].value_counts()
         table = pd.DataFrame(
             {
-                "track": {name: track(method) for name, method in self.methods.items()},
+                "track": {name: _track_title(method) for name, method in self.methods.items()},
                 "cases": has_score.sum(),
                 "failed": failed.reindex(list(self.methods), fill_value=0),
                 self.metric: self.by_benchmark(self.metric).mean().where(is_complete),

@@ -23,7 +23,11 @@ MODELS = {
 }
 DATA_OF_INPUT = {"images": benchmarks.IMAGES, "text": benchmarks.TEXT, "features": benchmarks.TABLE}
 TREES = "frozen,head=trees"
-MOST_VALIDATION_ROWS = 3000  # Of the book's files of outputs, where all other domains together would be ten times more.
+# In a file of predictions, all other domains are each target's validation rows, so the work would grow as rows times
+# domains. The book's files give each run `BASE_ROWS` of them. A user's file may give more, until each of its rows is
+# used in about `USES_OF_A_ROW` runs.
+BASE_ROWS = 3000
+USES_OF_A_ROW = 5
 
 
 class Case(NamedTuple):
@@ -55,9 +59,11 @@ def _profile(entry: Entry) -> str:
 
 
 def _suite(name: str, entries: Sequence[Entry]) -> Suite:
-    cases, role = {}, benchmarks.benchmark(name).role
+    role = benchmarks.benchmark(name).role
+    cases = {}
     for entry in entries:
-        profile, data = _profile(entry), DATA_OF_INPUT[entry.header["details"].get("input", "images")]
+        profile = _profile(entry)
+        data = DATA_OF_INPUT[entry.header["details"].get("input", "images")]
         if entry.experiment == catalogue.OWN_RUNS:
             cases[profile] = Case(name, profile, "outputs", benchmarks.OUTPUTS, role)
         elif entry.experiment == catalogue.FINE_TUNED:
@@ -68,16 +74,25 @@ def _suite(name: str, entries: Sequence[Entry]) -> Suite:
         else:
             cases[profile] = Case(name, profile, "head", data, role)
     headers = {entry.path.name: entry.header for entry in entries}
-    return Suite(name, tuple(cases.values()), digest([headers, frozen.HEAD_EXPERIMENT.version])[:16])
+    identity = [headers, frozen.HEAD_EXPERIMENT.version]
+    if role == benchmarks.YOURS and entries[0].experiment == catalogue.OWN_RUNS:
+        identity.append(USES_OF_A_ROW)
+    return Suite(name, tuple(cases.values()), digest(identity)[:16])
 
 
 @lru_cache(maxsize=1)
 def runs_of(suite: Suite) -> dict[str, list[Run]]:
     """By profile. The last benchmark stays in memory, for the next method."""
-    runs = {case.profile: load_runs(case.benchmark, case.profile) for case in suite.cases}
-    if benchmarks.benchmark(suite.benchmark).data != benchmarks.OUTPUTS:
-        return runs
-    return {profile: [_thinned(run) for run in of_case] for profile, of_case in runs.items()}
+    return {case.profile: subsampled(load_runs(case.benchmark, case.profile)) for case in suite.cases}
+
+
+def subsampled(runs: Sequence[Run]) -> list[Run]:
+    """The runs of one case as the leaderboard scores them: recorded predictions keep a sample of validation rows."""
+    if runs[0].header.get("experiment") != catalogue.OWN_RUNS.name:
+        return list(runs)
+    uses = USES_OF_A_ROW if benchmarks.benchmark(runs[0].benchmark).role == benchmarks.YOURS else 0
+    n_targets = len({run.target for run in runs})
+    return [_sample(run, max(BASE_ROWS, uses * (len(run.validation) + len(run.test)) // n_targets)) for run in runs]
 
 
 def with_views(runs: Sequence[Run], needed: set[str]) -> list[Run]:
@@ -87,8 +102,8 @@ def with_views(runs: Sequence[Run], needed: set[str]) -> list[Run]:
     return [_with_unrelated_data(run) if "unrelated" in needed else run for run in runs]
 
 
-def _thinned(run: Run) -> Run:
-    rows = np.sort(np.random.default_rng(0).permutation(len(run.validation))[:MOST_VALIDATION_ROWS])
+def _sample(run: Run, n_rows: int) -> Run:
+    rows = np.sort(np.random.default_rng(0).permutation(len(run.validation))[:n_rows])
     return replace(run, validation=run.validation[rows], validation_labels=run.validation_labels[rows])
 
 
@@ -114,7 +129,8 @@ def _with_unrelated_data(run: Run) -> Run:
     That is validation images under the strongest noise for a fine-tuned network, another benchmark's images for a head
     on the book's image encoder, and otherwise validation rows in which each feature is shuffled on its own.
     """
-    validation, rng = run.validation, np.random.default_rng(0)
+    validation = run.validation
+    rng = np.random.default_rng(0)
     if run.training is None:
         if "noise" not in validation.views:
             return run

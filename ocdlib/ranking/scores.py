@@ -17,7 +17,7 @@ from ocdlib.core.cache import cached
 from ocdlib.core.checks import as_list
 from ocdlib.core.parallel import run_tasks
 from ocdlib.evaluation import fitting
-from ocdlib.evaluation.scoring import floor_of, score
+from ocdlib.evaluation.scoring import chance_ece, score
 from ocdlib.methods import METHODS, NOTHING, UNLABELLED, Method, as_method
 from ocdlib.ranking.cases import Suite, runs_of, suites, with_views
 from ocdlib.records.benchmarks import BENCHMARKS, FURTHER, YOURS
@@ -143,7 +143,7 @@ def _score_draws(run: Run, method: Method) -> Iterator[tuple[dict[str, Any], np.
     """For each draw of labels, a row of scores and the probabilities behind it."""
     keys = {key: value if key == "seed" else str(value) for key, value in run.keys().items() if key != "benchmark"}
     source_accuracy = np.mean(run.validation.logits.argmax(axis=1) == run.validation_labels)
-    shared = {"floor": floor_of(run), "validation_accuracy": source_accuracy}
+    shared = {"floor": chance_ece(run), "validation_accuracy": source_accuracy}
     for draw, (fitted, rows, proba) in enumerate(fitting.draws(run, method)):
         estimate = _estimated_accuracy(fitted)
         if draw == 0:

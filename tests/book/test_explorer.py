@@ -1,3 +1,6 @@
+import base64
+import gzip
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -140,3 +143,16 @@ def test_the_explorer_keeps_its_state_through_back_reload_and_a_change_of_target
     assert seen(page)[1].startswith("CTS reversed does not apply to this model. TS on")
     choose(page, benchmark="pacs", model="cpu")
     assert seen(page)[0][-1] == "cts"
+
+
+@pytest.mark.parametrize(("benchmark", "profile"), [("sentiment3", "frozen"), ("mmlu", "Phi-2")])
+def test_the_explorer_and_the_leaderboard_agree_on_every_score_that_both_show(benchmark, profile):
+    run = load_models([benchmark], profile)[1]
+    packed = re.search(r"H4sI[\w+/=]+", explorer_html([run]))[0]
+    data = json.loads(gzip.decompress(base64.b64decode(packed)))
+    shown = {name: each["ece"][data["binCounts"].index(10)] for name, each in data["runs"][0]["methods"].items()}
+    by_target = ocdlib.leaderboard(benchmarks=benchmark).by_target().droplevel(["role", "model", "data", "benchmark"])
+    ranked = by_target.loc[profile, run.target].reindex(list(shown)).dropna()
+    assert {"auto", "auto_unlabelled"} <= set(ranked.index)
+    assert ("cross_domain" in ranked) == (profile == "frozen")
+    assert {name: shown[name] for name in ranked.index} == pytest.approx(ranked.to_dict(), abs=1e-5)

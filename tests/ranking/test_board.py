@@ -1,6 +1,8 @@
 """The leaderboard's arithmetic on scores made by hand, and a user's way from an object to a rank."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,9 @@ import ocdlib
 from ocdlib import ranking
 from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, Method
-from ocdlib.evaluation.fitting import refits
 from ocdlib.ranking import cases, scores
 from ocdlib.records.benchmarks import BENCHMARKS
+from ocdlib.records.store import user_results
 
 HEART = "heart_disease"
 
@@ -92,12 +94,50 @@ def test_a_users_object_gets_the_scores_of_evaluate_and_a_rank_among_all_rivals(
     assert "50% $T_1$" in [label.get_text() for label in board.plot().axes[0].get_yticklabels()]
 
 
-def test_a_second_call_computes_nothing_unless_a_parameter_changed(monkeypatch):
-    first = ocdlib.leaderboard(Tempered(2), HEART).to_frame()
+def test_a_built_in_method_is_scored_once_unless_a_parameter_changed(monkeypatch):
+    first = ocdlib.leaderboard(ocdlib.FixedTemperature(2), HEART).to_frame()
     monkeypatch.setattr(scores, "runs_of", None)
-    pd.testing.assert_frame_equal(ocdlib.leaderboard(Tempered(2), HEART).to_frame(), first)
+    pd.testing.assert_frame_equal(ocdlib.leaderboard(ocdlib.FixedTemperature(2), HEART).to_frame(), first)
     with pytest.raises(TypeError, match="not callable"):
-        ocdlib.leaderboard(Tempered(3), HEART)
+        ocdlib.leaderboard(ocdlib.FixedTemperature(3), HEART)
+
+
+def test_a_users_method_is_scored_anew_after_a_file_that_it_reads_has_changed(tmp_path):
+    class Reading(Tempered):
+        def fit(self, outputs, labels):
+            self.temperature = float((tmp_path / "temperature").read_text())
+
+    for temperature in (1, 5):
+        (tmp_path / "temperature").write_text(str(temperature))
+        table = ocdlib.leaderboard([Reading(), ocdlib.FixedTemperature(temperature)], HEART).to_frame()
+        assert table.loc["Reading", "brier"] == pytest.approx(table.loc["FixedTemperature", "brier"])
+
+
+def test_our_objects_rank_in_the_track_that_they_use_and_score_as_their_ids():
+    objects = {"auto_unlabelled": ocdlib.AutoCalibrator(), "few_labels": ocdlib.FewLabelCalibrator()}
+    table = ocdlib.leaderboard([*objects, *objects.values()], HEART).to_frame()
+    for name, calibrator in objects.items():
+        by_id, by_object = table.loc[name], table.loc[type(calibrator).__name__]
+        assert (by_object["track"], by_object["brier"]) == (by_id["track"], pytest.approx(by_id["brier"], abs=1e-5))
+
+
+def test_a_record_of_an_earlier_algorithm_is_not_served_under_its_id():
+    """In this record, which a user made with 0e41059, "auto" refitted the model."""
+    shutil.copytree(Path(__file__).parents[1] / "released" / "0e41059" / "records", user_results())
+    (suite,) = cases.suites(["sensors"])
+    assert scores.recorded(suite, "ts")
+    found = ocdlib.leaderboard("auto", "sensors").scores.query("method == 'auto' and profile == 'frozen'")
+    np.testing.assert_allclose(found["brier"], ocdlib.evaluate(ocdlib.load_runs("sensors"), "auto")["brier"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n_domains", "n_validation"), [(4, 30_000), (50, 4000)])
+def test_the_rows_of_a_users_file_are_each_fitted_on_about_five_times(tmp_path, n_domains, n_validation):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"z": rng.normal(size=40_000), "site": np.arange(40_000) % n_domains})
+    table.assign(y=table["z"] > rng.logistic(size=40_000)).to_parquet(path := tmp_path / "rows.parquet")
+    assert main(["record", "mine", str(path), "--label", "y", "--domain", "site", "--logits", "z"]) == 0
+    (runs,) = cases.runs_of(*cases.suites(["mine"])).values()
+    assert {(len(run.validation), len(run.test)) for run in runs} == {(n_validation, 40_000 // n_domains)}
 
 
 def test_a_method_gets_only_what_its_track_allows():
@@ -149,7 +189,7 @@ def test_the_shipped_records_are_of_the_shipped_runs_and_cover_the_design_benchm
 
 def test_the_shipped_scores_are_what_the_code_gives():
     """But for the methods that refit the trees, which differ between versions of scikit-learn."""
-    names = [name for name in scores.recorded_methods() if not refits(ocdlib.load_runs(HEART)[0], METHODS[name])]
+    names = [name for name in scores.recorded_methods() if not METHODS[name].refits]
     shipped = ocdlib.leaderboard(benchmarks=HEART).by_target("brier")
     ranking.record(names, HEART, workers=1, redo=True)
     pd.testing.assert_frame_equal(ocdlib.leaderboard(benchmarks=HEART).by_target("brier"), shipped, atol=1e-4)

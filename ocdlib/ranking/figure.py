@@ -11,25 +11,26 @@ from ocdlib.records.benchmarks import CONFIRMATION, DATA, benchmark
 SIZE = 8  # Of the letters, in points.
 
 
-def who_wins_where(board: Any) -> Figure:
+def plot_leaderboard(board: Any) -> Figure:
     """For each method of a `Leaderboard`, a square for each benchmark, and the mean with its interval."""
     table = board.to_frame().drop(index="floor")
     cases = board.scores.drop_duplicates("benchmark").sort_values(
         "data", key=lambda data: data.map(DATA.index), kind="stable"
     )
     changes = 100 * board.changes(board.metric).loc[cases["benchmark"], table.index].T
-    rows, n_columns = np.arange(len(table)), len(cases)
-    reach = max(np.nanquantile(abs(changes.drop(index="ts")), 0.9), 0.01)
+    rows = np.arange(len(table))
+    colour_limit = max(np.nanquantile(abs(changes.drop(index="ts")), 0.9), 0.01)
     unit = f"{board.metric.upper() if board.metric == 'nll' else 'Brier'} minus TS, × 100"
 
     figure, (squares, means) = plt.subplots(
         1, 2, figsize=(7.6, 2.3 + 0.17 * len(rows)), sharey=True, width_ratios=[3.4, 1], layout="constrained"
     )
-    image = squares.imshow(changes, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    image = squares.imshow(changes, cmap="RdBu_r", vmin=-colour_limit, vmax=colour_limit, aspect="auto")
     missing_rows, missing_columns = np.nonzero(changes.isna())
     squares.scatter(missing_columns, missing_rows, s=8, marker="x", color="0.6", linewidth=0.5)
-    names = [benchmark(name).title + " †" * (benchmark(name).role == CONFIRMATION) for name in cases["benchmark"]]
-    squares.set_xticks(range(n_columns), names, rotation=90, parse_math=False)
+    shown = [benchmark(name) for name in cases["benchmark"]]
+    names = [f"{each.title} †" if each.role == CONFIRMATION else each.title for each in shown]
+    squares.set_xticks(range(len(cases)), names, rotation=90, parse_math=False)
     squares.set_yticks(rows, map(board.title, table.index), parse_math=False)
     for edge in _edges(cases["data"].to_numpy()):
         squares.axvline(edge, color="0.15", linewidth=0.8)

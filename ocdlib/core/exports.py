@@ -1,0 +1,54 @@
+"""Tables as CSV and as LaTeX, in which a user's text stays text."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+FORMULA = re.compile(r"\s*(?![+-]?[\d.]+$)[=+@-]")  # What a spreadsheet would run. A signed number is not.
+LATEX = {
+    **{sign: rf"\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # At the start of a row, they would be read as options of the last.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "–": "--",
+    "−": "$-$",
+}
+
+
+class TextTable(pd.DataFrame):
+    """A frame whose CSV a spreadsheet opens as text: a label or a cell such as ``=1+1`` gets an apostrophe in front."""
+
+    @property
+    def _constructor(self) -> type["TextTable"]:
+        return TextTable
+
+    def to_csv(self, *args: Any, **options: Any) -> str | None:
+        table = pd.DataFrame(self).apply(lambda column: column if column.dtype.kind in "biuf" else column.map(_as_text))
+        return table.rename(index=_as_text, columns=_as_text).to_csv(*args, **options)
+
+
+def latex_table(text: pd.DataFrame, caption: str | None, label: str | None) -> str:
+    """A table of text, whose rows have two names each, for the LaTeX package ``booktabs``."""
+    table = text.map(_as_latex).rename(index=_as_latex, columns=_as_latex)
+    return table.rename_axis([None, None]).style.to_latex(
+        column_format="ll" + "r" * table.shape[1],
+        caption=caption,
+        label=label,
+        hrules=True,
+        multirow_align="naive",
+        multicol_align="c",
+    )
+
+
+def _as_text(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+
+def _as_latex(text: str) -> str:
+    """pandas' own escaping leaves <, >, | and brackets, which LaTeX prints as other signs or takes for options."""
+    return re.sub(r"\s+", " ", text).translate(str.maketrans(LATEX))
