@@ -110,6 +110,8 @@ def _tables(found: dict[tuple[Suite, str], Result | None]) -> tuple[pd.DataFrame
         gaps += [(suite.benchmark, profile, name, *gap) for profile, gap in record.details["gaps"].items()]
         if "scores" in record.arrays:
             scores.append((suite.benchmark, name, record.arrays["scores"]))
+    if not scores:
+        raise ValueError(f"No method could be scored on any case. The first reason: {gaps[0][-1]}")
     benchmarks, names, arrays = zip(*scores, strict=True)
     columns = {"benchmark": benchmarks, "method": names}
     table = pd.DataFrame(
