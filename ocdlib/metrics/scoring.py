@@ -15,7 +15,7 @@ from ocdlib.stats import proportion_interval
 def accuracy(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
     """The share of rows whose most probable class is the true one."""
     predictions = LabelledProbabilities(y, proba, classes, sample_weight)
-    return predictions.mean(predictions.top_label().happened)
+    return predictions.mean(predictions.top_label().outcome)
 
 
 def nll(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
@@ -62,7 +62,7 @@ def scores(
     predictions = LabelledProbabilities(y, proba, sample_weight=sample_weight)
     top = predictions.top_label()
     return {
-        "accuracy": predictions.mean(top.happened),
+        "accuracy": predictions.mean(top.outcome),
         "confidence": predictions.mean(top.probability),
         "ece": (predictions.each_class()[1] if is_one_column(proba) else top).error(n_bins, binning),
         "nll": predictions.mean(predictions.log_losses()),
@@ -132,7 +132,7 @@ def class_table(
     top, predicted, n_classes = predictions.top_label(), predictions.proba.argmax(axis=1), predictions.proba.shape[1]
     table = pd.DataFrame({"count": np.bincount(predicted, predictions.weights, n_classes)})
     count = table["count"].where(table["count"] > 0)
-    hits = top.sums(predicted, top.happened, n_classes)
+    hits = top.sums(predicted, top.outcome, n_classes)
     table["confidence"] = top.sums(predicted, top.probability, n_classes) / count
     table["accuracy"] = hits / count
     table["low"], table["high"] = np.where(count.isna(), np.nan, proportion_interval(hits, count.fillna(1)))
