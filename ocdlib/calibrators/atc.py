@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from sklearn.exceptions import NotFittedError
 
-from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
@@ -54,16 +54,16 @@ class ATCTemperatureScaling(Calibrator):
         """Set T from unlabelled rows of the new domain."""
         outputs = self._checked(outputs)
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1).mean()
-        trust = min(self.trust_, len(outputs) / ENOUGH_ROWS)
-        accuracy = trust * self.estimate_accuracy(outputs) + (1 - trust) * confidence
+        weight = min(self.trust_, len(outputs) / ENOUGH_ROWS)
+        accuracy = weight * self.estimate_accuracy(outputs) + (1 - weight) * confidence
         self.temperature_ = matching_temperature(outputs.logits, accuracy, self.source_temperature_)
         return self
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         if hasattr(self, "temperature_"):  # What was settled belongs to the earlier fit.
             del self.temperature_
-        seen = weigh(outputs, labels, weights)
-        self.source_temperature_, self.trust_ = seen.temperature, seen.trust(n_values=1)
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        self.source_temperature_, self.trust_ = base_fit.temperature, base_fit.shrinkage_weight(n_parameters=1)
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1)
         self.threshold_ = atc_threshold(confidence, outputs.logits.argmax(axis=1) == labels, weights)
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocdlib.calibrators._numerics.guards import weigh
-from ocdlib.calibrators._numerics.settling import Opinions, Settling, enough_of, wobble
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
+from ocdlib.calibrators._numerics.settling import ScaledLogits, Settling, class_prior_variation, subsample_rows
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.core.outputs import Outputs
@@ -65,7 +65,7 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
     def settle(self, outputs: Outputs | ArrayLike) -> Self:
         """Adapt to unlabelled rows of the new domain. A few hundred are enough. It replaces any earlier `settle`."""
         outputs = self._checked(outputs)
-        return self._settle_on(self._opinions(outputs[enough_of(*outputs.shape)]), len(outputs))
+        return self._settle_on(self._scaled_logits(outputs[subsample_rows(*outputs.shape)]), len(outputs))
 
     @property
     def temperature_(self) -> float:  # type: ignore[override]
@@ -82,15 +82,17 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
         return super().needs(fitting=False)
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        seen = weigh(outputs, labels, weights)
-        self.source_temperature_, self.reads_views_ = seen.temperature, self.uses() <= outputs.fields().keys()
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        self.source_temperature_, self.reads_views_ = base_fit.temperature, self.uses() <= outputs.fields().keys()
         if self.reads_views_:
             super()._fit(outputs, labels, weights)
         self.reads_second_ = "second" in outputs.views
         if self.reads_second_:
-            self.second_temperature_ = weigh(Outputs(outputs.views["second"][0]), labels, weights).temperature
-        between_domains = wobble(seen.labels, seen.outputs.domains, seen.counts)
-        self._remember_home(self._opinions(seen.outputs), seen.labels, seen.counts, between_domains)
+            self.second_temperature_ = fit_guarded_temperature(
+                Outputs(outputs.views["second"][0]), labels, weights
+            ).temperature
+        between_domains = class_prior_variation(base_fit.labels, base_fit.outputs.domains, base_fit.counts)
+        self._record_source(self._scaled_logits(base_fit.outputs), base_fit.labels, base_fit.counts, between_domains)
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self.factor_ * self._unsettled(outputs)
@@ -98,10 +100,10 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
     def _unsettled(self, outputs: Outputs) -> Any:
         return super()._temperature(outputs) if self.reads_views_ else self.source_temperature_
 
-    def _opinions(self, outputs: Outputs) -> Opinions:
+    def _scaled_logits(self, outputs: Outputs) -> ScaledLogits:
         if self.reads_second_ and "second" not in outputs.views:
             raise ValueError("It was fitted with a second model's logits, so settle needs the view 'second' too.")
         logits = outputs.floats("logits")
         second = outputs.floats("second")[0] / self.second_temperature_ if self.reads_second_ else None
         temperature = np.reshape(self._unsettled(outputs), (-1, 1))
-        return Opinions(logits / temperature, logits / self.source_temperature_, second)
+        return ScaledLogits(logits / temperature, logits / self.source_temperature_, second)

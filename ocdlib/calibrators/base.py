@@ -69,7 +69,7 @@ class Calibrator(SavedEstimator, ABC):
         labels = as_labels(y, outputs.shape, classes)
         # A true class with a probability of 0 shows that zeros come from rounding or votes, and rule nothing out.
         self.floors_zeros_ = bool(np.isneginf(outputs.logits[np.arange(len(labels)), labels]).any())
-        outputs = outputs.floored() if self.floors_zeros_ else outputs
+        outputs = outputs.clip_zeros() if self.floors_zeros_ else outputs
         if sample_weight is None:
             self._fit(outputs, labels)
         else:
@@ -120,7 +120,7 @@ class Calibrator(SavedEstimator, ABC):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         outputs = as_outputs(outputs)
         check_columns(outputs.logits, len(self.classes_))
-        return outputs.floored() if self.floors_zeros_ else outputs
+        return outputs.clip_zeros() if self.floors_zeros_ else outputs
 
 
 def stated_by(kind: type, attribute: str) -> type:

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.cluster import KMeans
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.mdts import _GroupTemperatureScaling
 from ocdlib.core.checks import check_choice, check_count
@@ -42,12 +42,12 @@ class ClusterTemperatureScaling(_GroupTemperatureScaling):
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_choice(self.rule, "rule", ["nearest", "regression", "ensemble"])
         check_count(self.n_clusters, "n_clusters")
-        seen = weigh(outputs, labels, weights)
-        features, weights = seen.outputs.floats("features"), seen.weights
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        features, weights = base_fit.outputs.floats("features"), base_fit.weights
         n_clusters = min(self.n_clusters, len(np.unique(features, axis=0)))
         clusters = KMeans(n_clusters, n_init=1, random_state=self.random_state).fit(features, sample_weight=weights)
         self.centroids_ = clusters.cluster_centers_[np.unique(clusters.labels_)]
-        self._fit_groups(seen, clusters.labels_)
+        self._fit_groups(base_fit, clusters.labels_)
         self._fit_regression(self.centroids_, self.temperatures_)
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.atc import ATCTemperatureScaling
 from ocdlib.core.logits import softmax
@@ -131,12 +131,13 @@ class TransportTemperatureScaling(ATCTemperatureScaling):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         self.__dict__.pop("temperature_", None)  # What was settled belongs to the earlier fit.
-        seen = weigh(outputs, labels, weights)
-        logits, n_classes = seen.outputs.logits, outputs.shape[1]
-        self.source_temperature_, self.trust_ = seen.temperature, seen.trust(n_values=1)
-        self.shares_ = np.bincount(seen.labels, seen.counts, n_classes) / seen.counts.sum()
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        logits, n_classes = base_fit.outputs.logits, outputs.shape[1]
+        self.source_temperature_, self.trust_ = base_fit.temperature, base_fit.shrinkage_weight(n_parameters=1)
+        self.shares_ = np.bincount(base_fit.labels, base_fit.counts, n_classes) / base_fit.counts.sum()
         if self.thresholded:
-            probability, mass = transport(logits, self.shares_, seen.temperature, seen.counts)
-            error = np.average(logits.argmax(axis=1) != seen.labels, weights=seen.counts)
-            level = min(error + 0.5 / seen.counts.sum(), 1)  # The middle of the next row, so that blur decides nothing.
+            probability, mass = transport(logits, self.shares_, base_fit.temperature, base_fit.counts)
+            error = np.average(logits.argmax(axis=1) != base_fit.labels, weights=base_fit.counts)
+            # The middle of the next row, so that blur decides nothing.
+            level = min(error + 0.5 / base_fit.counts.sum(), 1)
             self.threshold_ = float(np.quantile(probability, level, weights=mass, method="inverted_cdf"))

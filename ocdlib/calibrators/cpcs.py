@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
 from ocdlib.calibrators.atc import NOT_SETTLED
 from ocdlib.calibrators.base import Calibrator
@@ -60,8 +60,8 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
 
         limit = np.log(MAX_RATIO)
         log_ratio = minimize_scalar(weighted_brier, bounds=(-limit, limit), options={"xatol": 1e-6}).x
-        trust = min(self.trust_, len(outputs) / ENOUGH_ROWS)
-        self.temperature_ = float(np.clip(self.source_temperature_ * np.exp(trust * log_ratio), *BOUNDS))
+        weight = min(self.trust_, len(outputs) / ENOUGH_ROWS)
+        self.temperature_ = float(np.clip(self.source_temperature_ * np.exp(weight * log_ratio), *BOUNDS))
         return self
 
     def importance(self, outputs: Outputs) -> np.ndarray:
@@ -80,10 +80,10 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         self.__dict__.pop("temperature_", None)  # What was settled belongs to the earlier fit.
-        seen = weigh(outputs, labels, weights)
-        self.source_temperature_, self.trust_ = seen.temperature, seen.trust(n_values=1)
-        self.logits_, self.features_ = seen.outputs.logits, seen.outputs.features
-        self.labels_, self.counts_ = seen.labels, seen.counts
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        self.source_temperature_, self.trust_ = base_fit.temperature, base_fit.shrinkage_weight(n_parameters=1)
+        self.logits_, self.features_ = base_fit.outputs.logits, base_fit.outputs.features
+        self.labels_, self.counts_ = base_fit.labels, base_fit.counts
 
     def _temperature(self, outputs: Outputs) -> float:
         if not hasattr(self, "temperature_"):

@@ -33,7 +33,7 @@ from ocdlib.calibrators._classifiers.wrapped import (
     scoring_part,
     takes_weights,
 )
-from ocdlib.calibrators._numerics.settling import Opinions, Settling, enough_of, wobble
+from ocdlib.calibrators._numerics.settling import ScaledLogits, Settling, class_prior_variation, subsample_rows
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.core.checks import check_count
 from ocdlib.core.logits import softmax
@@ -160,19 +160,21 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         # As many rows as in the folds, or every distance would seem shorter than is usual at home.
         classes = np.arange(len(totals))
         self.neighbours_ = data.neighbours(model, splits[0][0], self.max_reference, classes) if trials else None
-        opinions = self._opinions(held_out.logits, self._temperature(held_out.logits, held_out.own, held_out.other))
-        self._remember_home(opinions, held_out.labels, held_out.weights, wobble(data.labels, data.domains, data.counts))
+        scaled = self._scaled_logits(held_out.logits, self._temperature(held_out.logits, held_out.own, held_out.other))
+        self._record_source(
+            scaled, held_out.labels, held_out.weights, class_prior_variation(data.labels, data.domains, data.counts)
+        )
         return self
 
     def settle(self, X: Any) -> Self:
         """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_`` there, as `AutoCalibrator` does."""
         check_is_fitted(self)
         n_rows = _num_samples(X)
-        rows = _safe_indexing(*indexable(X), enough_of(n_rows, len(self.classes_)))
-        opinions = self._opinions(*self._logits_and_temperature(rows))
-        self._settle_on(opinions, n_rows)
+        rows = _safe_indexing(*indexable(X), subsample_rows(n_rows, len(self.classes_)))
+        scaled = self._scaled_logits(*self._logits_and_temperature(rows))
+        self._settle_on(scaled, n_rows)
         # That estimate is for the most probable class. After class weights or a threshold, `predict` may name another.
-        proba = softmax(opinions.calibrated, self.factor_)
+        proba = softmax(scaled.calibrated, self.factor_)
         of_predicted = proba[self.predict(rows)[:, None] == self.classes_]
         self.estimate_[:3] = np.clip(self.estimate_[:3] + of_predicted.mean() - proba.max(axis=1).mean(), 0, 1)
         return self
@@ -211,8 +213,10 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         coefficients = np.array([self.coefficients_[name] for name in SIGNALS])
         return self.source_temperature_ * ratio(Home(*self.home_).signals(logits, *distances), coefficients)
 
-    def _opinions(self, logits: np.ndarray, temperature: np.ndarray) -> Opinions:
-        return Opinions(*(logits / each + self.offsets_ for each in (temperature[:, None], self.source_temperature_)))
+    def _scaled_logits(self, logits: np.ndarray, temperature: np.ndarray) -> ScaledLogits:
+        return ScaledLogits(
+            *(logits / each + self.offsets_ for each in (temperature[:, None], self.source_temperature_))
+        )
 
     def _check_parameters(self) -> None:
         check_count(self.max_reference, "max_reference", 10)

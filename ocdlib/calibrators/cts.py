@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights, is_constant, label_target, solve
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_choice, check_number
@@ -72,20 +72,20 @@ class ConsistencyTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_choice(self.divergence, "divergence", DIVERGENCES)
-        seen = weigh(outputs, labels, weights)
-        outputs, labels, weights = seen.outputs, seen.labels, seen.weights
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        outputs, labels, weights = base_fit.outputs, base_fit.labels, base_fit.weights
         logits = centre(outputs.logits.astype(float))
         views = [(weight, centre(outputs.require(view).astype(float))) for view, weight in self._view_weights().items()]
         target = label_target(logits, labels, weights)
         if is_constant(logits):
-            temperature = seen.temperature
+            temperature = base_fit.temperature
         elif self.divergence == "reversed":
             # This reading is temperature scaling on soft labels, so the targets average.
             target += sum(weight * view_target(logits, view, weights) for weight, view in views)
             temperature = solve(logits, target / (1 + sum(weight for weight, _ in views)), weights=weights)
         else:
             temperature = _search(_loss(logits, labels, views, weights, tempered=self.divergence == "tempered"))
-        self.temperature_ = seen.guarded(temperature)
+        self.temperature_ = base_fit.guard(temperature)
 
 
 def view_target(centred: np.ndarray, view: np.ndarray, weights: Weights = None) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import centre, softmax
@@ -28,11 +28,13 @@ class DensityAwareTemperatureScaling(Calibrator):
         return {"train"}
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        seen = weigh(outputs, labels, weights)
-        logits, labels, shares = centre(seen.outputs.floats("logits")), seen.labels, seen.counts / seen.counts.sum()
-        design = np.column_stack([np.ones(len(labels)), seen.outputs.require("train")])
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        logits = centre(base_fit.outputs.floats("logits"))
+        labels = base_fit.labels
+        shares = base_fit.counts / base_fit.counts.sum()
+        design = np.column_stack([np.ones(len(labels)), base_fit.outputs.require("train")])
         # Each column is scaled to a mean of TS's T, so the search starts there and all steps are alike in size.
-        scale = seen.temperature / np.maximum(shares @ design, 1e-12)
+        scale = base_fit.temperature / np.maximum(shares @ design, 1e-12)
         design *= scale
         onehot = np.eye(logits.shape[1])[labels]
 
@@ -47,7 +49,7 @@ class DensityAwareTemperatureScaling(Calibrator):
         start = np.eye(len(scale))[0]
         bounds = [(0.01, None)] + [(0.0, None)] * (len(scale) - 1)
         best = minimize(brier_and_gradient, start, jac=True, bounds=bounds, tol=1e-13).x
-        fitted = (start + seen.trust(len(start)) * (best - start)) * scale
+        fitted = (start + base_fit.shrinkage_weight(len(start)) * (best - start)) * scale
         self.intercept_, self.coef_ = float(fitted[0]), fitted[1:]
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:

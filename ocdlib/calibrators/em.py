@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from sklearn.exceptions import NotFittedError
 
-from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.atc import NOT_SETTLED
 from ocdlib.calibrators.base import Calibrator
@@ -64,29 +64,29 @@ class ClassShareEM(Calibrator):
             shares = ratios * (1 / (proba @ ratios).clip(TINY) @ proba) / len(proba)
             if abs(shares - before).max() <= TOLERANCE:
                 break
-        trust = min(self.trust_, len(proba) / ENOUGH_ROWS)
-        self.shares_ = (trust * shares + (1 - trust) * self.source_shares_).clip(TINY)
+        weight = min(self.trust_, len(proba) / ENOUGH_ROWS)
+        self.shares_ = (weight * shares + (1 - weight) * self.source_shares_).clip(TINY)
         return self
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_number(self.penalty, "penalty")
         self.__dict__.pop("shares_", None)  # What was settled belongs to the earlier fit.
-        seen = weigh(outputs, labels, weights)
-        scaled = centre(seen.outputs.floats("logits")) / seen.temperature
-        rows, total = np.arange(len(scaled)), seen.counts.sum()
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        scaled = centre(base_fit.outputs.floats("logits")) / base_fit.temperature
+        rows, total = np.arange(len(scaled)), base_fit.counts.sum()
 
         def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
             sharpened = scaled * np.exp(values[0])
             error = softmax(sharpened + values[1:])
-            loss = self.penalty * values @ values - seen.counts @ np.log(error[rows, seen.labels].clip(TINY))
-            error[rows, seen.labels] -= 1
-            gradient = np.append(seen.counts @ (error * sharpened).sum(axis=1), seen.counts @ error)
+            loss = self.penalty * values @ values - base_fit.counts @ np.log(error[rows, base_fit.labels].clip(TINY))
+            error[rows, base_fit.labels] -= 1
+            gradient = np.append(base_fit.counts @ (error * sharpened).sum(axis=1), base_fit.counts @ error)
             return loss / total, (gradient + 2 * self.penalty * values) / total
 
         values = minimize(loss_and_gradient, np.zeros(1 + scaled.shape[1]), method="L-BFGS-B", jac=True, tol=1e-11).x
-        self.source_temperature_, self.offsets_ = seen.temperature / float(np.exp(values[0])), values[1:]
-        self.source_shares_ = (seen.counts @ softmax(self._at_source(seen.outputs)) / total).clip(TINY)
-        self.trust_ = seen.trust(n_values=1)
+        self.source_temperature_, self.offsets_ = base_fit.temperature / float(np.exp(values[0])), values[1:]
+        self.source_shares_ = (base_fit.counts @ softmax(self._at_source(base_fit.outputs)) / total).clip(TINY)
+        self.trust_ = base_fit.shrinkage_weight(n_parameters=1)
 
     def _at_source(self, outputs: Outputs) -> np.ndarray:
         return outputs.floats("logits") / self.source_temperature_ + self.offsets_

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
@@ -43,7 +43,9 @@ class SeedEnsemble(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         members = _members(outputs)
-        self.temperatures_ = np.array([weigh(Outputs(logits), labels, weights).temperature for logits in members])
+        self.temperatures_ = np.array(
+            [fit_guarded_temperature(Outputs(logits), labels, weights).temperature for logits in members]
+        )
 
 
 def _members(outputs: Outputs) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ocdlib import guarantees
-from ocdlib.calibrators._numerics import posterior, priors
+from ocdlib.calibrators._numerics import posterior
 from ocdlib.calibrators._numerics.guards import as_counts
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
 from ocdlib.calibrators._numerics.solver import check_possible
@@ -179,22 +179,22 @@ class FewLabelCalibrator(Calibrator):
         rows = labelled if others is None or len(others) <= len(sample.labels) else others
         as_given = Fit(1.0, 0.0, np.zeros(len(self.classes_)))
         if rows is None or (known is None and rows is labelled):
-            return priors.without_source(sample.centred, sample.counts), as_given
+            return posterior.prior_without_source(sample.centred, sample.counts), as_given
         rows = self._checked(rows[_some(len(rows))])
         if known is None:
-            return priors.without_source(self._centred(rows), np.ones(len(rows))), as_given
+            return posterior.prior_without_source(self._centred(rows), np.ones(len(rows))), as_given
 
         chosen = _some(len(known[0]))
         home, labels, bias = self._checked(known[0][chosen]), known[1][chosen], as_given.offsets
         if self.class_shift:
             temperature = TemperatureScaling().fit(home, labels).temperature_
-            bias = priors.source_bias(Sample(self._centred(home), labels, np.ones(len(labels))), temperature)
+            bias = posterior.source_bias(Sample(self._centred(home), labels, np.ones(len(labels))), temperature)
         shared = home.fields().keys() & rows.fields().keys() & {"second", *AutoCalibrator().uses()}
         home, rows = _biased(home, bias, shared), _biased(rows, bias, shared)
         auto = AutoCalibrator().fit(home, labels).settle(rows)
         accuracy, temperature = auto.predict_proba(rows).max(axis=1).mean(), auto.source_temperature_
         settled = matching_temperature(rows.logits, accuracy, temperature)
-        prior = priors.with_source(rows.logits, home.logits, settled, temperature, bias)
+        prior = posterior.prior_with_source(rows.logits, home.logits, settled, temperature, bias)
         return prior, Fit(settled, 0.0, bias / settled)
 
     def _judge(self, sample: Sample, prior: Prior, other_confidence: np.ndarray) -> None:
@@ -224,7 +224,7 @@ class FewLabelCalibrator(Calibrator):
         while len(rows) > FIRST_ROWS:
             rows, later = np.array_split(rows, 2)
             proba[later] = posterior.calibrated(
-                sample.centred[later], *posterior.likeliest(sample.rows(rows), held, fit)
+                sample.centred[later], *posterior.posterior_mode(sample.rows(rows), held, fit)
             )
         proba[rows] = posterior.calibrated(sample.centred[rows], *fit)
         return proba

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
@@ -58,17 +58,17 @@ class LogisticUpdate(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Its temperature is not used.
-            seen = weigh(outputs, labels, weights)
-        log_odds = _log_odds(seen.outputs)
-        events = (seen.labels[:, None] == np.arange(outputs.shape[1]))[:, -log_odds.shape[1] :]
+            base_fit = fit_guarded_temperature(outputs, labels, weights)
+        log_odds = _log_odds(base_fit.outputs)
+        events = (base_fit.labels[:, None] == np.arange(outputs.shape[1]))[:, -log_odds.shape[1] :]
 
         def fit_rows(rows: np.ndarray | slice, starts: np.ndarray) -> np.ndarray:
             columns = zip(log_odds[rows].T, events[rows].T, starts, strict=True)
-            return np.array([_fit_line(x, y, seen.counts[rows], start, self.slope) for x, y, start in columns])
+            return np.array([_fit_line(x, y, base_fit.counts[rows], start, self.slope) for x, y, start in columns])
 
         self.lines_ = fit_rows(slice(None), np.tile(UNCHANGED, (log_odds.shape[1], 1)))
         if self.per_domain:
-            self.domains_, numbers = np.unique(seen.outputs.require("domains"), return_inverse=True)
+            self.domains_, numbers = np.unique(base_fit.outputs.require("domains"), return_inverse=True)
             each_domain = np.split(np.argsort(numbers), np.bincount(numbers).cumsum()[:-1])
             self.domain_lines_ = np.array([fit_rows(rows, self.lines_) for rows in each_domain])
 

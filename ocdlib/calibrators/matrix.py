@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, weigh
+from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import MASKED, softmax
@@ -39,11 +39,12 @@ class StructuredMatrixScaling(Calibrator):
     is_exportable = False
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        seen = weigh(outputs, labels, weights)
-        rows, total, width = np.arange(len(seen.labels)), seen.counts.sum(), outputs.shape[1]
-        self.source_temperature_, self.mixing_ = seen.temperature, 1 / (max(total, ENOUGH_ROWS) + 1)
-        self.is_offered_ = (seen.outputs.logits > MASKED).any(axis=0)  # A class that is always masked does not count.
-        start, inputs = self._start_and_inputs(seen.outputs)
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        rows, total, width = np.arange(len(base_fit.labels)), base_fit.counts.sum(), outputs.shape[1]
+        self.source_temperature_, self.mixing_ = base_fit.temperature, 1 / (max(total, ENOUGH_ROWS) + 1)
+        # A class that is always masked does not count.
+        self.is_offered_ = (base_fit.outputs.logits > MASKED).any(axis=0)
+        start, inputs = self._start_and_inputs(base_fit.outputs)
         inputs = np.column_stack([inputs, np.ones(len(inputs))])
 
         n_classes = self.is_offered_.sum()
@@ -53,9 +54,9 @@ class StructuredMatrixScaling(Calibrator):
         def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
             values = flat.reshape(penalties.shape)
             error = softmax(start + inputs @ values.T)
-            log_likelihood = seen.counts @ np.log(error[rows, seen.labels].clip(np.finfo(float).tiny))
-            error[rows, seen.labels] -= 1
-            gradient = 2 * penalties * values + (seen.counts[:, None] * error).T @ inputs
+            log_likelihood = base_fit.counts @ np.log(error[rows, base_fit.labels].clip(np.finfo(float).tiny))
+            error[rows, base_fit.labels] -= 1
+            gradient = 2 * penalties * values + (base_fit.counts[:, None] * error).T @ inputs
             return (np.vdot(penalties * values, values) - log_likelihood) / total, gradient.ravel() / total
 
         found = minimize(loss_and_gradient, np.zeros(penalties.size), method="L-BFGS-B", jac=True, tol=1e-11)

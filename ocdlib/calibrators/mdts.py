@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lstsq
 
-from ocdlib.calibrators._numerics.guards import Evidence, weigh
+from ocdlib.calibrators._numerics.guards import GuardedFit, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights, fit_temperature
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.outputs import Outputs
@@ -17,13 +17,15 @@ class _GroupTemperatureScaling(Calibrator):
     def needs(self, fitting: bool) -> set[str]:
         return {"features"}
 
-    def _fit_groups(self, seen: Evidence, groups: np.ndarray) -> None:
+    def _fit_groups(self, base_fit: GuardedFit, groups: np.ndarray) -> None:
         def fit_group(rows: np.ndarray) -> float:
-            return fit_temperature(seen.outputs.logits[rows], seen.labels[rows], self._bounds(), seen.counts[rows])
+            return fit_temperature(
+                base_fit.outputs.logits[rows], base_fit.labels[rows], self._bounds(), base_fit.counts[rows]
+            )
 
-        self.pooled_temperature_ = seen.temperature
-        ratios = np.array([fit_group(groups == group) for group in np.unique(groups)]) / seen.temperature
-        self.temperatures_ = seen.temperature * ratios ** seen.trust(len(ratios))
+        self.pooled_temperature_ = base_fit.temperature
+        ratios = np.array([fit_group(groups == group) for group in np.unique(groups)]) / base_fit.temperature
+        self.temperatures_ = base_fit.temperature * ratios ** base_fit.shrinkage_weight(len(ratios))
 
     def _fit_regression(self, features: np.ndarray, temperatures: np.ndarray, weights: Weights = None) -> None:
         features, root = features.astype(float), np.ones(len(features)) if weights is None else np.sqrt(weights)
@@ -57,11 +59,11 @@ class MultiDomainTemperatureScaling(_GroupTemperatureScaling):
         return {"features", "domains"} if fitting else {"features"}
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        seen = weigh(outputs, labels, weights)
-        features = seen.outputs.require("features")
-        self.domains_, groups = np.unique(seen.outputs.require("domains"), return_inverse=True)
-        self._fit_groups(seen, groups)
-        self._fit_regression(features, self.temperatures_[groups], seen.weights)
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        features = base_fit.outputs.require("features")
+        self.domains_, groups = np.unique(base_fit.outputs.require("domains"), return_inverse=True)
+        self._fit_groups(base_fit, groups)
+        self._fit_regression(features, self.temperatures_[groups], base_fit.weights)
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self._regressed(outputs)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ocdlib.calibrators._numerics import posterior, priors
+from ocdlib.calibrators._numerics import posterior
 from ocdlib.calibrators._numerics.solver import check_possible
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import centre
@@ -41,7 +41,9 @@ class PerDomainCalibrator(Calibrator):
         def fit_rows(rows: np.ndarray, start: float, with_offsets: bool) -> tuple[float, float, np.ndarray]:
             rows = np.random.default_rng(0).permutation(rows)[: min(MAX_ROWS, MAX_SCORES // outputs.shape[1])]
             sample = posterior.Sample(centre(outputs.logits[rows].astype(float)), labels[rows], np.ones(len(rows)))
-            return posterior.fit(sample, priors.without_source(sample.centred, sample.counts, start), with_offsets)
+            return posterior.fit(
+                sample, posterior.prior_without_source(sample.centred, sample.counts, start), with_offsets
+            )
 
         check_possible(outputs.logits[np.arange(len(labels)), labels], labels)
         domains = outputs.require("domains")

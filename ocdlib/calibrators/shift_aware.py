@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from ocdlib.calibrators._numerics.guards import FEWEST_ERRORS, weigh
+from ocdlib.calibrators._numerics.guards import FEWEST_ERRORS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_choice
@@ -80,9 +80,9 @@ class ShiftAwareTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         self.needs(fitting=True)
-        seen = weigh(outputs, labels, weights)
-        outputs, labels, weights = seen.outputs, seen.labels, seen.counts
-        self.source_temperature_, self.checked_ = seen.temperature, bool(self.check_views)
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        outputs, labels, weights = base_fit.outputs, base_fit.labels, base_fit.counts
+        self.source_temperature_, self.checked_ = base_fit.temperature, bool(self.check_views)
         distance = self._distance(outputs)
         self.trust_, self.home_distance_ = 1.0, _median(distance, weights)
         if not self.checked_:

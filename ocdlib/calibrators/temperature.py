@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights, fit_temperature, label_target, solve, warn_at_bound
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_number
@@ -60,7 +60,7 @@ class TemperatureScaling(Calibrator):
         if self.published:
             self.temperature_ = warn_at_bound(fit_temperature(outputs.logits, labels, weights=weights))
         else:
-            self.temperature_ = weigh(outputs, labels, weights).temperature
+            self.temperature_ = fit_guarded_temperature(outputs, labels, weights).temperature
 
 
 class SoftenedTemperatureScaling(Calibrator):
@@ -75,7 +75,7 @@ class SoftenedTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_number(self.factor, "factor", 0.01, 100)
-        self.temperature_ = self.factor * weigh(outputs, labels, weights).temperature
+        self.temperature_ = self.factor * fit_guarded_temperature(outputs, labels, weights).temperature
 
 
 class PerturbedTemperatureScaling(Calibrator):
@@ -89,11 +89,11 @@ class PerturbedTemperatureScaling(Calibrator):
         return {"noise"} if fitting else set()
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        seen = weigh(outputs, labels, weights)
-        copies = [seen.outputs.logits, *seen.outputs.require("noise")]
-        labels, counts = np.tile(seen.labels, len(copies)), np.tile(seen.counts, len(copies))
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        copies = [base_fit.outputs.logits, *base_fit.outputs.require("noise")]
+        labels, counts = np.tile(base_fit.labels, len(copies)), np.tile(base_fit.counts, len(copies))
         temperature = fit_temperature(np.concatenate(copies), labels, PERTURBED_BOUNDS, counts)
-        self.temperature_ = seen.guarded(temperature, PERTURBED_BOUNDS)
+        self.temperature_ = base_fit.guard(temperature, PERTURBED_BOUNDS)
 
 
 class UnrelatedTemperatureScaling(Calibrator):
@@ -116,10 +116,10 @@ class UnrelatedTemperatureScaling(Calibrator):
                 "This calibrator needs 'unrelated': the model's logits on inputs of none of its classes, as many as "
                 "there are rows. Pass ocdlib.Outputs(logits, views={'unrelated': [other_logits]})."
             )
-        seen = weigh(outputs, labels, weights)
-        outputs, labels, weights = seen.outputs, seen.labels, seen.counts
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        outputs, labels, weights = base_fit.outputs, base_fit.labels, base_fit.counts
         own, draws = centre(outputs.logits.astype(float)), centre(outputs.views["unrelated"].astype(float))
         uniform_target = np.average(draws.mean(axis=(0, 2)), weights=weights)
         target = (label_target(own, labels, weights) + self.share * uniform_target) / (1 + self.share)
         all_weights = np.concatenate([weights, np.tile(self.share * weights / len(draws), len(draws))])
-        self.temperature_ = seen.guarded(solve(np.concatenate([own, *draws]), target, weights=all_weights))
+        self.temperature_ = base_fit.guard(solve(np.concatenate([own, *draws]), target, weights=all_weights))

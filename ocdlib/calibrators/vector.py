@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_number
@@ -47,23 +47,25 @@ class VectorScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_number(self.penalty, "penalty")
-        seen = weigh(outputs, labels, weights)
-        log_proba = log_softmax(seen.outputs.floats("logits") / seen.temperature, axis=1).clip(MASKED)
-        rows, total = np.arange(len(seen.labels)), seen.counts.sum()
+        base_fit = fit_guarded_temperature(outputs, labels, weights)
+        log_proba = log_softmax(base_fit.outputs.floats("logits") / base_fit.temperature, axis=1).clip(MASKED)
+        rows, total = np.arange(len(base_fit.labels)), base_fit.counts.sum()
 
         def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
             log_scales, offsets = values.reshape(2, -1)
             scaled = log_proba * np.exp(log_scales)
             calibrated = log_softmax(scaled + offsets, axis=1)
             error = np.exp(calibrated)
-            error[rows, seen.labels] -= 1
-            loss = self.penalty * values @ values - seen.counts @ calibrated[rows, seen.labels]
-            gradient = 2 * self.penalty * values + np.append(seen.counts @ (error * scaled), seen.counts @ error)
+            error[rows, base_fit.labels] -= 1
+            loss = self.penalty * values @ values - base_fit.counts @ calibrated[rows, base_fit.labels]
+            gradient = 2 * self.penalty * values + np.append(
+                base_fit.counts @ (error * scaled), base_fit.counts @ error
+            )
             return loss / total, gradient / total
 
         values = minimize(loss_and_gradient, np.zeros(2 * outputs.shape[1]), method="L-BFGS-B", jac=True, tol=1e-9).x
         log_scales, self.offsets_ = values.reshape(2, -1)
-        self.source_temperature_, self.scales_ = seen.temperature, np.exp(log_scales)
+        self.source_temperature_, self.scales_ = base_fit.temperature, np.exp(log_scales)
 
     def _logits(self, outputs: Outputs) -> np.ndarray:
         xp, logits = outputs.xp, outputs.floats("logits") / self.source_temperature_

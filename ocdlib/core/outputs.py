@@ -64,7 +64,7 @@ class Outputs:
     """
 
     xp = np  # The library of its arrays, for a calibrator that `is_exportable`.
-    floor = 0.0  # What `floored` puts in place of a probability of 0.
+    floor = 0.0  # What `clip_zeros` puts in place of a probability of 0.
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Outputs:
         outputs.floor = floor
         return outputs
 
-    def floored(self) -> "Outputs":
+    def clip_zeros(self) -> "Outputs":
         """With a small value for each 0 that `from_probabilities` was given."""
         if not self.floor:
             return self

@@ -88,11 +88,11 @@ def test_a_classifier_tells_a_crowded_class_from_a_commoner_one(tmp_path):
 
 def test_crowding_is_the_confidence_after_the_classes_get_their_shares():
     # All rows are alike, so with equal shares each must give every class a half.
-    new = settling.Opinions(calibrated=np.log([[0.8, 0.2]] * 10), plain=np.log([[0.9, 0.1]] * 10))
-    usual = settling.Usual(100, 0.9, 0.9, softening=0, threshold=0.5, above=0.9, wobble=0)
+    new = settling.ScaledLogits(calibrated=np.log([[0.8, 0.2]] * 10), plain=np.log([[0.9, 0.1]] * 10))
+    usual = settling.SourceStatistics(100, 0.9, 0.9, softening=0, threshold=0.5, above=0.9, class_prior_variation=0)
     equal = np.array([0.5, 0.5])
     assert settling._crowding(new, usual, equal) == pytest.approx(0.5 - 0.8)
-    assert settling._crowding(new, usual._replace(wobble=0.15), equal) == pytest.approx((0.5 - 0.8) / 2)
+    assert settling._crowding(new, usual._replace(class_prior_variation=0.15), equal) == pytest.approx((0.5 - 0.8) / 2)
     assert settling._crowding(new, usual._replace(softening=0.1), equal) == pytest.approx(0, abs=1e-9)
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 import ocdlib
 from ocdlib import Outputs, TemperatureScaling
-from ocdlib.calibrators._numerics.guards import weigh
+from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.evaluation import fit_method
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -73,6 +73,6 @@ def test_no_guard_acts_on_the_runs_of_the_cts_papers_tables():
     warnings.simplefilter("ignore")  # Some runs are not recorded, and one single-source model is no better than chance.
     runs = ocdlib.load_runs(["pacs", "digits4", "office_caltech10"], "cpu", ["plain", "mixstyle", "dsu"])
     for run in runs + ocdlib.load_runs("pacs", "paper-short,epochs=20") + ocdlib.load_runs("pacs", single_source=True):
-        seen = weigh(run.validation, run.validation_labels)
-        assert seen.temperature == fit_method(run, "ts_published").temperature_
-        assert (len(seen.labels), seen.trust(n_values=8)) == (len(run.validation), 1)
+        base_fit = fit_guarded_temperature(run.validation, run.validation_labels)
+        assert base_fit.temperature == fit_method(run, "ts_published").temperature_
+        assert (len(base_fit.labels), base_fit.shrinkage_weight(n_parameters=8)) == (len(run.validation), 1)

@@ -19,7 +19,7 @@ from statsmodels.stats.proportion import proportion_confint
 import ocdlib
 from ocdlib import FewLabelCalibrator, Outputs, metrics
 from ocdlib.audit import apply
-from ocdlib.calibrators._numerics import posterior, priors
+from ocdlib.calibrators._numerics import posterior
 
 
 def domain(n, temperature=1.0, k=4, offsets=0.0, seed=0):
@@ -48,8 +48,8 @@ def test_the_fit_is_the_posterior_median_by_brute_force():
     logits, labels, t = LOGITS[:25], LABELS[:25], np.linspace(-4, 8, 5001)
     temperatures = np.exp(t)
     true = softmax(logits / temperatures[:, None, None], axis=2)[:, np.arange(25), labels]
-    median = priors.GROWTH * priors.USUAL_SHIFT
-    freedom, widths = np.where(t < median, 20, 2), (t - median) / (priors.HOME_WIDTH + median)
+    median = posterior.WIDTH_PER_SHIFT * posterior.DEFAULT_SHIFT
+    freedom, widths = np.where(t < median, 20, 2), (t - median) / (posterior.BASE_WIDTH + median)
     prior = stats.t.pdf(widths, freedom) / stats.t.pdf(0, freedom)
     below = {
         mixing: weight * cumulative_trapezoid(prior * ((1 - mixing) * true + mixing / 4).prod(axis=1), t, initial=0)
@@ -76,7 +76,7 @@ def test_the_offsets_are_the_posteriors_peak_by_a_search_without_gradients():
         return 40 * metrics.nll(labels, proba) + of_temperature + np.sqrt(1 + steps[1:] ** 2).sum()
 
     sample, prior = posterior.Sample(logits, labels, np.ones(40)), posterior.Prior(0.1, 0.4, centre, 0.3, direction)
-    found = posterior.likeliest(sample, prior, posterior.Fit(1.0, 0.02, centre))
+    found = posterior.posterior_mode(sample, prior, posterior.Fit(1.0, 0.02, centre))
     np.testing.assert_allclose(found.offsets, offsets(minimize(loss, np.zeros(5), method="Powell").x), atol=0.01)
 
 
@@ -193,8 +193,8 @@ def test_with_no_label_it_is_as_sure_as_the_settled_auto_calibrator(with_views, 
 
 
 def test_the_prior_is_wider_and_softer_after_a_drop_in_accuracy():
-    home, away = (priors.with_source(LOGITS, LOGITS, settled, 1.0, np.zeros(4)) for settled in (1.0, 2.0))
-    assert (home.log_temperature, home.temperature_width) == pytest.approx((0, priors.HOME_WIDTH))
+    home, away = (posterior.prior_with_source(LOGITS, LOGITS, settled, 1.0, np.zeros(4)) for settled in (1.0, 2.0))
+    assert (home.log_temperature, home.temperature_width) == pytest.approx((0, posterior.BASE_WIDTH))
     assert away.temperature_width > 1.5 * home.temperature_width
     assert 0 < away.log_temperature < np.log(2)
 

@@ -69,6 +69,6 @@ def test_other_logits_get_no_warning(logits):
 
 def test_a_zero_probability_gets_a_floor_that_overtakes_no_class():
     proba = np.array([[0.9999, 0.0001, 0], [0.7, 0.3, 0]])
-    np.testing.assert_allclose(np.exp(Outputs.from_probabilities(proba).floored().logits)[:, 2], [0.00005, 0.001])
+    np.testing.assert_allclose(np.exp(Outputs.from_probabilities(proba).clip_zeros().logits)[:, 2], [0.00005, 0.001])
     assert np.isfinite(TemperatureScaling().fit(Outputs.from_probabilities(proba), [0, 2]).temperature_)
     np.testing.assert_allclose(np.exp(Outputs.from_probabilities([0.25]).logits), [[0.75, 0.25]])

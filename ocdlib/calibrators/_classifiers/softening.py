@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, ndtri
+from scipy.special import log_softmax
 
 from ocdlib.calibrators._numerics.guards import expecting_errors
+from ocdlib.calibrators._numerics.offsets import fit_offsets, is_imbalanced, misses_class_counts, with_class_totals
 from ocdlib.calibrators._numerics.solver import BOUNDS, fit_temperature
-from ocdlib.core.logits import softmax
 
 SIGNALS = ("constant", "remoteness", "ambiguity", "margin")
 MAX_REMOTENESS = 4  # Standard deviations. The trials say little about rows that are further away.
@@ -25,11 +25,6 @@ PENALTY = 0.002  # On the squared coefficients.
 FULL_TRIAL = 100  # A trial with fewer away rows counts for less.
 SHRINKAGE = 0.9  # A trial's model saw fewer domains than the final one, and so fails a little more.
 MAX_LOG_RATIO = 8
-FALSE_ALARMS = 0.05  # At most this often, a model with the right class shares gets offsets.
-# By what share a class's expected count may miss: where the classifier's own does too, and where T alone is to blame.
-OWN_MISS, TEMPERED_MISS = 0.1, 0.3
-DOMINANT = 0.8  # Where one class has more of the rows, any change of T moves the mean risk of the others.
-OFFSET_SPREAD = 10  # Of a prior that keeps the offset of an absent class finite.
 
 
 class Scored(NamedTuple):
@@ -76,7 +71,7 @@ class Home(NamedTuple):
 def home_temperature(rows: Scored, offsets: np.ndarray) -> float:
     """Temperature scaling that allows for a little `LABEL_NOISE`, and is cautious where it sees hardly any errors."""
     if offsets.any():
-        return _with_offsets(rows, offsets)[0]
+        return fit_offsets(rows.logits, rows.labels, rows.weights, offsets)[0]
     constant, shares = np.ones((len(rows.labels), 1)), rows.weights / rows.weights.sum()
     start = np.log(fit_temperature(rows.logits, rows.labels, weights=rows.weights))
     if start <= np.log(BOUNDS[0]):  # No error was seen.
@@ -90,43 +85,14 @@ def class_offsets(rows: Scored, totals: np.ndarray) -> np.ndarray:
     """What to add to each class's scaled logit, so that the classes are expected in the proportions of ``totals``.
 
     They are 0 unless a temperature alone clearly fails at that, as it does after class weights or resampling, or
-    one class is `DOMINANT`.
+    one class has nearly all rows.
     """
-    n_classes, weights = len(totals), rows.weights / rows.weights.mean()
-    seen, temperature = np.bincount(rows.labels, weights, n_classes), home_temperature(rows, np.zeros(n_classes))
-
-    def misses(temperature: float, share: float) -> bool:
-        proba = softmax(rows.logits, temperature)
-        noise = -ndtri(FALSE_ALARMS / 2 / n_classes) * np.sqrt(weights**2 @ (proba * (1 - proba)) + 1)
-        return (abs(seen - weights @ proba) > np.maximum(noise, share * seen)).any()
-
-    is_lopsided = totals.max() > DOMINANT * totals.sum()
-    if not is_lopsided and not misses(temperature, OWN_MISS if misses(1, OWN_MISS) else TEMPERED_MISS):
-        return np.zeros(n_classes)
-    weights = rows.weights * totals[rows.labels] / seen[rows.labels]
-    return _with_offsets(rows._replace(weights=weights * rows.weights.sum() / weights.sum()))[1]
-
-
-def _with_offsets(rows: Scored, fixed: np.ndarray | None = None) -> tuple[float, np.ndarray]:
-    """The likeliest T and offsets, or T for ``fixed`` offsets. Each class's labels are softened as Platt's are."""
-    n_classes, weights = rows.logits.shape[1], rows.weights / rows.weights.mean()
-    is_label = rows.labels[:, None] == np.arange(n_classes)
-    doubt = 1 / (np.bincount(rows.labels)[rows.labels, None] + 2)  # So a perfect split gives no certainty.
-    soft = np.where(is_label, 1 - doubt, doubt / (n_classes - 1))
-    unit = float(np.median(-rows.logits.min(axis=1))) or 1.0
-    logits = rows.logits / unit
-
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        offsets = values[1:]
-        log_proba = log_softmax(values[0] * logits + offsets, axis=1)
-        excess = weights[:, None] * (np.exp(log_proba) - soft)
-        value = offsets @ offsets / OFFSET_SPREAD**2 / 2 - weights @ (soft * log_proba).sum(axis=1)
-        return value, np.append((excess * logits).sum(), excess.sum(axis=0) + offsets / OFFSET_SPREAD**2)
-
-    limits = [(None, None)] * n_classes if fixed is None else [(each, each) for each in fixed]
-    start = np.append(1, np.zeros(n_classes) if fixed is None else fixed)
-    best = minimize(loss, start, method="L-BFGS-B", jac=True, bounds=[(1e-3, None), *limits]).x
-    return float(unit / best[0]), best[1:]
+    no_offsets = np.zeros(len(totals))
+    temperature = home_temperature(rows, no_offsets)
+    if not is_imbalanced(totals) and not misses_class_counts(rows.logits, rows.labels, rows.weights, temperature):
+        return no_offsets
+    _, offsets = fit_offsets(rows.logits, rows.labels, with_class_totals(rows.labels, rows.weights, totals))
+    return offsets
 
 
 def fit_softening(trials: Sequence[Trial], offsets: np.ndarray) -> np.ndarray:

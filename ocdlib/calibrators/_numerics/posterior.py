@@ -3,6 +3,8 @@
 The calibrated probabilities are ``(1 - mixing) * softmax(logits / T + offsets) + mixing / K``. A temperature T mends
 a model that is a little too sure everywhere. The offsets mend one that names a class too often or too seldom. The
 mixing mends one that is now and then wrong when it is surest.
+
+The further the new domain lies from the source, the wider the prior.
 """
 
 from typing import Any, NamedTuple
@@ -23,6 +25,17 @@ MIXINGS = np.array(list(MIXING_PRIOR))
 FIRST_GRID = np.sinh(np.linspace(-4.5, 4.5, 44)) / 4  # Of log T about its median: fine near it, and far-reaching.
 FINER_POINTS = 17
 
+# The prior. Its constants were picked on the design benchmarks, checked by leaving one out at a time, and frozen
+# before any other was scored.
+BASE_WIDTH = 0.15  # Of log T and of each offset, where no shift shows.
+WIDTH_PER_SHIFT = 0.7  # For each unit of shift, those widths grow by this much, and so does the log T that it suggests.
+DEFAULT_SHIFT = 0.14  # It stands in where there is no source to compare with.
+# The offsets may move together by about this many times the log ratio of predicted to expected class shares. The sign
+# is left to the labels: either the shares moved, and the model follows too little, or they stayed, and it is biased.
+FROM_SOURCE_SHARES, FROM_EVEN_SHARES = 1.5, 0.4
+SOURCE_WIDTH = 0.5  # Of each offset at the source, whose many rows soon overrule it.
+PSEUDO_COUNT = 10  # Added to both counts of a class, so that a rare class has no wild ratio.
+
 
 class Prior(NamedTuple):
     """What is expected before any label. Each part has a centre and a width, and a width of 0 holds it there."""
@@ -41,7 +54,7 @@ class Fit(NamedTuple):
 
 
 class Sample(NamedTuple):
-    centred: np.ndarray  # Logits from `solver.centre`.
+    centred: np.ndarray  # Logits from `centre`.
     labels: np.ndarray
     counts: np.ndarray  # How many rows each row stands for.
 
@@ -56,17 +69,60 @@ def calibrated(logits: np.ndarray, temperature: float, mixing: float, offsets: n
     return np.add(proba, mixing / possible.sum(axis=1, keepdims=True), out=proba, where=possible)
 
 
+def prior_without_source(centred: np.ndarray, counts: np.ndarray, start: float = 1.0) -> Prior:
+    """From rows of the new domain alone, whose logits are thought to need the temperature ``start``."""
+    possible = centred > MASKED
+    even = counts @ (possible / possible.sum(axis=1, keepdims=True))
+    direction = FROM_EVEN_SHARES * _log_ratio(counts @ softmax(centred, start), even)
+    return _prior(DEFAULT_SHIFT, np.log(start) + WIDTH_PER_SHIFT * DEFAULT_SHIFT, np.zeros(centred.shape[1]), direction)
+
+
+def source_bias(source: Sample, temperature: float) -> np.ndarray:
+    """What to add to each class's logit at the source, beside a temperature. A bare confidence needs this most."""
+    # A model that lacks its bias can look useless, and the search would never leave the huge T that it then gets.
+    spread = -source.centred.min(axis=1, where=source.centred > MASKED, initial=0).mean()
+    first = Fit(min(temperature, spread or 1.0), MIXINGS[0], np.zeros(source.centred.shape[1]))
+    vague = Prior(np.log(first.temperature), 1.0, first.offsets, SOURCE_WIDTH, first.offsets)
+    found = posterior_mode(source, vague, first)
+    return found.temperature * found.offsets
+
+
+def prior_with_source(new: np.ndarray, home: np.ndarray, settled: float, temperature: float, bias: np.ndarray) -> Prior:
+    """From logits of the new domain and the source, with the ``bias`` added, and the temperature that each is given.
+
+    The *shift* is the share of predicted probability that moved between classes, plus the estimated change in
+    accuracy. The median of log T is halfway between what the shift suggests and the ``settled`` one.
+    """
+    here, there = softmax(new, temperature), softmax(home, temperature)
+    moved = abs(here.mean(axis=0) - there.mean(axis=0)).sum() / 2
+    by_chance = np.sqrt(there.var(axis=0) * (1 / len(here) + 1 / len(there)) * 2 / np.pi).sum() / 2
+    drop = there.max(axis=1).mean() - softmax(new, settled).max(axis=1).mean()
+    shift = np.sqrt(max(moved**2 - by_chance**2, 0)) + abs(drop)
+    median = (np.log(settled) + np.log(temperature) + WIDTH_PER_SHIFT * shift) / 2
+    direction = FROM_SOURCE_SHARES * _log_ratio(here.sum(axis=0), len(here) * there.mean(axis=0))
+    return _prior(shift, median, bias / np.exp(median), direction)
+
+
+def _prior(shift: float, log_temperature: float, offsets: np.ndarray, direction: np.ndarray) -> Prior:
+    width = BASE_WIDTH + WIDTH_PER_SHIFT * shift
+    return Prior(log_temperature, width, offsets, width, direction)
+
+
+def _log_ratio(predicted: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    return np.log((predicted + PSEUDO_COUNT) / (expected + PSEUDO_COUNT))
+
+
 def fit(sample: Sample, prior: Prior, with_offsets: bool) -> Fit:
-    """The likeliest offsets, and the posterior medians of T and the mixing given those."""
+    """The offsets at the posterior's mode, and the posterior medians of T and the mixing given those."""
     if not with_offsets:
         return _medians(sample, prior, np.zeros_like(prior.offsets))
     # Without offsets, much mixing may stand in for them. Kept, it would leave them nothing to explain.
     first = _medians(sample, prior, prior.offsets)._replace(mixing=MIXINGS[0])
-    offsets = likeliest(sample, prior, first).offsets
+    offsets = posterior_mode(sample, prior, first).offsets
     return _medians(sample, prior, offsets - offsets.mean())
 
 
-def likeliest(sample: Sample, prior: Prior, first: Fit) -> Fit:
+def posterior_mode(sample: Sample, prior: Prior, first: Fit) -> Fit:
     """The offsets and the T at the posterior's peak. The search begins at ``first``'s T, and keeps its mixing.
 
     It runs in units of the prior's widths. An offset's penalty grows as a normal prior's does near its centre, but

@@ -20,7 +20,7 @@ from ocdlib.stats import Estimate
 CONFIDENCE_WEIGHT, THRESHOLD_WEIGHT, CROWDING_WEIGHT = 0.8, 0.4, 0.5
 CLEAR_SOFTENING = 0.05  # If unusual rows lower the mean confidence by this much, the shift is beyond doubt.
 LEVEL, USUAL_MISS, MISS_PER_CHANGE = 0.9, 0.25, 0.1  # Of the interval.
-USUAL_WOBBLE = 0.1  # The design benchmarks' mean `wobble`, rounded, for where no domains are known.
+USUAL_WOBBLE = 0.1  # The design benchmarks' mean `class_prior_variation`, rounded, for where no domains are known.
 # How far the estimate may lie from the calibrator's own confidence, as a share of the way to certainty and to chance.
 # Near either end the signs overshoot, and a rare risk would be far off.
 MOST_UP, MOST_DOWN = 0.2, 0.5
@@ -30,7 +30,7 @@ TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class Opinions:
+class ScaledLogits:
     """What is said about some rows, as logits: by the calibrator, by plain TS, and perhaps by a second model."""
 
     calibrated: np.ndarray
@@ -46,7 +46,7 @@ class Opinions:
         return np.mean([self.support(logits) for logits in (self.plain, self.second) if logits is not None], axis=0)
 
 
-class Usual(NamedTuple):
+class SourceStatistics(NamedTuple):
     """What the signs read at home."""
 
     n_rows: float
@@ -55,11 +55,11 @@ class Usual(NamedTuple):
     softening: float  # By how much the calibrator's confidence is below that of plain TS.
     threshold: float
     above: float  # The share of rows above the threshold.
-    wobble: float
+    class_prior_variation: float
 
 
 class Settling:
-    """The step ``settle``, for a calibrator that calls `_remember_home` in its fit and divides by ``factor_``."""
+    """The step ``settle``, for a calibrator that calls `_record_source` in its fit and divides by ``factor_``."""
 
     factor_ = 1.0
 
@@ -71,27 +71,29 @@ class Settling:
         mean, low, high, n_rows = self.estimate_.tolist()
         return Estimate(mean, low, high, round(n_rows))
 
-    def _remember_home(self, home: Opinions, labels: np.ndarray, counts: np.ndarray, wobble: float) -> None:
+    def _record_source(
+        self, home: ScaledLogits, labels: np.ndarray, counts: np.ndarray, class_prior_variation: float
+    ) -> None:
         for name in ("factor_", "estimate_"):  # What was settled belongs to the earlier fit.
             vars(self).pop(name, None)
         correct, score = home.calibrated.argmax(axis=1) == labels, home.score()
         confidence, threshold = home.support(home.calibrated), atc_threshold(score, correct, counts)
-        usual = Usual(
+        usual = SourceStatistics(
             n_rows=counts.sum(),
             accuracy=np.average(correct, weights=counts),
             confidence=np.average(confidence, weights=counts),
             softening=np.average(home.support(home.plain) - confidence, weights=counts),
             threshold=threshold,
             above=np.average(_is_above(score, threshold), weights=counts),
-            wobble=wobble,
+            class_prior_variation=class_prior_variation,
         )
         self.usual_, self.shares_ = np.array(usual), counts @ softmax(home.calibrated) / counts.sum()
 
-    def _settle_on(self, new: Opinions, n_rows: int) -> Self:
-        """``new`` are the opinions on the rows that `enough_of` picked among ``n_rows``."""
+    def _settle_on(self, new: ScaledLogits, n_rows: int) -> Self:
+        """``new`` are the scaled on the rows that `subsample_rows` picked among ``n_rows``."""
         if not hasattr(self, "usual_"):
             raise ValueError("This calibrator was saved before it could settle. Fit it again.")
-        usual = Usual(*self.usual_)
+        usual = SourceStatistics(*self.usual_)
         confidence = new.support(new.calibrated).mean()
         change = (
             CONFIDENCE_WEIGHT * (confidence - usual.confidence)
@@ -112,7 +114,7 @@ class Settling:
         return self
 
 
-def enough_of(n_rows: int, n_classes: int) -> np.ndarray:
+def subsample_rows(n_rows: int, n_classes: int) -> np.ndarray:
     """The rows to settle on: all of them, or a seeded sample if they are very many."""
     enough = min(MOST_ROWS, MOST_LOGITS // n_classes)
     return np.sort(np.random.default_rng(0).permutation(n_rows)[:enough])
@@ -123,7 +125,7 @@ def _is_above(score: np.ndarray, threshold: float) -> np.ndarray:
     return np.where(np.isclose(score, threshold, rtol=1e-6, atol=0), 0.5, score > threshold)
 
 
-def wobble(labels: np.ndarray, domains: np.ndarray | None, counts: np.ndarray) -> float:
+def class_prior_variation(labels: np.ndarray, domains: np.ndarray | None, counts: np.ndarray) -> float:
     """How far the class shares of a source domain usually are from those of all, as a total variation distance."""
     if domains is None or len(pd.unique(domains)) < 2:
         return USUAL_WOBBLE
@@ -132,7 +134,7 @@ def wobble(labels: np.ndarray, domains: np.ndarray | None, counts: np.ndarray) -
     return float(abs(table - expected).sum() / table.sum() / 2)
 
 
-def _crowding(new: Opinions, usual: Usual, shares: np.ndarray) -> float:
+def _crowding(new: ScaledLogits, usual: SourceStatistics, shares: np.ndarray) -> float:
     """The change in confidence if the classes must have their usual shares. A failing model crowds into a few.
 
     But shares also change for real. So this counts only as far as the rows are unusual, which new shares do not make
@@ -141,7 +143,7 @@ def _crowding(new: Opinions, usual: Usual, shares: np.ndarray) -> float:
     proba, confidence = softmax(new.calibrated), new.support(new.calibrated)
     unusual = np.clip(((new.support(new.plain) - confidence).mean() - usual.softening) / CLEAR_SOFTENING, 0, 1)
     moved = abs(proba.mean(axis=0) - shares).sum() / 2
-    weight = unusual * max(0, 1 - usual.wobble / (moved + TINY))
+    weight = unusual * max(0, 1 - usual.class_prior_variation / (moved + TINY))
     if not weight:
         return 0.0
     boost = np.ones(len(shares))
@@ -150,7 +152,7 @@ def _crowding(new: Opinions, usual: Usual, shares: np.ndarray) -> float:
     return float(weight * (new.support(new.calibrated + np.log(boost)) - confidence).mean())
 
 
-def _interval(accuracy: float, usual: Usual, n_rows: int) -> np.ndarray:
+def _interval(accuracy: float, usual: SourceStatistics, n_rows: int) -> np.ndarray:
     """It allows for chance in both sets of rows, and for as much as the signs missed on the design benchmarks."""
     seen = min(n_rows, usual.n_rows)
     careful = (accuracy * seen + 2) / (seen + 4)  # As in Agresti and Coull's interval, which never has no width.
