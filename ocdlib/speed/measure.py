@@ -60,6 +60,7 @@ def _in_a_new_process(task: Parameters) -> Result:
 
 def _run(task: Parameters, folder: Path) -> Result:
     os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", OCDLIB_CACHE=str(folder / "cache"))
+    os.environ["OCDLIB_RESULTS"] = str(folder / "results")  # A job may record something, and reads only what ships.
     count, *others = map(int, task["size"].split("x"))
     race = JOBS[task["job"]].race(folder, task["scale"] * count, *others)
     peers = race.peers if task["scale"] == 1 else {}
@@ -94,9 +95,15 @@ def _take_turns(runners: Mapping[str, Callable[[], Any]], calls: dict[str, list[
 
 
 def _timed(work: Callable[[], Any]) -> Timed:
-    start = time.process_time()
+    start = _processor_seconds()
     answer = work()
-    return time.process_time() - start, answer if isinstance(answer, float) else np.nan
+    return _processor_seconds() - start, answer if isinstance(answer, float) else np.nan
+
+
+def _processor_seconds() -> float:
+    """Those of this process, and of the processes that it has started and waited for."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _peak_bytes() -> float:

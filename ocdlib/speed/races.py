@@ -3,6 +3,9 @@
 To add a job, write one function under `job`, and record it with ``OCDLIB_RESULTS=results ocdlib speed NAME``.
 """
 
+import shutil
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,10 +28,13 @@ from ocdlib import metrics
 from ocdlib.calibrators import AutoCalibrator, TemperatureScaling
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
+from ocdlib.core.files import cache_folder
 from ocdlib.core.logits import softmax
 from ocdlib.core.parts import RECORDS
+from ocdlib.reading.predictions import read_predictions
 from ocdlib.records.benchmarks import RECIPES, Recipe
 from ocdlib.records.catalogue import load_runs
+from ocdlib.records.predictions import record_predictions
 from ocdlib.study.cts.weights import weight_grid
 from ocdlib.study.thesis.ece_selection import SHAPES, draw
 
@@ -188,6 +194,26 @@ def few_labels(folder: Path, n_rows: int, n_classes: int) -> Race:
     new /= 2
     fit = partial(FewLabelCalibrator().fit, new[:25], labels[:25], unlabelled=new[25:], source=source)
     return Race(fit, input_bytes=new.nbytes)
+
+
+@job("Rank all methods on your own file (domains × rows)", ["5x20000"], Target("growth", 4, scale=10), parts=[RECORDS])
+def own_leaderboard(folder: Path, n_domains: int, n_rows: int) -> Race:
+    """The same rows in ten times the domains. Every round starts with an empty cache."""
+    logits, labels = _logits_and_labels(n_rows, 4)
+    table = pd.DataFrame(logits, columns=list("abcd")).assign(label=labels, site=np.arange(n_rows) % n_domains)
+    record_predictions("own", read_predictions(table, "label", "site", list("abcd"), "logits"))
+
+    def work() -> None:
+        shutil.rmtree(cache_folder(), ignore_errors=True)
+        ocdlib.leaderboard(benchmarks="own")
+
+    return Race(work)
+
+
+@job("Print the command's help (processes)", ["1"], Target("seconds", 0.3), scales=[1])
+def start(folder: Path, n_processes: int) -> Race:
+    command = [sys.executable, "-c", "from ocdlib.cli import main; main(['--help'])"]
+    return Race(lambda: [subprocess.run(command, check=True, capture_output=True) for _ in range(n_processes)])
 
 
 @job("Sweep 21 × 21 weights (PACS runs)", ["20"], Target("seconds", 10), parts=[RECORDS])
