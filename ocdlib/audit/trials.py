@@ -118,7 +118,8 @@ def _held_out(name: str, method: Method, rows: Predictions, splits: list[Split],
         f"{method.title or name} was ruled out. {each.message}" for each in caught[:1] if method.track != UNLABELLED
     ]
 
-    predictions, judged = forecasts.Predictions(rows.labels, proba), forecasts.by_shape(rows.labels, rows.judged(proba))
+    predictions = forecasts.LabelledProbabilities(rows.labels, proba)
+    judged = forecasts.by_shape(rows.labels, rows.judged(proba))
     by_row = {
         "accuracy": predictions.top_label().outcome,
         "nll": predictions.log_losses(),
