@@ -11,7 +11,7 @@ from PIL import Image
 
 from ocdlib import Outputs
 from ocdlib.core.outputs import FIELDS
-from ocdlib.records.benchmarks import EXPERIMENT
+from ocdlib.records.fine_tuned import EXPERIMENT
 from ocdlib.records.store import Result
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)

@@ -6,7 +6,8 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from textwrap import shorten
+from typing import Any
 
 Command = Callable[[argparse.Namespace], None]
 Add = Callable[[Command], argparse.ArgumentParser]  # Makes a function a subcommand, with its docstring as the help.
@@ -38,14 +39,6 @@ def integers(text: str) -> list[int]:
     return sorted(set(map(int, names(text))))
 
 
-if TYPE_CHECKING:
-    from ocdlib.records.store import Record
-
-FINE_TUNING_OPTIONS = ("seeds", "domains", "augmentation", "single_source", "scheduler")
-COLUMN_OPTIONS = ("label", "domain", "text", "group", "keep", "drop")
-FOR_FROZEN = "for the profile frozen, whose one record serves every seed and target"
-
-
 def declare_train(add: Add) -> None:
     option = add(train).add_argument
     option("benchmark", help="a benchmark of the book, such as pacs or gas_drift, or a new name")
@@ -57,7 +50,7 @@ def declare_train(add: Add) -> None:
     option(
         "--profile",
         help="cpu (default for images), frozen (default for a table), paper, paper-short or paper-adamw, "
-        "with any changes: cpu,epochs=8",
+        "with any overrides: cpu,epochs=8",
     )
     option("--seeds", type=integers, metavar="0,1", help="default: 0,1,2,3,4")
     option("--domains", type=names, metavar="A,B", help="only these targets (or single sources)")
@@ -65,7 +58,7 @@ def declare_train(add: Add) -> None:
         "--augmentation",
         default="plain",
         choices=["plain", "mixstyle", "dsu", "mixup", "focal", "mdca", "mbls"],
-        help="what is added to the training: changes of style, or a loss that calibrates (default: plain)",
+        help="the training variant: a style augmentation, or a loss that calibrates (default: plain)",
     )
     option("--single-source", action="store_true", help="train on one domain, test on another, calibrate on the rest")
     option("--label", metavar="COLUMN", help="a table's column of classes (default: label)")
@@ -81,87 +74,31 @@ def declare_train(add: Add) -> None:
 
 def train(options: argparse.Namespace) -> None:
     """Make the missing records of a benchmark of images, texts or features."""
-    from ocdlib.core.files import check_writable
     from ocdlib.core.parts import require
-    from ocdlib.records.store import user_results
-    from ocdlib.tabular.real import REAL_TABLES
 
     require("Training", "train", *(["dask"] if options.scheduler else []))
-    check_writable(user_results(), "OCDLIB_RESULTS")
-    records = _real_table(options) if options.benchmark in REAL_TABLES else _benchmark(options)
-    there = (
-        f"All {len(records)} records of {options.benchmark} are"
-        if records[1:]
-        else f"The record of {options.benchmark} is"
-    )
-    print(f"{there} there. New ones are in {user_results()}")
-    if profile := records[0].parameters.get("profile"):
-        arguments = f"{options.benchmark!r}, {options.profile or profile!r}"
-        arguments += f", {options.augmentation!r}" * (options.augmentation != "plain")
-        print(f"In Python: ocdlib.load_runs({arguments}{', single_source=True' * options.single_source})")
 
+    from ocdlib.records.store import user_results
+    from ocdlib.tabular.real import Columns
+    from ocdlib.training.command import make_records
+    from ocdlib.training.fine_tuning import Grid
 
-def _benchmark(options: argparse.Namespace) -> list["Record"]:
-    from ocdlib.records.benchmarks import FROZEN, is_frozen, recipe_name
-    from ocdlib.training.data import download_benchmark, holds_images
-    from ocdlib.training.encoding import encode_benchmark
-    from ocdlib.training.examples import Columns
-    from ocdlib.training.fine_tuning import train_benchmark
-
+    columns = Columns(**_given(options, "label", "domain", "text", "group", "keep", "drop"))
+    grid = Grid(**_given(options, "seeds", "domains", "augmentation", "single_source", "scheduler"))
     name = options.benchmark
-    base = options.profile and recipe_name(options.profile)
-    path = options.data or download_benchmark(name)
-    if holds_images(path):
-        _refuse(options, COLUMN_OPTIONS, "for images, where --domains picks targets")
-        profile = options.profile or "cpu"
-    elif base and base != FROZEN:
-        raise ValueError(f"{path} holds no images. A table of texts or features takes only the profile {FROZEN}.")
-    else:
-        profile = options.profile or FROZEN
-
-    if is_frozen(profile):
-        _refuse(options, FINE_TUNING_OPTIONS, FOR_FROZEN)
-        columns = Columns(**{key: getattr(options, key) for key in COLUMN_OPTIONS if getattr(options, key)})
-        return [encode_benchmark(name, path, profile=profile, columns=columns, redo=options.redo)]
-    return train_benchmark(
-        name,
-        path,
-        profile=profile,
-        augmentation=options.augmentation,
-        protocol="single_source" if options.single_source else "leave_one_out",
-        domains=options.domains or (),
-        **_grid(options),
-    )
+    records = make_records(name, options.data, options.profile, columns, grid, options.workers, options.redo)
+    subject = f"All {len(records)} records of {name} are" if len(records) > 1 else f"The record of {name} is"
+    print(f"{subject} there. New ones are in {user_results()}")
+    arguments = [repr(name), repr(options.profile or records[0].parameters["profile"])]
+    if grid.augmentation != "plain":
+        arguments.append(repr(grid.augmentation))
+    if grid.single_source:
+        arguments.append("single_source=True")
+    print(f"In Python: ocdlib.load_runs({', '.join(arguments)})")
 
 
-def _real_table(options: argparse.Namespace) -> list["Record"]:
-    """With the profile frozen, the record of its runs. Otherwise those of the thesis's experiment on it."""
-    from ocdlib.records.benchmarks import FROZEN, is_frozen
-    from ocdlib.study.thesis.robust_calibration import run_table
-    from ocdlib.tabular.real import load_real_table
-    from ocdlib.training.real_tables import record_real_table
-
-    name, profile = options.benchmark, options.profile or "cpu"
-    if profile != "cpu" and not is_frozen(profile):
-        raise ValueError(f"{name} is a table, and takes only the profile {FROZEN}.")
-    _refuse(options, ("domains", "augmentation", "single_source", *COLUMN_OPTIONS), f"for {name}, which is a table")
-    if not options.data:
-        raise ValueError(f"Give the folder or zip of {name} with --data.")
-    if is_frozen(profile):
-        _refuse(options, FINE_TUNING_OPTIONS, FOR_FROZEN)
-        return [record_real_table(name, load_real_table(name, options.data), profile, options.redo)]
-    return run_table(name, load_real_table(name, options.data), **_grid(options))
-
-
-def _grid(options: argparse.Namespace) -> dict[str, Any]:
-    seeds = options.seeds or range(5)
-    return {"seeds": seeds, "workers": options.workers, "scheduler": options.scheduler, "redo": options.redo}
-
-
-def _refuse(options: argparse.Namespace, keys: tuple[str, ...], reason: str) -> None:
-    for key in keys:
-        if getattr(options, key) not in (None, False, "plain"):
-            raise ValueError(f"--{key.replace('_', '-')} is not {reason}.")
+def _given(options: argparse.Namespace, *keys: str) -> dict[str, Any]:
+    return {key: getattr(options, key) for key in keys if getattr(options, key)}
 
 
 def declare_record(add: Add) -> None:
@@ -195,7 +132,7 @@ def record(options: argparse.Namespace) -> None:
     found = {"Models": predictions.model_names, "Domains": predictions.domain_names, "Classes": predictions.classes}
     for heading, values in found.items():
         if values:
-            print(f"{heading} ({len(values)}): {', '.join(values[:8])}{', ...' * (len(values) > 8)}")
+            print(f"{heading} ({len(values)}): {shorten(', '.join(values), 200)}")
     print(f"In Python: runs = ocdlib.load_runs({options.name!r})")
     one_model = ["-p", "profile", predictions.model_names[0]] if predictions.model_names else []
     print(f"In a chapter: ocdlib run your_own_method {shlex.join(['-p', 'benchmark', options.name, *one_model])}")

@@ -1,14 +1,24 @@
-"""The benchmarks by name, the recipes that train on them, and the grid of runs."""
+"""The benchmarks by name, and the recipes that train on them. Reading these needs no torch.
 
+A *recipe* holds the settings of a training. A *profile* is the text that names a model among a benchmark's records.
+For a model of ``ocdlib train``, that is a recipe's name and any overrides, as in ``cpu,epochs=8,flip=true``.
+"""
+
+import json
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import product
+from pathlib import Path
 from typing import Any
 
 from ocdlib.core.checks import check_choice, check_count, check_number
 from ocdlib.core.parameters import typed
-from ocdlib.records.store import Experiment, Parameters
+
+# Losses that calibrate a model as it trains. The record of such a model holds only its logits.
+CALIBRATING_LOSSES = {"mixup": "Mixup", "focal": "Focal loss", "mdca": "MDCA", "mbls": "MbLS"}
+# The titles of what may be added to a recipe's plain training. Records and runs keep it in the field `augmentation`.
+TRAINING_VARIANTS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU", **CALIBRATING_LOSSES}
+ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
+DATA = IMAGES, TEXT, TABLE, OUTPUTS = "images", "text", "table", "outputs of others"
 
 
 @dataclass(frozen=True)
@@ -18,7 +28,7 @@ class Recipe:
     Attributes
     ----------
     backbone
-        A timm model's name, a `transformers` model's as ``owner/name``, or ``"small_cnn"``.
+        A timm model's name, a `transformers` model's as ``owner/name`` or its folder, or ``"small_cnn"``.
     size
         The side of the square images, in pixels.
     optimizer
@@ -75,18 +85,6 @@ class FrozenRecipe:
         check_count(self.size, "size", 0)
         check_count(self.rows, "rows", 20)
         check_choice(self.head, "head", ["logistic", "trees"])
-
-
-EXPERIMENT = Experiment("images", 1)
-N_SEEDS = 5
-# Losses that calibrate a model as it trains. The record of such a model holds only its logits.
-CALIBRATING_LOSSES = {"mixup": "Mixup", "focal": "Focal loss", "mdca": "MDCA", "mbls": "MbLS"}
-# What may be added to a profile's plain training.
-TRAINING_VARIANTS = {"plain": "Plain", "mixstyle": "MixStyle", "dsu": "DSU", **CALIBRATING_LOSSES}
-# What a task's domain is: the target, with the others as sources, or the only one trained on.
-PROTOCOLS = ("leave_one_out", "single_source")
-ROLES = DESIGN, CONFIRMATION, YOURS = "design", "confirmation", "yours"
-DATA = IMAGES, TEXT, TABLE, OUTPUTS = "images", "text", "table", "outputs of others"
 
 
 @dataclass(frozen=True)
@@ -174,7 +172,7 @@ FURTHER = {
 BENCHMARKS |= FURTHER
 #: The benchmarks that the shift-aware method and `ocdlib.CrossDomainCalibrator` had not seen when they were frozen.
 UNSEEN = ("office31", "fdu_mtl", *FURTHER)
-FROZEN = "frozen"  # The profile that trains no network. The others fine-tune one.
+FROZEN = "frozen"  # The recipe that trains no network. The others fine-tune one.
 RECIPES = {
     "cpu": Recipe("resnet18.a1_in1k", size=96, epochs=4, frozen=("conv1", "bn1", "layer1")),
     "paper": Recipe("resnet18.tv_in1k", size=224, epochs=50, optimizer="sgd", crop=True),
@@ -192,7 +190,7 @@ def benchmark(name: str) -> Benchmark:
 
 
 def recipe_name(profile: str) -> str:
-    """A profile's name, without the changes that may follow it, as in ``cpu,epochs=8,flip=true``."""
+    """The name that a profile starts with, without its overrides."""
     base = profile.split(",")[0]
     check_choice(base, "profile", [*RECIPES, FROZEN])
     return base
@@ -212,10 +210,10 @@ def recipe(name: str, profile: str) -> Recipe:
         chosen = replace(chosen, flip=False)
     if benchmark(name).digits:
         chosen = replace(chosen, size=32, flip=False, crop=False, frozen=())
-    given = _changes(profile, {key: value for key, value in asdict(chosen).items() if key != "frozen"})
+    given = _overrides(profile, {key: value for key, value in asdict(chosen).items() if key != "frozen"})
     if "backbone" in given:  # What is safe to freeze, and where styles are swapped, depend on the backbone.
         chosen = replace(chosen, frozen=(), layer="")
-        if TRANSFORMER.search(given["backbone"]) and given.get("optimizer", chosen.optimizer) == "adamw":
+        if _is_transformer(given["backbone"]) and given.get("optimizer", chosen.optimizer) == "adamw":
             chosen = replace(chosen, learning_rate=TRANSFORMER_LEARNING_RATE)
     return replace(chosen, **given)
 
@@ -223,22 +221,17 @@ def recipe(name: str, profile: str) -> Recipe:
 def frozen_recipe(name: str, profile: str) -> FrozenRecipe:
     """The recipe of the profile ``frozen`` on a benchmark."""
     chosen = FrozenRecipe(benchmark(name).encoder, rows=benchmark(name).frozen_rows)
-    return replace(chosen, **_changes(profile, asdict(chosen)))
+    return replace(chosen, **_overrides(profile, asdict(chosen)))
 
 
-def _changes(profile: str, defaults: dict[str, Any]) -> dict[str, Any]:
-    pairs = (change.partition("=") for change in profile.split(",")[1:])
+def _overrides(profile: str, defaults: dict[str, Any]) -> dict[str, Any]:
+    pairs = (override.partition("=") for override in profile.split(",")[1:])
     return typed({key: value for key, _, value in pairs}, defaults)
 
 
-def tasks(
-    name: str, profile: str, augmentation: str, protocol: str, domains: Sequence[str], seeds: Sequence[int]
-) -> list[Parameters]:
-    """One task for each seed and domain, a whole seed before the next."""
-    check_choice(augmentation, "augmentation", TRAINING_VARIANTS)
-    check_choice(protocol, "protocol", PROTOCOLS)
-    role = "target" if protocol == "leave_one_out" else "source"
-    return [
-        {"benchmark": name, "profile": profile, "augmentation": augmentation, role: domain, "seed": seed}
-        for seed, domain in product(seeds, domains)
-    ]
+def _is_transformer(backbone: str) -> bool:
+    """A folder may have any name, so its configuration is asked. That of a timm model has the key ``architecture``."""
+    if (path := Path(backbone, "config.json")).is_file():
+        config = json.loads(path.read_text(encoding="utf-8"))
+        backbone = config.get("architecture") or config.get("model_type", "")
+    return bool(TRANSFORMER.search(backbone))

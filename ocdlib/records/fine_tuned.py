@@ -4,8 +4,9 @@ import numpy as np
 
 from ocdlib.core.outputs import Outputs
 from ocdlib.records.run import Run
-from ocdlib.records.store import Arrays, Record, nest, to_arrays, to_outputs, under
+from ocdlib.records.store import Arrays, Experiment, Record, nest, to_arrays, to_outputs, under
 
+EXPERIMENT = Experiment("images", 1)
 # By id, the extras that hold the temperatures which MDTS and CCDG give on all of a network's features.
 ALL_FEATURES = {
     "mdts": "all_features/MDTS",
@@ -13,7 +14,7 @@ ALL_FEATURES = {
     "ccdg_reg": "all_features/CCDG-Reg",
     "ccdg_ens": "all_features/CCDG-Ens",
 }
-HALVED = ("logits", "views/", "distances/")
+IN_FLOAT16 = ("logits", "views/", "distances/")
 
 
 def pack(outputs: Outputs) -> Arrays:
@@ -25,7 +26,7 @@ def pack(outputs: Outputs) -> Arrays:
     if outputs.features is not None:
         scale = np.maximum(abs(outputs.features).max(axis=0), 1e-12) / 127
         arrays |= {"features": (outputs.features / scale).round().astype(np.int8), "feature_scale": scale}
-    return {name: array.astype(np.float16) if name.startswith(HALVED) else array for name, array in arrays.items()}
+    return {name: array.astype(np.float16) if name.startswith(IN_FLOAT16) else array for name, array in arrays.items()}
 
 
 def unpack(arrays: Arrays) -> Outputs:
@@ -36,7 +37,9 @@ def unpack(arrays: Arrays) -> Outputs:
 
 def runs_of(record: Record) -> list[Run]:
     """One run for each target that the record's model was tested on."""
-    task, details, runs = record.parameters, record.header["details"], []
+    task = record.parameters
+    details = record.header["details"]
+    runs = []
     for number, target in enumerate(details["targets"]):
         validation, test, extras = (
             under(f"{number}/{part}", record.arrays) for part in ("validation", "test", "extras")

@@ -1,4 +1,8 @@
-"""The record of the profile ``frozen``: a vector for each example of a sample, with its label and its domain."""
+"""The record of the profile ``frozen``, and its runs: for each domain, a scikit-learn head fitted on the others.
+
+The record holds a vector for each example of a sample, with its label and its domain. The heads' logits are a record
+too, so each head is fitted once, and the shipped ones are the same on every machine.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,16 +24,30 @@ from ocdlib.records.run import VALIDATION_SHARE, Run, Training, hold_out
 from ocdlib.records.store import Experiment, Parameters, Record, Result
 
 EXPERIMENT = Experiment("frozen", 1)
+HEAD_EXPERIMENT = Experiment("heads", 1)
+HEADS = {
+    "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+    # Few, small trees on coarse bins, so that a fit takes about a second.
+    "trees": HistGradientBoostingClassifier(
+        learning_rate=0.2,
+        max_iter=30,
+        max_leaf_nodes=8,
+        max_bins=32,
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=0,
+    ),
+}
 ROUNDING_SHARE = 1e-3  # Of a column's range: the most by which float32 may move a value.
 
 
-def recorded_as(profile: str) -> str:
+def without_head(profile: str) -> str:
     """A profile without its head, because one record serves every head."""
     return ",".join(setting for setting in profile.split(",") if not setting.startswith("head="))
 
 
 def task(name: str, profile: str) -> Parameters:
-    return {"benchmark": name, "profile": recorded_as(profile)}
+    return {"benchmark": name, "profile": without_head(profile)}
 
 
 def pack_embeddings(embeddings: np.ndarray) -> dict[str, np.ndarray]:
@@ -51,22 +69,6 @@ def unpack(arrays: dict[str, np.ndarray]) -> np.ndarray:
     return arrays["features"] * arrays["scale"] if "scale" in arrays else arrays["features"]
 
 
-HEAD_EXPERIMENT = Experiment("heads", 1)
-HEADS = {
-    "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
-    # Few, small trees on coarse bins, so that a fit takes about a second.
-    "trees": HistGradientBoostingClassifier(
-        learning_rate=0.2,
-        max_iter=30,
-        max_leaf_nodes=8,
-        max_bins=32,
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=0,
-    ),
-}
-
-
 @dataclass(frozen=True)
 class _Split:
     """The rows of a record as one run uses them. The last three fields are masks."""
@@ -86,8 +88,8 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
     name = record.parameters["benchmark"]
     labels, domains = record.arrays["labels"].astype(int), record.arrays["domains"]
     recipe = frozen_recipe(name, profile)
-    task = {"benchmark": name, "head": recipe.head, "record": digest(record.header)[:12]}
-    tasks = [task | {"seed": seed} for seed in seeds]
+    shared = {"benchmark": name, "head": recipe.head, "record": digest(record.header)[:12]}
+    tasks = [shared | {"seed": seed} for seed in seeds]
     runs = []
     for seed, heads in zip(seeds, HEAD_EXPERIMENT.run(partial(_fit_heads, record), tasks, workers=1), strict=True):
         for number, split in enumerate(_splits(record, seed)):
@@ -136,7 +138,8 @@ def _packed(scores: np.ndarray) -> np.ndarray:
 def _splits(record: Record, seed: int) -> list[_Split]:
     """One for each target. A missing value becomes the median of the training rows."""
     features = unpack(record.arrays) if "features" in record.arrays else None
-    is_held_out, splits = _hold_out(record, seed), []
+    is_held_out = _hold_out(record, seed)
+    splits = []
     imputer = SimpleImputer(strategy="median", keep_empty_features=True)
     for target in record.header["details"]["domains"]:
         test = record.arrays["domains"] == target

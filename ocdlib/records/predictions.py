@@ -1,4 +1,4 @@
-"""The record of runs that a user brings: outputs in full precision, with no set of rows stored twice.
+"""The record of predictions that a user brings: outputs in full precision, with no set of rows stored twice.
 
 Its arrays form *blocks*: some rows' outputs and labels, under a hash of their content. The header lists the models,
 and each names its blocks. A run has ``validation`` and ``test``. A model from a table of predictions has only ``rows``,
@@ -19,7 +19,7 @@ import numpy as np
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
 from ocdlib.reading.predictions import Predictions
-from ocdlib.records import benchmarks, frozen
+from ocdlib.records import fine_tuned, frozen
 from ocdlib.records.benchmarks import OUTPUTS, YOURS, benchmark
 from ocdlib.records.run import KEYS, Run, as_runs
 from ocdlib.records.store import (
@@ -116,11 +116,12 @@ def _each_domain_left_out(rows: Arrays) -> Iterator[tuple[str, Arrays, Arrays]]:
     """
     by_row = {"logits": rows["logits"], "labels": rows["labels"], "domains": rows["domain_names"][rows["domains"]]}
     twice = _read_only({name: np.concatenate([array, array]) for name, array in by_row.items()})
-    n_rows, floor = len(rows["labels"]), {"floor": rows["floor"]} if "floor" in rows else {}
+    n_rows = len(rows["labels"])
+    clipping = {"floor": rows["floor"]} if "floor" in rows else {}
     for domain, start, count in zip(*np.unique(rows["domains"], return_index=True, return_counts=True), strict=True):
         others = {name: array[start + count : start + n_rows] for name, array in twice.items()}
         unseen = {name: array[start : start + count] for name, array in twice.items()}
-        yield str(rows["domain_names"][domain]), others | floor, unseen | floor
+        yield str(rows["domain_names"][domain]), others | clipping, unseen | clipping
 
 
 def _read_only(arrays: Arrays) -> Arrays:
@@ -135,6 +136,11 @@ def record_runs(runs: Run | Iterable[Run]) -> None:
     Every array is kept exactly. A run's ``training`` is not, since a record holds no classifier, and a warning says so.
     A later call can add seeds, targets and profiles with the same classes. A run that is recorded already is skipped.
     If one differs from the recorded run of its name, the call is refused and writes nothing.
+
+    Parameters
+    ----------
+    runs : Run or iterable of Run
+        The runs of one benchmark, or of several.
 
     Examples
     --------
@@ -189,8 +195,10 @@ def _check_name(name: Any) -> None:
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"A benchmark's name must be some text, but is {name!r}.")
     if benchmark(name).role != YOURS:
-        redo = ", or replace its predictions with ocdlib record --redo" * (benchmark(name).data == OUTPUTS)
-        raise ValueError(f"{name!r} is one of the book's benchmarks. Give your predictions another name{redo}.")
+        advice = "Give your predictions another name"
+        if benchmark(name).data == OUTPUTS:
+            advice += ", or replace its predictions with ocdlib record --redo"
+        raise ValueError(f"{name!r} is one of the book's benchmarks. {advice}.")
 
 
 def _storable(run: Run) -> Packed:
@@ -210,7 +218,7 @@ def _storable(run: Run) -> Packed:
 
 def _new_part(name: str, fingerprint: str, classes: Sequence[str], packed: list[Packed]) -> tuple[Parameters, Result]:
     """The next record of a benchmark, with those of the models that are not recorded yet."""
-    trained = [benchmarks.EXPERIMENT, frozen.EXPERIMENT]
+    trained = [fine_tuned.EXPERIMENT, frozen.EXPERIMENT]
     if any(_users_headers(experiment, name) for experiment in trained):
         raise ValueError(f"{name!r} has records of ocdlib train. Give your predictions another name.")
     recorded = _users_headers(EXPERIMENT, name)

@@ -13,10 +13,20 @@ from ocdlib.core.checks import as_array, as_labels, as_list
 from ocdlib.core.outputs import Outputs, as_outputs
 
 KEYS = ["benchmark", "profile", "augmentation", "source", "target", "seed"]
+VALIDATION_SHARE = 0.2
 
 
 class Training(NamedTuple):
-    """An unfitted scikit-learn classifier and the rows that a run's model was fitted on, for methods that refit it."""
+    """An unfitted scikit-learn classifier and the rows that a run's model was fitted on, for methods that refit it.
+
+    Parameters
+    ----------
+    estimator : scikit-learn classifier
+    features : ndarray of shape (n_samples, n_features)
+    labels : ndarray of shape (n_samples,)
+        Column numbers of the run's logits.
+    domains : ndarray of shape (n_samples,)
+    """
 
     estimator: Any
     features: np.ndarray
@@ -32,23 +42,30 @@ class Run:
 
     Parameters
     ----------
-    validation, test : `Outputs`, or logits of shape (n, K)
-    validation_labels, test_labels : array of shape (n,)
+    validation, test : Outputs, or array-like of shape (n_samples, n_classes)
+        An array holds logits.
+    validation_labels, test_labels : array-like of shape (n_samples,)
         Column numbers, or members of ``classes``. The run keeps them as column numbers.
-    benchmark, target
-        The names of the data set and of the test domain.
-    seed
+    benchmark : str, default="yours"
+        The name of the data set.
+    target : str, default="test"
+        The name of the test domain.
+    seed : int, default=0
         Tells apart models that were trained alike. Give them the same test rows in the same order.
-    classes
+    classes : sequence of length n_classes, default=()
         The class of each column. The run keeps them as text.
-    profile, augmentation
-        How the model was trained.
-    source
+    profile : str, default=""
+        The name of the model among those of its benchmark.
+    augmentation : str, default="plain"
+        The training variant, such as ``"mixstyle"`` or ``"focal"``.
+    source : str, default=""
         The one domain that the model was trained on. It is empty if that was all but the target.
-    training : `Training`
+    training : Training, default=None
         Only for a model that can be refitted, such as a head on a frozen encoder.
-    extras, header
-        Further arrays of the run's record, and how that record was made.
+    extras : dict of ndarray, default={}
+        Further arrays of the run's record.
+    header : dict, default={}
+        How that record was made.
 
     Examples
     --------
@@ -141,9 +158,6 @@ def _columns(labels: Any, outputs: Outputs, classes: list[Any]) -> np.ndarray:
     labels = as_array(labels)
     are_columns = labels.dtype.kind in "biuf" and all(isinstance(name, str) for name in classes)
     return as_labels(labels, outputs.shape, None if are_columns or not classes else classes)
-
-
-VALIDATION_SHARE = 0.2
 
 
 def hold_out(domains: np.ndarray, labels: np.ndarray, ranks: np.ndarray) -> np.ndarray:

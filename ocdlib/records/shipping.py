@@ -14,6 +14,13 @@ def ship(name: str, results: Path) -> None:
     """Copy a benchmark's records into the folder ``results``, without rows and vectors if its terms say so.
 
     The heads are among them once `load_runs` has fitted them.
+
+    Parameters
+    ----------
+    name : str
+        The benchmark.
+    results : Path
+        The folder of the shipped records.
     """
     for experiment in (catalogue.FINE_TUNED, catalogue.FROZEN, catalogue.OWN_RUNS, frozen.HEAD_EXPERIMENT):
         for path in experiment.headers("benchmark", benchmark=name):

@@ -25,6 +25,7 @@ from ocdlib.core.files import check_writable, digest, read_archive, shipped, wri
 from ocdlib.core.outputs import Outputs
 from ocdlib.core.parallel import run_tasks
 
+Arrays = dict[str, np.ndarray]  # Their names are paths, such as 0/test/views/noise.
 Parameters = dict[str, Any]
 Header = dict[str, Any]
 Check = Callable[[], None]
@@ -222,18 +223,18 @@ def _file_name(parameters: Parameters) -> str:
     return "-".join([*(_slug(parameters[name]) for name in sorted(parameters)), digest(parameters)[:8]]) + ".npz"
 
 
-Arrays = dict[str, np.ndarray]
-
-
 def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """The arrays with ``prefix/`` before each name."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """The inverse of `nest`."""
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 
 def to_arrays(outputs: Outputs) -> Arrays:
+    """`Outputs` as the flat arrays of a record."""
     fields = {"logits": outputs.logits, "domains": outputs.domains, "features": outputs.features}
     fields["floor"] = np.array(outputs.floor) if outputs.floor else None
     arrays = {name: array for name, array in fields.items() if array is not None}

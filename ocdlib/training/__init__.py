@@ -1,1 +1,1 @@
-"""From a user's data to the records of a benchmark: what `ocdlib train` and `ocdlib record` do."""
+"""From images, texts or a table to the records of a benchmark. `command.make_records` is ``ocdlib train``."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from inspect import signature
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ocdlib.core.files import StrPath
 from ocdlib.reading.tables import MAX_DOMAINS
 from ocdlib.records import benchmarks, frozen
 from ocdlib.records.benchmarks import FrozenRecipe
 from ocdlib.records.catalogue import check_training_data
 from ocdlib.records.store import Parameters, Record, Result
-from ocdlib.training.data import holds_images, open_table, overview
-from ocdlib.training.examples import Columns, Examples, read_examples
+from ocdlib.tabular.real import Columns
+from ocdlib.training.data import TableInputs, holds_images, load_table, overview
 from ocdlib.vision.datasets import BATCH_SIZE, ImageBatches, ImageDomains, load_images
 from ocdlib.vision.devices import autocast, best_device, describe
 from ocdlib.vision.models import any_size_options, fetching, load_processor, load_weights, taking
@@ -33,30 +33,28 @@ DEFAULTS = {
     "features": ("", 0),
 }
 MAX_CLASSES = 1000
+TEXT_BATCH_SIZE = 32
 MIN_ROWS = 10
 MIN_ROWS_OF_A_CLASS = 3  # A fifth of fewer rounds to no validation row.
 
 
-def encode_benchmark(
-    name: str, path: StrPath, *, profile: str = benchmarks.FROZEN, columns: Columns | None = None, redo: bool = False
-) -> Record:
+def encode_benchmark(name: str, path: Path, profile: str, columns: Columns, redo: bool) -> Record:
     """The record of a benchmark's images, texts or features, which is made unless it is there."""
     recipe = benchmarks.frozen_recipe(name, profile)
-    data: ImageDomains | Examples
-    if holds_images(Path(path)):
+    data: ImageDomains | TableInputs
+    if holds_images(name, path):
         kind = "images"
         data = load_images(path, _with_defaults(recipe, kind).size)
     else:
-        with open_table(Path(path)) as table:
-            data = read_examples(table, columns or Columns(), benchmarks.benchmark(name).left_out)
+        data = load_table(name, path, columns)
         kind = "text" if isinstance(data.inputs, list) else "features"
     recipe = _with_defaults(recipe, kind)
     rows = sample(data.domains, recipe.rows)
     _check_sample(data.domains[rows], data.labels[rows], data.classes)
     groups = {} if data.groups is None else {"groups": _checked_groups(data, data.groups, rows)}
     print(overview(name, "images" if kind == "images" else "rows", data.domains, data.labels, data.classes))
-    if isinstance(data, Examples):
-        print(f"{kind.capitalize()} from: {', '.join(data.columns[:12])}{', ...' * (len(data.columns) > 12)}")
+    if isinstance(data, TableInputs):
+        print(f"{kind.capitalize()} from: {shorten(', '.join(data.columns), 200)}")
     if len(rows) < len(data.labels):
         print(f"The record keeps a sample of {len(rows):,}. For all, pass --profile frozen,rows={len(data.labels)}")
 
@@ -92,7 +90,7 @@ def _with_defaults(recipe: FrozenRecipe, kind: str) -> FrozenRecipe:
     return replace(recipe, encoder=recipe.encoder or encoder, size=recipe.size or size)
 
 
-def _vectors(data: ImageDomains | Examples, rows: np.ndarray, recipe: FrozenRecipe) -> dict[str, np.ndarray]:
+def _vectors(data: ImageDomains | TableInputs, rows: np.ndarray, recipe: FrozenRecipe) -> dict[str, np.ndarray]:
     if isinstance(data, ImageDomains):
         vectors = embed_images(ImageBatches(data, rows), recipe.encoder, best_device())
     elif isinstance(data.inputs, list):
@@ -104,12 +102,12 @@ def _vectors(data: ImageDomains | Examples, rows: np.ndarray, recipe: FrozenReci
     return frozen.pack_embeddings(vectors)
 
 
-def _checked_groups(data: ImageDomains | Examples, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _checked_groups(data: ImageDomains | TableInputs, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The sample's groups as numbers that say nothing about anybody. Every domain must have enough to split."""
     numbers = pd.Series(pd.factorize(groups[rows])[0], dtype=np.int32)
     in_largest_class = numbers.groupby([data.domains[rows], data.labels[rows]]).nunique().groupby(level=0).max()
     if in_largest_class.min() < MIN_ROWS_OF_A_CLASS:
-        hint = " An image's group is the start of its file's name, up to __." * isinstance(data, ImageDomains)
+        hint = " An image's group is the start of its file's name, up to __." if isinstance(data, ImageDomains) else ""
         raise ValueError(
             f"The domain {in_largest_class.idxmin()!r} has too few groups to train on some and validate on others: "
             f"it needs {MIN_ROWS_OF_A_CLASS} with rows of one class.{hint}"
@@ -145,7 +143,8 @@ def embed_images(images: ImageBatches, encoder: str, device: torch.device) -> np
     import transformers  # It takes seconds to load.
 
     with fetching(encoder, "an encoder of images"):
-        process, model = load_processor(encoder), load_weights(transformers.AutoModel, encoder).to(device).eval()
+        process = load_processor(encoder)
+        model = load_weights(transformers.AutoModel, encoder).to(device).eval()
     model = getattr(model, "vision_model", model)  # CLIP and its kin hold a text encoder too.
 
     vectors = []
@@ -158,7 +157,8 @@ def embed_images(images: ImageBatches, encoder: str, device: torch.device) -> np
 def _pooled(model: Any, inputs: Tensor) -> Tensor:
     options: dict[str, Any] = any_size_options(model)
     if "noise" in signature(model.forward).parameters:  # A masked autoencoder would hide and shuffle patches by it.
-        model.config.mask_ratio, n_patches = 0.0, (inputs.shape[-1] // model.config.patch_size) ** 2
+        model.config.mask_ratio = 0.0
+        n_patches = (inputs.shape[-1] // model.config.patch_size) ** 2
         options["noise"] = torch.arange(n_patches, device=inputs.device).expand(len(inputs), -1)
     output = model(pixel_values=inputs, **options)
     states = output.last_hidden_state
@@ -167,9 +167,6 @@ def _pooled(model: Any, inputs: Tensor) -> Tensor:
     if output.get("pooler_output") is not None:
         return output.pooler_output.flatten(1)
     return states.mean(dim=1 if states.ndim == 3 else (2, 3))
-
-
-TEXT_BATCH_SIZE = 32
 
 
 def embed_texts(texts: Sequence[str], encoder: str, max_tokens: int, device: torch.device) -> np.ndarray:

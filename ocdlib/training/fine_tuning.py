@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 from tqdm import tqdm
 
 from ocdlib.core.checks import check_choice
-from ocdlib.core.files import StrPath, cache_folder, digest
+from ocdlib.core.files import cache_folder, digest
 from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.methods import METHODS
 from ocdlib.probing.perturbations import draw_partners, partner_views, sensitivities
@@ -22,7 +22,7 @@ from ocdlib.probing.probes import Probe, make_probe
 from ocdlib.records import benchmarks
 from ocdlib.records.benchmarks import Recipe, benchmark, recipe_name
 from ocdlib.records.catalogue import check_training_data
-from ocdlib.records.fine_tuned import ALL_FEATURES, pack
+from ocdlib.records.fine_tuned import ALL_FEATURES, EXPERIMENT, pack
 from ocdlib.records.store import Arrays, Parameters, Record, Result, nest, seed_of
 from ocdlib.training.data import overview
 from ocdlib.vision.datasets import ImageBatches, ImageDomains, load_images, plain_name
@@ -36,8 +36,19 @@ SECONDS_BETWEEN_LINES = 30
 LINE_WIDTH = 79  # A line covers the bar of the whole grid, which is then drawn below it.
 
 
+@dataclass(frozen=True)
+class Grid:
+    """Which networks to train, and where. There is one for each seed and domain."""
+
+    seeds: Sequence[int] = range(5)
+    domains: Sequence[str] = ()  # If empty, all.
+    augmentation: str = "plain"
+    single_source: bool = False  # Whether a network's domain is its only source, or else its target.
+    scheduler: str | None = None
+
+
 class Progress:
-    """The progress of the run called ``name``."""
+    """The progress of the run ``name``, in whole lines, since the bars of several processes overwrite each other."""
 
     def __init__(self, name: str, epochs: int) -> None:
         self.name, self.epochs = name, epochs
@@ -77,45 +88,39 @@ class ProbedImages:
         return self.images.data.domains[self.images.rows]
 
 
-def train_benchmark(
-    name: str,
-    path: StrPath,
-    *,
-    profile: str = "cpu",
-    augmentation: str = "plain",
-    protocol: str = "leave_one_out",
-    seeds: Sequence[int] = range(benchmarks.N_SEEDS),
-    domains: Sequence[str] = (),
-    workers: int | None = None,
-    scheduler: str | None = None,
-    redo: bool = False,
-) -> list[Record]:
-    """The records of a benchmark's runs, training those that are missing. ``domains`` limits the grid to some."""
+def train_benchmark(name: str, path: Path, profile: str, grid: Grid, workers: int | None, redo: bool) -> list[Record]:
+    """The records of a benchmark's runs, training those that are missing."""
+    check_choice(grid.augmentation, "augmentation", benchmarks.TRAINING_VARIANTS)
     recipe = benchmarks.recipe(name, profile)
-    path = Path(path).absolute()
+    path = path.absolute()
     data = load_images(path, recipe.size)
     print(overview(name, "images", data.domains, data.labels, data.classes), flush=True)
-    domains = list(dict.fromkeys(map(plain_name, domains)))
+    domains = list(dict.fromkeys(map(plain_name, grid.domains)))
     for domain in domains:
         check_choice(domain, "domain", data.domain_names)
-    if protocol == "single_source" and len(data.domain_names) < 3:
+    if grid.single_source and len(data.domain_names) < 3:
         raise ValueError("Training, calibrating and testing on different domains needs three or more.")
     for domain in data.domain_names:
         if not len(data.rows("val", [domain])) or len(data.rows("train", [domain])) < 2:
             counted = "images" if data.groups is None else "groups (the start of a file's name, up to __)"
             raise ValueError(f"The domain {domain} has too few {counted} to train on some and validate on others.")
-    tasks = benchmarks.tasks(name, profile, augmentation, protocol, domains or data.domain_names, seeds)
+    role = "source" if grid.single_source else "target"
+    tasks = [
+        {"benchmark": name, "profile": profile, "augmentation": grid.augmentation, role: domain, "seed": seed}
+        for seed in grid.seeds
+        for domain in domains or data.domain_names
+    ]
     _check_recipe(name, profile, recipe)
-    check = partial(check_training_data, benchmarks.EXPERIMENT, name, profile, data.fingerprint, redo)
+    check = partial(check_training_data, EXPERIMENT, name, profile, data.fingerprint, redo)
     if workers is None and best_device().type != "cpu":
         workers = 1
     work = partial(compute, path)
-    return benchmarks.EXPERIMENT.run(work, tasks, workers=workers, scheduler=scheduler, redo=redo, check=check)
+    return EXPERIMENT.run(work, tasks, workers=workers, scheduler=grid.scheduler, redo=redo, check=check)
 
 
 def _check_recipe(name: str, profile: str, recipe: Recipe) -> None:
     """Runs that share a profile count as seeds of one model, so they must all be mirrored or all not."""
-    for path, header in benchmarks.EXPERIMENT.headers("benchmark", benchmark=name, profile=profile).items():
+    for path, header in EXPERIMENT.headers("benchmark", benchmark=name, profile=profile).items():
         if (flip := header["details"].get("recipe", {}).get("flip", recipe.flip)) != recipe.flip:
             raise ValueError(
                 f"{path} was trained with flip={str(flip).lower()}, which the profile {profile} no longer means. "
@@ -216,7 +221,8 @@ def _probed(
     test_images: ImageBatches,
     progress: Progress,
 ) -> Arrays:
-    data, rows, rng = validation_images.data, validation_images.rows, np.random.default_rng(seed_of(task))
+    data, rows = validation_images.data, validation_images.rows
+    rng = np.random.default_rng(seed_of(task))
     progress.say("probing the validation images")
     validation = ProbedImages(
         validation_images, probe.fit(validation_images, data.labels[rows], data.domains[rows], FIELDS, rng)
@@ -226,11 +232,11 @@ def _probed(
     test = ProbedImages(test_images, probe.measure(test_images, FIELDS))
     further = measure_extras(task, probe, validation, test, rng)
     arrays = nest("validation", _packed(validation, pca)) | nest("test", _packed(test, pca))
-    return arrays | nest("extras", _halved(further))
+    return arrays | nest("extras", _in_float16(further))
 
 
 @np.errstate(over="ignore")  # What float16 cannot hold becomes infinite, and `_check_finite` refuses it.
-def _halved(arrays: Arrays) -> Arrays:
+def _in_float16(arrays: Arrays) -> Arrays:
     return {name: array.astype(np.float16) for name, array in arrays.items()}
 
 
@@ -251,7 +257,7 @@ def _check_finite(arrays: Arrays) -> None:
 def measure_extras(
     task: Parameters, probe: Probe, validation: ProbedImages, test: ProbedImages, rng: np.random.Generator
 ) -> Arrays:
-    """The further arrays of a task's record, by name."""
+    """What a record holds beyond outputs: for the CTS paper's rivals, its ablations and its Figure 1."""
     if not benchmark(task["benchmark"]).extras:
         return {}
     ablations = _ablations(probe, validation, test, rng) if has_ablations(task) else {}
@@ -266,7 +272,8 @@ def has_ablations(task: Parameters) -> bool:
 
 def _ablations(probe: Probe, validation: ProbedImages, test: ProbedImages, rng: np.random.Generator) -> Arrays:
     """The variances of Figure 1, and CTS's views at every stage."""
-    partners, layer = draw_partners(validation.labels, rng)[None], str(probe.layer)
+    partners = draw_partners(validation.labels, rng)[None]
+    layer = str(probe.layer)
     styles = probe.describe(validation.images).styles
     donors = [styles[layer][validation.domains == name] for name in np.unique(validation.domains)]
     arrays = sensitivities(probe.model, layer, test.images, donors, rng)

@@ -1,9 +1,10 @@
-"""The classifiers that `ocdlib train` fine-tunes. They take pixels in [0, 1]."""
+"""The classifiers that `ocdlib train` fine-tunes, which take pixels in [0, 1], and how pretrained ones load."""
 
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,24 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ocdlib.core.checks import suggestion
+from ocdlib.core.checks import as_list, suggestion
 
 SMALL_CNN = "small_cnn"
+# Hugging Face has torchvision's ImageNet weights of ResNet-18 twice. The CTS paper starts from them. One copy has other
+# names for them, and once renamed they gave exactly the logits of its own model on nine PACS photos.
+TORCHVISION_RESNET = "resnet18.tv_in1k"
+TORCHVISION_COPIES = ("microsoft/resnet-18", f"timm/{TORCHVISION_RESNET}")
+TORCHVISION_NAMES = {TORCHVISION_RESNET, *TORCHVISION_COPIES}
+RENAMINGS = {
+    r"^resnet\.embedder\.embedder\.convolution": lambda _: "conv1",
+    r"^resnet\.embedder\.embedder\.normalization": lambda _: "bn1",
+    r"^resnet\.encoder\.stages\.(\d)\.layers": lambda match: f"layer{int(match[1]) + 1}",
+    r"\.layer\.(\d)\.convolution": lambda match: f".conv{int(match[1]) + 1}",
+    r"\.layer\.(\d)\.normalization": lambda match: f".bn{int(match[1]) + 1}",
+    r"\.shortcut\.convolution": lambda _: ".downsample.0",
+    r"\.shortcut\.normalization": lambda _: ".downsample.1",
+    r"^classifier\.1": lambda _: "fc",
+}
 
 
 def build_model(backbone: str, n_classes: int, size: int, pretrained: bool = True) -> nn.Module:
@@ -26,14 +42,16 @@ def build_model(backbone: str, n_classes: int, size: int, pretrained: bool = Tru
     """
     if backbone == SMALL_CNN:
         return small_cnn(n_classes)
-    if not Path(backbone).is_dir():
+    is_folder = Path(backbone, "config.json").is_file()
+    if not is_folder:
         backbone = re.sub(r"^(hf[-_]hub:)?timm/", "", backbone)  # As Hugging Face names the models of timm.
-    if backbone in TORCHVISION_NAMES:
+    model: nn.Module
+    if backbone in TORCHVISION_NAMES and not is_folder:
         model = _from_timm(TORCHVISION_RESNET, n_classes, size, pretrained=False)
         if pretrained:
             head = {f"fc.{name}": tensor for name, tensor in model.get_submodule("fc").state_dict().items()}
             model.load_state_dict(torchvision_weights() | head)
-    elif "/" in backbone:
+    elif is_folder or "/" in backbone:
         model = HubClassifier(backbone, n_classes)
     else:
         model = _from_timm(backbone, n_classes, size, pretrained)
@@ -47,12 +65,16 @@ def _from_timm(backbone: str, n_classes: int, size: int, pretrained: bool) -> nn
 
     architecture, _, tag = backbone.partition(".")
     if not timm.is_model(architecture) or (tag and backbone not in timm.list_pretrained(f"{architecture}.*")):
+        if Path(backbone).is_dir():
+            raise ValueError(f"The folder {backbone} has no config.json. Write the model there with save_pretrained.")
         hint = suggestion(backbone, timm.list_pretrained())
         raise ValueError(f"timm has no model {backbone!r}.{hint} timm.list_pretrained() names those that it has.")
     has_fixed_size = timm.get_pretrained_cfg_value(backbone, "fixed_input_size")
     sized: dict[str, Any] = {"img_size": size} if has_fixed_size else {}
     with fetching(backbone):
         model = timm.create_model(backbone, pretrained=pretrained, num_classes=n_classes, **sized)
+    if pretrained and model.pretrained_cfg.get("num_classes") == n_classes:  # Then timm keeps the pretrained head.
+        _reset(model, as_list(model.pretrained_cfg["classifier"]))
     config = timm.data.resolve_model_data_config(model)
     for name in ("mean", "std"):
         model.register_buffer(f"pixel_{name}", torch.tensor(config[name]).view(1, -1, 1, 1), persistent=False)
@@ -68,12 +90,35 @@ class HubClassifier(nn.Module):
 
         super().__init__()
         with fetching(name):
-            self.process, classifier = load_processor(name), transformers.AutoModelForImageClassification
-            self.model = load_weights(classifier, name, num_labels=n_classes, ignore_mismatched_sizes=True)
+            self.process = load_processor(name)
+            self.model, loading = load_weights(
+                transformers.AutoModelForImageClassification,
+                name,
+                num_labels=n_classes,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        # transformers keeps a checkpoint's head if it happens to have as many labels.
+        new = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
+        _reset(self.model, sorted({key.rpartition(".")[0] for key in _head_weights(self.model) - new}))
         self.options = any_size_options(self.model)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.model(pixel_values=self.process(pixels), **self.options).logits
+
+
+def _head_weights(model: Any) -> set[str]:
+    """The names of a `transformers` classifier's weights whose shape depends on the number of labels."""
+    config = deepcopy(model.config)
+    config.num_labels += 1
+    with torch.device("meta"):
+        wider = type(model)(config).state_dict()
+    return {name for name, weight in model.state_dict().items() if weight.shape != wider[name].shape}
+
+
+def _reset(model: Any, layers: Iterable[str]) -> None:
+    for name in layers:
+        model.get_submodule(name).reset_parameters()
 
 
 def _drop_idle_weights(model: nn.Module, size: int) -> None:
@@ -162,23 +207,8 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-TORCHVISION_RESNET = "resnet18.tv_in1k"
-TORCHVISION_COPIES = ("microsoft/resnet-18", f"timm/{TORCHVISION_RESNET}")
-TORCHVISION_NAMES = {TORCHVISION_RESNET, *TORCHVISION_COPIES}
-RENAMINGS = {
-    r"^resnet\.embedder\.embedder\.convolution": lambda _: "conv1",
-    r"^resnet\.embedder\.embedder\.normalization": lambda _: "bn1",
-    r"^resnet\.encoder\.stages\.(\d)\.layers": lambda match: f"layer{int(match[1]) + 1}",
-    r"\.layer\.(\d)\.convolution": lambda match: f".conv{int(match[1]) + 1}",
-    r"\.layer\.(\d)\.normalization": lambda match: f".bn{int(match[1]) + 1}",
-    r"\.shortcut\.convolution": lambda _: ".downsample.0",
-    r"\.shortcut\.normalization": lambda _: ".downsample.1",
-    r"^classifier\.1": lambda _: "fc",
-}
-
-
 def torchvision_weights() -> dict[str, Tensor]:
-    """The weights under timm's names, from whichever repository is served."""
+    """torchvision's weights of ResNet-18 under timm's names, from whichever repository is served."""
     try:
         return _download(TORCHVISION_COPIES[0])
     except OSError as first:

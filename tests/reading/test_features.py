@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from ocdlib.cli import main
-from ocdlib.training.examples import Columns, read_examples
+from ocdlib.tabular.real import Columns
+from ocdlib.training.data import load_table
 
 N = 120
 RNG = np.random.default_rng(0)
@@ -17,7 +18,7 @@ WEIGHTS = RNG.integers(50, 100, N).astype(str).tolist()
 def read(tmp_path):
     def read(table, **columns):
         table.to_csv(tmp_path / "table.csv", index=False)
-        return read_examples(tmp_path / "table.csv", Columns(**columns))
+        return load_table("mine", tmp_path / "table.csv", Columns(**columns))
 
     return read
 

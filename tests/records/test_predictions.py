@@ -16,6 +16,7 @@ import ocdlib
 from ocdlib.cli import main
 from ocdlib.core.files import shipped
 from ocdlib.records import store
+from ocdlib.records.benchmarks import BENCHMARKS
 from ocdlib.records.store import Record, user_results
 
 LOGITS = ["cat", "dog", "fox"]
@@ -232,6 +233,14 @@ def test_a_name_keeps_its_data(record, tmp_path, capsys):
     assert record(table, name="trained") == main(["train", "mine", *train]) == 1
     assert capsys.readouterr().err.count("another name") == 4
     assert written() == before
+
+
+def test_predictions_keep_a_name_that_ocdlib_ships_later(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.delitem(BENCHMARKS, "gas_drift")
+        ocdlib.record_runs(run := make_run(benchmark="gas_drift"))
+    (found,) = ocdlib.load_runs("gas_drift")
+    np.testing.assert_array_equal(found.test.logits, run.test.logits)
 
 
 def test_a_shipped_table_is_replaced_only_on_request(record, capsys):

@@ -12,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 from statsmodels.stats.multitest import multipletests
 
-from ocdlib.cli import main
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, UNDECIDED
 from ocdlib.records.store import Result
 from ocdlib.stats import Estimate, bootstrap_mean
@@ -159,11 +158,6 @@ def test_records_of_two_versions_of_a_table_are_not_mixed():
     robust_calibration.EXPERIMENT.run(lambda task: Result({"ece": np.ones(1)}, task["data"]), tasks, workers=1)
     with pytest.raises(ValueError, match="several versions"):
         thesis.maps_on_table("mine")
-
-
-def test_a_table_refuses_the_options_of_images(capsys):
-    assert main(["train", "oulad", "--data", ".", "--single-source"]) == 1
-    assert "is a table" in capsys.readouterr().err
 
 
 def test_a_readers_classifier_meets_the_data_and_splits_of_the_shipped_ones(tmp_path, monkeypatch):

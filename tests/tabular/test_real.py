@@ -4,8 +4,8 @@ import pytest
 
 from ocdlib import load_runs
 from ocdlib.cli import main
-from ocdlib.study.thesis import maps_on_table, robust_calibration
-from ocdlib.tabular.real import HOSPITALS, load_real_table, read_domain_table
+from ocdlib.study.thesis import maps_on_table, read_domain_table, robust_calibration
+from ocdlib.tabular.real import HOSPITALS, load_real_table
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_a_table_that_cannot_be_used_says_why(patients, read, change, options, m
         read(change(patients), **options)
 
 
-def test_heart_disease_files_are_read_as_their_makers_coded_them(tmp_path, capsys):
+def test_heart_disease_files_are_read_as_their_makers_coded_them(tmp_path):
     for name in HOSPITALS:
         header = "(age),(sex)\n" * (name == "hungarian")
         (tmp_path / f"processed.{name}.data").write_text(
@@ -146,20 +146,30 @@ def test_heart_disease_files_are_read_as_their_makers_coded_them(tmp_path, capsy
     table = load_real_table("heart_disease", tmp_path)
     assert (table.y.tolist(), table.domains[::2].tolist()) == ([1, 0] * 4, list(HOSPITALS))
     assert table.X[["chol", "fbs"]].isna().sum().tolist() == [4, 4]
-    assert main(["train", "oulad", "--data", str(tmp_path)]) == 1
-    assert "studentInfo.csv" in capsys.readouterr().err
+    with pytest.raises(FileNotFoundError, match=r"studentInfo\.csv"):
+        load_real_table("oulad", tmp_path)
 
 
-def test_your_copy_of_oulad_gives_runs_with_one_row_of_each_student(tmp_path, capsys):
+def test_your_copy_of_oulad_gives_runs_that_keep_each_student_on_one_side(tmp_path, capsys):
     rng = np.random.default_rng(0)
     students = np.arange(200) // 2
     table = {"code_module": rng.choice(["A", "B", "C"], 200), "id_student": students, "credits": students / 7}
     pd.DataFrame(table | {"final_result": rng.choice(["Pass", "Distinction", "Fail"], 200)}).to_csv(
         tmp_path / "student.csv", index=False
     )
-    command = ["train", "oulad", "--data", str(tmp_path), "--profile", "frozen"]
+    command = ["train", "oulad", "--data", str(tmp_path)]
     assert main(command) == 1
     assert "--redo" in capsys.readouterr().err
     assert main([*command, "--redo"]) == 0
-    credits = np.concatenate([run.test.features[:, 0] for run in load_runs("oulad")])
-    np.testing.assert_allclose(np.sort(credits), np.arange(100) / 7)
+    runs = load_runs("oulad")
+    assert sum(len(run.test) for run in runs) == 200
+    for run in runs:
+        assert not set(run.training.features[:, 0]) & set(run.validation.features[:, 0])
+
+
+def test_the_name_of_a_real_table_takes_any_table(patients, tmp_path):
+    patients.to_csv(path := tmp_path / "patients.csv", index=False)
+    options = ["--data", str(path), "--label", "ill", "--domain", "ward", "--group", "person", "--redo"]
+    assert main(["train", "heart_disease", *options]) == main(["train", "mine", *options]) == 0
+    for named, other in zip(load_runs("heart_disease"), load_runs("mine"), strict=True):
+        np.testing.assert_array_equal(named.test.logits, other.test.logits)

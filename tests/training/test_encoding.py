@@ -186,6 +186,13 @@ def test_a_table_that_cannot_be_a_benchmark_is_refused_with_the_cause(table, pat
     assert not list(tmp_path.rglob("*.npz"))
 
 
+@pytest.mark.parametrize("option", [["--single-source"], ["--seeds", "0"], ["--augmentation", "dsu"]])
+def test_a_table_refuses_the_options_of_fine_tuning(table, path, capsys, option):
+    table.to_csv(path, index=False)
+    assert train(path, *option) == 1
+    assert f"{option[0]} is not for the profile frozen" in capsys.readouterr().err
+
+
 def test_a_texts_vector_is_its_mean_state_whatever_shares_its_batch(text_encoder, in_float32):
     texts = ["good film good book", "bad", "dull book"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(text_encoder)

@@ -16,8 +16,8 @@ from ocdlib.cli import main
 from ocdlib.core.outputs import FIELDS
 from ocdlib.evaluation import applicable
 from ocdlib.records import benchmarks
-from ocdlib.records.benchmarks import EXPERIMENT
 from ocdlib.records.catalogue import whole_seeds
+from ocdlib.records.fine_tuned import EXPERIMENT
 from ocdlib.training import fine_tuning
 from ocdlib.training.fine_tuning import has_ablations
 from ocdlib.vision import devices

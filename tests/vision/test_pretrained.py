@@ -1,6 +1,7 @@
 """A pretrained model gets the inputs that its makers give it. All models here are tiny, with random weights."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 
+from ocdlib.records.benchmarks import recipe
 from ocdlib.training.encoding import embed_images, embed_texts
 from ocdlib.vision import devices
 from ocdlib.vision.datasets import ImageBatches, ImageDomains, as_pixels
@@ -50,7 +52,70 @@ def test_an_encoder_and_a_backbone_get_what_their_processor_gives(kind, options,
     inputs = processor([*map(Image.fromarray, BYTES)], do_resize=False, do_center_crop=False, return_tensors="pt")
     tokens = model.vit(**inputs).last_hidden_state[:, 0].detach()
     np.testing.assert_allclose(embed_images(IMAGES, folder, CPU), tokens, atol=1e-4)
-    torch.testing.assert_close(build_model(folder, 3, 16)(as_pixels(BYTES)), model(**inputs).logits)
+    backbone = build_model(folder, 3, 16)
+    backbone.model.classifier = model.classifier
+    torch.testing.assert_close(backbone(as_pixels(BYTES)), model(**inputs).logits)
+
+
+def vit(n_labels):
+    return transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=n_labels, **VIT))
+
+
+def resnet(n_labels):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], num_labels=n_labels)
+    return transformers.ResNetForImageClassification(config)
+
+
+def poolformer(n_labels):
+    """Its last norm lies outside its base model, and is no part of the head."""
+    sizes = {"num_encoder_blocks": 1, "hidden_sizes": [4], "depths": [1]}
+    return transformers.PoolFormerForImageClassification(transformers.PoolFormerConfig(num_labels=n_labels, **sizes))
+
+
+def renewed(pretrained, model):
+    """The names of the weights that ``model`` has not taken from ``pretrained``."""
+    weights = dict(model.named_parameters())
+    return {name for name, weight in pretrained.named_parameters() if not torch.equal(weight, weights[name])}
+
+
+def trained(model):
+    for weight in model.parameters():
+        torch.nn.init.uniform_(weight)
+    return model
+
+
+@pytest.mark.parametrize("n_labels", [3, 5])
+@pytest.mark.parametrize(("build", "head"), [(vit, "classifier"), (resnet, "classifier.1"), (poolformer, "classifier")])
+def test_a_checkpoint_gets_a_new_head_and_keeps_all_else(build, head, n_labels, tmp_path):
+    checkpoint = trained(build(n_labels))
+    backbone = build_model(saved(tmp_path, transformers.ViTImageProcessor(), checkpoint), 3, 16)
+    assert renewed(checkpoint, backbone.model) == {f"{head}.weight", f"{head}.bias"}
+
+
+def test_a_timm_model_gets_a_new_head_for_as_many_classes_as_it_has(tmp_path, monkeypatch):
+    checkpoint, create = trained(timm.create_model("test_resnet")), timm.create_model
+    save_file(checkpoint.state_dict(), path := tmp_path / "model.safetensors")
+    monkeypatch.setattr(timm, "create_model", partial(create, pretrained_cfg_overlay={"file": str(path)}))
+    assert renewed(checkpoint, build_model("test_resnet", 1000, 160)) == {"fc.weight", "fc.bias"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "build", "rate"), [("my_vit", vit, 5e-5), ("resnet18", vit, 5e-5), ("vit_rival", resnet, 1e-3)]
+)
+def test_a_backbone_is_a_folder_of_any_name_and_trains_at_its_own_rate(folder, build, rate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(folder, transformers.ViTImageProcessor(), checkpoint := build(2))
+    assert type(build_model(folder, 3, 16).model) is type(checkpoint)
+    assert recipe("mine", f"cpu,backbone={folder}").learning_rate == rate
+
+
+def test_a_folder_without_a_model_hides_no_timm_model_and_is_otherwise_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("test_resnet", "my_vit"):
+        (tmp_path / folder).mkdir()
+    assert isinstance(build_model("test_resnet", 3, 16, pretrained=False), timm.models.ResNet)
+    with pytest.raises(ValueError, match=r"The folder my_vit has no config\.json"):
+        build_model("my_vit", 3, 16)
 
 
 def test_a_masked_autoencoder_sees_every_patch(tmp_path):

@@ -8,9 +8,9 @@ import pandas as pd
 from ocdlib.core.checks import as_list, check_number
 from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation import fit_method
-from ocdlib.records.benchmarks import BENCHMARKS, EXPERIMENT
+from ocdlib.records.benchmarks import BENCHMARKS
 from ocdlib.records.catalogue import load_runs, recorded_benchmarks, whole_seeds
-from ocdlib.records.fine_tuned import runs_of
+from ocdlib.records.fine_tuned import EXPERIMENT, runs_of
 from ocdlib.records.run import Run
 from ocdlib.study.papers import CTS_MAIN
 

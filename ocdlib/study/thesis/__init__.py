@@ -27,8 +27,8 @@ from ocdlib.study.thesis.common import CLASSIFIERS, five_fold_refit
 from ocdlib.study.thesis.domain_count import experiment_b
 from ocdlib.study.thesis.ece_selection import experiment_c, experiment_c_repeated
 from ocdlib.study.thesis.naive_calibration import experiment_a
-from ocdlib.study.thesis.robust_calibration import maps_on_synthetic, maps_on_table
-from ocdlib.tabular.real import read_domain_table
+from ocdlib.study.thesis.robust_calibration import maps_on_synthetic, maps_on_table, read_domain_table
+from ocdlib.tabular.real import load_real_table
 
 __all__ = [
     "CLASSIFIERS",
@@ -41,6 +41,7 @@ __all__ = [
     "experiment_c",
     "experiment_c_repeated",
     "five_fold_refit",
+    "load_real_table",
     "maps_on_synthetic",
     "maps_on_table",
     "network_correlations",

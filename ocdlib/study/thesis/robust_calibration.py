@@ -1,6 +1,7 @@
 """The thesis's future work: other calibration maps and CLOvE, on synthetic and real tables, one domain left out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,13 +17,15 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ocdlib.calibrators._numerics.curves import FITS
 from ocdlib.calibrators.multi_domain import MultiDomainCalibrator, positive_probability
-from ocdlib.core.checks import check_count
+from ocdlib.core.checks import as_list, check_count
+from ocdlib.core.files import StrPath
 from ocdlib.methods import title
 from ocdlib.metrics import ece_floor
 from ocdlib.reading.features import MAX_CATEGORIES
+from ocdlib.reading.tables import MAX_DOMAINS
 from ocdlib.records.store import Experiment, Parameters, Record, Result, records_table, seed_of
 from ocdlib.study.thesis import common
-from ocdlib.tabular.real import DomainTable
+from ocdlib.tabular.real import Columns, DomainTable, read_dataset
 from ocdlib.tabular.synthetic import make_domains
 
 EXPERIMENT = Experiment("robust_calibration", 1)
@@ -32,7 +35,9 @@ METHODS = {name: title(name) for name in ["none", *FITS]} | {"clove_1": "CLOvE 1
 CLOVE_WEIGHTS = {"none": 0.0, "clove_1": 1.0, "clove_10": 10.0}
 N_SYNTHETIC_DOMAINS = 5
 VALIDATION_SHARE = 0.25
-N_NETWORKS, STEPS = 4, 800
+MIN_DOMAIN_ROWS = 10
+N_NETWORKS = 4
+STEPS = 800
 
 
 def compute(table: DomainTable, task: Parameters) -> Result:
@@ -60,15 +65,48 @@ def compute_floors(table: DomainTable, task: Parameters) -> Result:
 
 def on_synthetic(function: Callable[[DomainTable, Parameters], Result], task: Parameters) -> Result:
     data = make_domains(N_SYNTHETIC_DOMAINS, task["n_rows"], random_state=seed_of(task))
-    table = DomainTable(pd.DataFrame(data.X), data.y, data.domains, np.arange(len(data.y)))
+    table = DomainTable(pd.DataFrame(data.X), data.y, data.domains)
     return Result(function(table, task).arrays, common.fingerprint(data))
 
 
-def run_table(name: str, table: DomainTable, seeds: Sequence[int], **running: Any) -> list[Record]:
-    """Run a table that is at hand. Its fingerprint is a parameter, so an edited file is never taken for the old one."""
-    task = {"table": name, "seed": 0, "data": table.fingerprint()}
-    FLOORS.run(partial(compute_floors, table), [task], **running)
-    return EXPERIMENT.run(partial(compute, table), [task | {"seed": seed} for seed in seeds], **running)
+def read_domain_table(
+    path: StrPath,
+    label: str,
+    domain: str,
+    positive: list[str] | None = None,
+    group: str = "",
+    *,
+    keep: Sequence[str] = (),
+    drop: Sequence[str] = (),
+) -> DomainTable:
+    """Read your table as a binary task. Every column but ``label``, ``domain`` and ``group`` is a feature.
+
+    Parameters
+    ----------
+    path : str or Path
+        A CSV, Parquet or JSON lines file.
+    label, domain : str
+        The columns of the class and of the domain. There must be 3 to 50 domains, each with 10 rows or more.
+    positive : list of str, default=None
+        The labels of class 1. Without it the label needs two values, and the later one is positive.
+    group : str, default=""
+        A column of people or other groups, whose rows stay on one side of every split.
+    keep, drop : sequence of str, default=()
+        Columns to use as features, and to leave out. One that looks like an identifier must be in either.
+
+    Returns
+    -------
+    DomainTable
+        For `maps_on_table`.
+    """
+    table = read_dataset(path, Columns(label, domain, group=group, keep=as_list(keep), drop=as_list(drop)))
+    table = table.binary(positive)
+    sizes = pd.Series(table.domains).value_counts()
+    if not 3 <= len(sizes) <= MAX_DOMAINS:
+        raise ValueError(f"{domain!r} has {len(sizes)} values, but leaving one out needs 3 to {MAX_DOMAINS} domains.")
+    if sizes.min() < MIN_DOMAIN_ROWS:
+        raise ValueError(f"The domain {sizes.idxmin()!r} has {sizes.min()} rows, but needs {MIN_DOMAIN_ROWS} or more.")
+    return replace(table, X=table.X.replace([np.inf, -np.inf], np.nan).reset_index(drop=True))
 
 
 def maps_on_synthetic(n_datasets: int = 10, n_rows: int = 2000, scheduler: str | None = None) -> pd.DataFrame:
@@ -82,7 +120,7 @@ def maps_on_synthetic(n_datasets: int = 10, n_rows: int = 2000, scheduler: str |
 
 
 def maps_on_table(
-    name: str, table: DomainTable | None = None, n_splits: int = 5, scheduler: str | None = None
+    name: str, table: DomainTable | None = None, n_splits: int = 5, scheduler: str | None = None, *, redo: bool = False
 ) -> pd.DataFrame:
     """Four maps on three classifiers, and CLOvE on a network, with each domain of a binary table left out in turn.
 
@@ -105,16 +143,24 @@ def maps_on_table(
         there if its probabilities were exactly right.
     """
     check_count(n_splits, "n_splits")
-    records = _recorded(name) if table is None else run_table(name, table, range(n_splits), scheduler=scheduler)
+    records = _recorded(name) if table is None else _computed(name, table, n_splits, scheduler, redo)
     scores = common.with_ids(records_table(records), model=MODELS, method=METHODS)
     if not (floors := FLOORS.read([records[0].parameters | {"seed": 0}])):  # Release 0.1 recorded none.
         return scores.assign(n=np.nan, floor=np.nan)
     return scores.merge(pd.DataFrame(floors[0].arrays), "left")
 
 
+def _computed(name: str, table: DomainTable, n_splits: int, scheduler: str | None, redo: bool) -> list[Record]:
+    """The table's fingerprint is a parameter, so an edited file is never taken for the old one."""
+    task = {"table": name, "seed": 0, "data": table.fingerprint()}
+    FLOORS.run(partial(compute_floors, table), [task], scheduler=scheduler, redo=redo)
+    tasks = [task | {"seed": seed} for seed in range(n_splits)]
+    return EXPERIMENT.run(partial(compute, table), tasks, scheduler=scheduler, redo=redo)
+
+
 def _recorded(name: str) -> list[Record]:
     if not (records := EXPERIMENT.search("table", table=name)):
-        raise ValueError(f"There are no records of the table {name!r}. Run: ocdlib train {name} --data PATH")
+        raise ValueError(f"There are no records of the table {name!r}. To make them, pass it as `table`.")
     if len({record.header["fingerprint"] for record in records}) > 1:
         raise ValueError(
             f"Your records of {name!r} in {EXPERIMENT.folders()[0]} come from several versions of that table. "
@@ -135,11 +181,11 @@ def _folds(table: DomainTable, task: Parameters) -> Iterator[tuple[Any, np.ndarr
 
 def _split(table: DomainTable, source: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Training and validation rows. No group has rows in both, or in either and the domain left out."""
-    shared = np.isin(table.groups, table.groups[~source])
-    groups = rng.permutation(np.unique(table.groups[source & ~shared]))
+    shared = np.isin(table.row_groups, table.row_groups[~source])
+    groups = rng.permutation(np.unique(table.row_groups[source & ~shared]))
     if len(groups) < 1 / VALIDATION_SHARE:
         raise ValueError("Nearly every group has rows in the domain left out, so none are left to train on.")
-    held_out = np.isin(table.groups, groups[: int(VALIDATION_SHARE * len(groups))])
+    held_out = np.isin(table.row_groups, groups[: int(VALIDATION_SHARE * len(groups))])
     return np.flatnonzero(source & ~shared & ~held_out), np.flatnonzero(source & held_out)
 
 
