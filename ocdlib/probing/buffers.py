@@ -34,7 +34,8 @@ class Calibration(nn.Module):
     def __init__(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
         super().__init__()
         numbers, described = _split(calibrator)
-        self.learned_names, self.style_names = list(numbers), list(probe.styles)
+        self.learned_names = list(numbers)
+        self.style_names = list(probe.styles)
         self.bank_names = {name: [f"{name}_{at}" for at in range(len(bank))] for name, bank in probe.banks.items()}
         tensors = {name: torch.tensor(value) for name, value in numbers.items()} | probe.styles
         for name, bank in probe.banks.items():
@@ -141,21 +142,21 @@ def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
 
 
 def fingerprint(model: nn.Module) -> list[tuple[int, float]]:
-    """For each tensor of weights or statistics, the number of its negative values and its length."""
+    """For each tensor of weights or statistics, the number of its negative values and its norm."""
     state: Any = model.state_dict()
     if isinstance(model, torch.jit.ScriptModule) and not state:  # Freezing turns the weights into constants.
         state = model.code_with_constants[1].const_mapping
     return [(int(each.signbit().sum()), float(each.nan_to_num(0, 0, 0).norm())) for each in _values(state)]
 
 
-def is_same(model: nn.Module, saved: Any) -> bool:
+def has_fingerprint(model: nn.Module, saved: Any) -> bool:
     """Whether the model has a ``saved`` fingerprint. In format 1 that is a hash of the parameters' signs."""
     found = fingerprint(model)
     if isinstance(saved, str):
         return digest([int(weight.signbit().sum()) for weight in model.parameters()])[:16] == saved
     return len(found) == len(saved) and all(
-        n_negative == n_saved and isclose(length, saved_length, rel_tol=ROUNDING, abs_tol=1e-4)
-        for (n_negative, length), (n_saved, saved_length) in zip(found, saved, strict=True)
+        n_negative == n_saved and isclose(norm, saved_norm, rel_tol=ROUNDING, abs_tol=1e-4)
+        for (n_negative, norm), (n_saved, saved_norm) in zip(found, saved, strict=True)
     )
 
 

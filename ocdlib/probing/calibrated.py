@@ -13,10 +13,17 @@ from torch import Tensor, nn
 from ocdlib.calibrators.base import Calibrator, check_columns, overrides
 from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.probing.batches import forward_parameters
-from ocdlib.probing.buffers import Calibration, fingerprint, from_buffers, is_same, probe_settings, restored_probe
+from ocdlib.probing.buffers import (
+    Calibration,
+    fingerprint,
+    from_buffers,
+    has_fingerprint,
+    probe_settings,
+    restored_probe,
+)
 from ocdlib.probing.frozen import Call, drop_caches, unwrapped
 from ocdlib.probing.perturbations import to_numpy
-from ocdlib.probing.probes import Probe, Reading, neighbour_distances, precise
+from ocdlib.probing.probes import BatchMeasurement, Probe, neighbour_distances, to_double
 
 Fields = Mapping[str, Tensor]  # The logits, and the features, views and distances that the method needs.
 
@@ -25,11 +32,12 @@ class CalibratedModel(nn.Module):
     """What `calibrate` returns: a module for inference, which is called as your model is and returns calibrated logits.
 
     It runs ``model`` in evaluation mode and without gradients, whatever mode either is in. The result is one tensor
-    of (n, K) logits or, for a sigmoid logit, of the shape that the model gave. It has at least 32 bits.
+    of shape (n_samples, n_classes) or, for a sigmoid logit, of the shape that the model gave. It has at least 32 bits.
 
     The calibration is held in buffers. So it follows ``.to()``, ``state_dict``, ``torch.compile``, ``torch.export``
-    and ``torch.onnx.export``, and an exported file runs without ocdlib. The exceptions are the maps, and a calibrator
-    of your own that has more than one temperature: these run in NumPy, and exporting them raises an error.
+    and ``torch.onnx.export``, and an exported file runs without ocdlib. The exception is a calibrator whose
+    ``is_exportable`` is false, such as a map, matrix scaling, or one of your own that has more than one temperature:
+    it runs in NumPy, and exporting it raises an error.
     `ocdlib.save` writes the calibration alone, and ``ocdlib.load(path, model)`` puts it on the model again.
 
     Attributes
@@ -44,13 +52,14 @@ class CalibratedModel(nn.Module):
         Whether the shift-aware method mirrors images, or shifts them.
     stages : list of str
         The layers that the calibration reads.
-    calibrator
+    calibrator : Calibrator
         The fitted calibrator.
     """
 
     def __init__(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
         super().__init__()
-        self.model, self.training = probe.model.module, False
+        self.model = probe.model.module
+        self.training = False
         self._adopt(probe, calibrator, method)
         self.register_load_state_dict_pre_hook(_load_calibration)
 
@@ -67,10 +76,11 @@ class CalibratedModel(nn.Module):
         return f"method={self.method!r}, layer={self.layer!r}"
 
     def _forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        call, probe = Call(args, kwargs), self._live_probe()
+        call = Call(args, kwargs)
+        probe = self._live_probe()
         if self._fields:
-            reading = probe.read(call, self._fields)
-            scores, fields = reading.scores, _fields_of(probe, reading)
+            measured = probe.read(call, self._fields)
+            scores, fields = measured.scores, _fields_of(probe, measured)
         else:  # No layer is read, so the model runs at its own speed.
             scores = probe.model.scores(call)
             fields = {"logits": probe.model.columns(scores)}
@@ -89,10 +99,15 @@ class CalibratedModel(nn.Module):
         return replace(self._probe, model=model, styles=self.calibration.styles(), banks=self.calibration.banks())
 
     def _adopt(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
-        self.calibrator, self.method, self.layer, self.stages = calibrator, method, probe.layer, probe.stages
+        self.calibrator = calibrator
+        self.method = method
+        self.layer = probe.layer
+        self.flip = probe.flip
+        self.stages = probe.stages
         self.calibration = Calibration(probe, calibrator, method)
-        self._probe, self._fields = replace(probe, styles={}, banks={}), sorted(calibrator.needs(fitting=False))
-        self.flip, self._is_portable = probe.flip, calibrator.is_exportable
+        self._probe = replace(probe, styles={}, banks={})
+        self._fields = sorted(calibrator.needs(fitting=False))
+        self._is_portable = calibrator.is_exportable
         if self._is_portable and calibrator.is_temperature and not self._fields:  # It serves any number of options.
             self._probe.model = replace(probe.model, n_options=0)
 
@@ -107,7 +122,7 @@ class CalibratedModel(nn.Module):
     def _restore(cls, state: dict[str, Any], model: Any) -> Self:
         if not isinstance(model, nn.Module):
             raise ValueError("This file calibrates a torch model. Pass it: ocdlib.load(path, model=model).")
-        if not is_same(unwrapped(model), state["weights"]):
+        if not has_fingerprint(unwrapped(model), state["weights"]):
             raise ValueError("This file calibrates a model with other weights. Load its weights into the model first.")
         return cls(restored_probe(unwrapped(model), **state["probe"]), state["calibrator"], state["method"])
 
@@ -122,12 +137,12 @@ def _load_calibration(calibrated: CalibratedModel, state: dict[str, Tensor], pre
         state |= calibrated.calibration.state_dict(prefix=prefix)  # An earlier format is upgraded by now.
 
 
-def _fields_of(probe: Probe, reading: Reading) -> dict[str, Tensor]:
-    fields = {"logits": reading.logits, **reading.views}
-    if reading.features is not None:
-        fields["features"] = reading.features
+def _fields_of(probe: Probe, measured: BatchMeasurement) -> dict[str, Tensor]:
+    fields = {"logits": measured.logits, **measured.views}
+    if measured.features is not None:
+        fields["features"] = measured.features
     for name, bank in probe.banks.items():
-        fields[name] = neighbour_distances(probe.vectors(reading), [each.to(reading.logits.device) for each in bank])
+        fields[name] = neighbour_distances(probe.vectors(measured), [each.to(measured.logits.device) for each in bank])
     return fields
 
 
@@ -144,16 +159,16 @@ class TensorOutputs:
 
 
 def _in_torch(calibrator: Calibrator, learned: Mapping[str, Tensor], fields: Fields) -> Tensor:
-    """The calibrated logits, from a twin of the calibrator that has tensors for its learned numbers."""
+    """The calibrated logits, from a copy of the calibrator that has tensors for its learned numbers."""
     logits = fields["logits"]
     if not calibrator.is_temperature:  # A temperature serves any number of options.
         check_columns(logits, len(calibrator.classes_))  # type: ignore[arg-type]
     # Distances need float64. A method that reads only logits does without, since many runtimes lack it.
-    dtype = precise(logits).dtype if len(fields) > 1 else torch.promote_types(logits.dtype, torch.float32)
-    twin: Any = object.__new__(type(calibrator))
+    dtype = to_double(logits).dtype if len(fields) > 1 else torch.promote_types(logits.dtype, torch.float32)
+    on_tensors: Any = object.__new__(type(calibrator))
     for name, value in calibrator.__dict__.items():
-        setattr(twin, name, learned[name].to(logits.device, dtype) if name in learned else value)
-    return twin._logits(TensorOutputs({name: tensor.to(dtype) for name, tensor in fields.items()}))
+        setattr(on_tensors, name, learned[name].to(logits.device, dtype) if name in learned else value)
+    return on_tensors._logits(TensorOutputs({name: tensor.to(dtype) for name, tensor in fields.items()}))
 
 
 def _in_numpy(calibrator: Calibrator, fields: Fields) -> Tensor:

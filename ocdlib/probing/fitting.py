@@ -14,13 +14,14 @@ from ocdlib.calibrators.shift_aware import STYLE_VIEWS, ShiftAwareTemperatureSca
 from ocdlib.core.checks import check_choice
 from ocdlib.core.outputs import FIELDS, Outputs
 from ocdlib.methods import NOTHING, UNLABELLED, as_method, name_of
-from ocdlib.probing.batches import Validation, read_batches
+from ocdlib.probing.batches import Validation, read_batches, refuse_weighted_sampler
 from ocdlib.probing.calibrated import CalibratedModel
 from ocdlib.probing.frozen import Call
-from ocdlib.probing.inspection import freeze, is_script, refuse_squashed
-from ocdlib.probing.probes import Probe, make_probe, sample
+from ocdlib.probing.inspection import freeze, is_script, refuse_sigmoid_outputs
+from ocdlib.probing.probes import Probe, make_probe, reservoir_sample
 
 MAX_REFERENCES = 2000
+CONFIGURED_BY_DATA = ("auto", "auto_unlabelled", "shift_aware")  # The ids that leave styles and reference open.
 NEED_A_LAYER = {"style", "content", *STYLE_VIEWS.values()}
 NEED_STAGES = {"train", "validation"}
 NEED_IMAGES = {*NEED_A_LAYER, *NEED_STAGES, "noise", "moved"}
@@ -40,41 +41,47 @@ def calibrate(
     """Calibrate a trained torch classifier for domains that it has not seen. The default changes no prediction.
 
     The model is left as it was. Inputs reach it as they are given, on the device of its weights. ``data`` is read
-    once, and kept in a temporary file meanwhile.
+    once, and kept meanwhile in a temporary file that cannot outlive the process.
 
     Parameters
     ----------
-    model
-        Takes images, token ids, rows of a table or anything else. Returns logits (n, K), or one sigmoid logit a row:
-        as a tensor, as an object or a dict with ``logits``, or in a tuple or dict. Of several tensors, the logits are
-        the one that has a column for each class and predicts the labels. K may vary, as in multiple choice.
-    data
+    model : torch.nn.Module
+        Takes images, token ids, rows of a table or anything else. Returns logits of shape (n_samples, n_classes), or
+        one sigmoid logit a row: as a tensor, as an object or a dict with ``logits``, or in a tuple or dict. Of several
+        tensors, the logits are the one that has a column for each class and predicts the labels. The number of classes
+        may vary, as in multiple choice.
+    data : iterable of batches
         Validation batches, whose sizes and lengths may vary. A few hundred rows that the model was not trained on are
         enough. A batch is ``(inputs, labels)``, ``(inputs, labels, domains)``, or a dict of the model's keyword
         arguments with ``"labels"`` and perhaps ``"domains"``. ``inputs`` may be a tuple or dict of several
-        arguments. If ``domains`` has several columns, the first is read.
-    method
-        An id from `ocdlib.evaluation.METHODS`, such as ``"ts"``, ``"cts"`` or ``"vector"``, or any `Calibrator`.
-        The default is ``"auto"``, or ``"auto_unlabelled"`` if ``unlabelled`` is given: see `AutoCalibrator`. It looks
+        arguments. If ``domains`` has several columns, the first is read. The classes must come in their natural
+        proportions, so a loader that rebalances them is refused.
+    method : str or Calibrator, default=None
+        An id from `ocdlib.methods.METHODS`, such as ``"ts"``, ``"cts"`` or ``"vector"``, or any `Calibrator`.
+        By default ``"auto"``, or ``"auto_unlabelled"`` if ``unlabelled`` is given: see `AutoCalibrator`. It looks
         at views of each image if the model has a layer to restyle images at. CTS, PerturbTS and DAC need images.
-    layer
+
+        An object keeps the parameters that you gave it. The ids ``"auto"``, ``"auto_unlabelled"`` and
+        ``"shift_aware"`` leave two of them to the data: they mean ``styles="domains"`` if ``data`` has domains, and
+        ``reference="train"`` if there is ``train_data``. The result's ``calibrator`` shows what was taken.
+    layer : str, default=None
         Where the shift-aware method and CTS swap styles. By default an early stage is found: ``"layer1"`` in a
         ResNet, or the block a quarter of the way through a Vision Transformer.
-    train_data
-        Training batches, with or without labels. DAC needs them, and the shift-aware method uses them if they are
-        given. Distances are measured to at most 2,000 images, drawn from these or else from ``data``.
-    unlabelled
-        Batches from the new domain, without labels. The model's ``calibrator.accuracy_`` then estimates its accuracy
-        there.
-    flip
+    train_data : iterable of batches, default=None
+        Training batches, with or without labels, for DAC and for ``reference="train"``. Distances are measured to at
+        most 2,000 images, drawn from these or else from ``data``.
+    unlabelled : iterable of batches, default=None
+        Batches from the new domain, without labels. With the default method, the result's ``calibrator.accuracy_``
+        then estimates the accuracy there.
+    flip : bool, default=None
         Whether the shift-aware method looks at each image mirrored, or else shifted. By default it is mirrored unless
         that makes the model wrong on the validation images, as it does on digits and writing.
-    random_state
+    random_state : int or None, default=0
         Seeds the choice of references and partners, the noise, and the clusters of styles.
 
     Returns
     -------
-    CalibratedModel
+    calibrated : CalibratedModel
         Its ``method`` and ``layer`` say what was taken.
 
     Examples
@@ -102,9 +109,31 @@ def probe(
     flip: bool | None = None,
     random_state: int | None = 0,
 ) -> tuple[Outputs, np.ndarray]:
-    """A model's `ocdlib.Outputs` on validation data, and the labels in the same order, to fit calibrators yourself.
+    """Measure a model's `ocdlib.Outputs` on validation data, to fit calibrators yourself.
 
-    ``fields`` names the features, views and distances to measure. The other arguments are those of `calibrate`.
+    Parameters
+    ----------
+    model : torch.nn.Module
+        As in `ocdlib.calibrate`.
+    data : iterable of batches
+        Labelled batches, as in `ocdlib.calibrate`.
+    layer : str, default=None
+        Where styles are swapped. By default an early stage is found.
+    fields : collection of str, default=("features", "style", "content")
+        The features, views and distances to measure.
+    train_data : iterable of batches, default=None
+        Training batches, for the distance ``"train"``.
+    flip : bool, default=None
+        Whether the view ``"moved"`` mirrors each image, or shifts it. By default it mirrors unless that causes errors.
+    random_state : int or None, default=0
+        Seeds the choice of references and partners, the noise, and the clusters of styles.
+
+    Returns
+    -------
+    outputs : Outputs
+        The logits, any domains, and ``fields``.
+    labels : ndarray of shape (n_samples,)
+        In the order of ``outputs``.
     """
     fitting = Fitting(model, layer, train_data, flip, random_state)
     with Validation(model, data) as validation:
@@ -128,6 +157,8 @@ class Fitting:
         if method is None:
             method = "auto" if unlabelled is None else "auto_unlabelled"
         _check_method(method, has_unlabelled=unlabelled is not None)
+        if unlabelled is not None:
+            refuse_weighted_sampler(unlabelled, "unlabelled")
         with Validation(self.model, data) as validation:
             calibrator = self._calibrator(method, validation)
             fields = calibrator.needs(fitting=True) | calibrator.needs(fitting=False)
@@ -137,7 +168,7 @@ class Fitting:
                 fields = calibrator.uses()
             probe = _pruned(probe, calibrator, fields, next(iter(validation)))
             outputs = self.outputs(probe, validation, fields)
-        refuse_squashed(outputs.logits)
+        refuse_sigmoid_outputs(outputs.logits)
         calibrator.fit(outputs, validation.labels)
         if unlabelled is not None:
             target = probe.measure(self._calls(unlabelled, "unlabelled"), calibrator.needs(fitting=False))
@@ -146,7 +177,8 @@ class Fitting:
 
     def probe(self, validation: Validation, look_inside: bool) -> Probe:
         """A probe that has tried the model and, if asked to and if it can, has found its stages."""
-        first, model = next(iter(validation)), freeze(self.model, validation)
+        first = next(iter(validation))
+        model = freeze(self.model, validation)
         is_readable = first.has_images and not is_script(model.module)
         if self.layer is not None and not is_readable:
             raise ValueError(f"{_obstacle(model.module, first)} Leave layer out, and pass method='ts'.")
@@ -158,10 +190,15 @@ class Fitting:
         """Fit the probe, and return the validation outputs with ``fields``."""
         for name in fields:
             check_choice(name, "A field", FIELDS)
-        first, wanted = next(iter(validation)), set(fields)
+        first = next(iter(validation))
+        wanted = set(fields)
         has_stages = probe.stages or probe.layer  # The shift-aware method may read a distance in the logits alone.
-        for needy, found in [(NEED_IMAGES, first.has_images), (NEED_A_LAYER, probe.layer), (NEED_STAGES, has_stages)]:
-            if wanted & needy and not found:
+        for requiring, found in [
+            (NEED_IMAGES, first.has_images),
+            (NEED_A_LAYER, probe.layer),
+            (NEED_STAGES, has_stages),
+        ]:
+            if wanted & requiring and not found:
                 obstacle = _obstacle(probe.model.module, first)
                 raise ValueError(f"This method alters or compares images. {obstacle} Pass method='ts'.")
         if wanted & {"domains", "domain_styles"} and validation.domains is None:
@@ -171,12 +208,13 @@ class Fitting:
             if self.train_data is None:
                 raise ValueError("This method measures distances to training images: pass train_data=....")
             parts = (probe.vectors(probe.describe([call], ())) for call in self._calls(self.train_data, "train_data"))
-            probe.banks["train"], _ = sample(parts, MAX_REFERENCES, rng.spawn(1)[0])
+            probe.banks["train"], _ = reservoir_sample(parts, MAX_REFERENCES, rng.spawn(1)[0])
         return probe.fit(validation, validation.labels, validation.domains, fields, rng, MAX_REFERENCES)
 
     def _calibrator(self, method: str | Calibrator, validation: Validation) -> Calibrator:
+        """An unfitted copy. This alone treats an id otherwise than its object, whose parameters are the user's."""
         calibrator = clone(as_method(method).calibrator)
-        if method in ("auto", "auto_unlabelled", "shift_aware"):
+        if method in CONFIGURED_BY_DATA:
             styles = "clusters" if validation.domains is None else "domains"
             calibrator.set_params(styles=styles, reference="validation" if self.train_data is None else "train")
         return calibrator
@@ -190,7 +228,8 @@ def _reads_layers(fields: Collection[str]) -> bool:
 
 
 def _check_method(method: str | Calibrator, has_unlabelled: bool) -> None:
-    found, refusal = as_method(method), f"calibrate cannot carry out {name_of(method)!r}"
+    found = as_method(method)
+    refusal = f"calibrate cannot carry out {name_of(method)!r}"
     if found.refits:
         raise ValueError(f"{refusal}, which refits the model on its training rows. Choose another method.")
     if found.track not in (NOTHING, UNLABELLED):

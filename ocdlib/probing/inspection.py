@@ -42,25 +42,27 @@ def freeze(module: nn.Module, validation: Validation) -> FrozenModel:
     model = FrozenModel(unwrapped(module))
     _refuse_empty_weights(model.module)
     output, model.learning = _first_run(model, next(iter(validation)))
-    parts, n_rows = candidates(output), len(validation.batch_labels[0])
+    parts = candidates(output)
+    n_rows = len(validation.batch_labels[0])
     matrices = [key for key, part in parts.items() if _is_matrix(part) and part.ndim]
     if isinstance(output, Tensor) or "logits" in parts:
         possible = [None if isinstance(output, Tensor) else "logits"]
     elif len(matrices) == 1 and not _has_unit_length(parts[matrices[0]]):
         possible = matrices
     else:
-        possible = _told_apart(model, validation, matrices)
+        possible = _logit_candidates(model, validation, matrices)
     if not possible or (logits := _by_row(parts[possible[0]], n_rows)) is None:
         raise ValueError(
             f"The model must return logits of shape (n, classes), or one sigmoid logit a row. For {n_rows} rows it "
             f"returned {', '.join(map(summary, parts.values())) or 'nothing'}. Wrap it in a module whose forward "
             "returns the logits alone."
         )
-    model.output, model.single = possible[0], logits.shape[1] == 1
+    model.output = possible[0]
+    model.single = logits.shape[1] == 1
     return model
 
 
-def refuse_squashed(logits: np.ndarray) -> None:
+def refuse_sigmoid_outputs(logits: np.ndarray) -> None:
     """Logits do not fill the range from 0 to 1 and never leave it, as a sigmoid on each class does."""
     if len(logits) >= FEWEST_TELLING_ROWS and 0 <= logits.min() < 0.1 and 0.9 < logits.max() <= 1:
         raise ValueError(
@@ -95,7 +97,7 @@ def _first_run(model: FrozenModel, call: Call) -> tuple[Any, list[str]]:
     return output, [name for name in before if name.startswith(layers)]
 
 
-def _told_apart(model: FrozenModel, validation: Validation, keys: list[Any]) -> list[Any]:
+def _logit_candidates(model: FrozenModel, validation: Validation, keys: list[Any]) -> list[Any]:
     """Those of several outputs that may be the logits, the likeliest first.
 
     Probabilities and embeddings of length 1 are out. Of the others, the logits predict the labels. In a model that
@@ -108,24 +110,25 @@ def _told_apart(model: FrozenModel, validation: Validation, keys: list[Any]) -> 
             seen[key].append(_by_row(parts.get(key), len(truth)))
     labels = np.concatenate(validation.batch_labels[:MAX_BATCHES])
     n_classes = max(2, np.nan_to_num(validation.labels).max() + 1)
-    n_right, fitting = {}, []
+    n_right = {}
+    right_width = []
     for key, batches in seen.items():
         if any(batch is None for batch in batches) or all(map(_is_normalised, batches)):
             continue
         if max(2, *(batch.shape[1] for batch in batches)) == n_classes:
-            fitting.append(key)
-        guessed = torch.cat([each[:, 0] > 0 if each.shape[1] == 1 else each.argmax(dim=1) for each in batches])
-        if _beats_chance(guesses := guessed.cpu().numpy(), labels):
-            n_right[key] = np.sum(guesses == labels)
+            right_width.append(key)
+        predicted = torch.cat([each[:, 0] > 0 if each.shape[1] == 1 else each.argmax(dim=1) for each in batches])
+        if _beats_chance(predictions := predicted.cpu().numpy(), labels):
+            n_right[key] = np.sum(predictions == labels)
     if not n_right:
-        return fitting if len(fitting) == 1 else []
+        return right_width if len(right_width) == 1 else []
     best = [key for key in n_right if n_right[key] >= AS_GOOD * max(n_right.values())]
-    return [key for key in best if key in fitting or not fitting]
+    return [key for key in best if key in right_width or not right_width]
 
 
-def _beats_chance(guesses: np.ndarray, labels: np.ndarray) -> bool:
-    chance = sum(np.mean(guesses == label) * np.mean(labels == label) for label in np.unique(labels))
-    return binom.sf(np.sum(guesses == labels) - 1, len(labels), chance) < SIGNIFICANCE
+def _beats_chance(predictions: np.ndarray, labels: np.ndarray) -> bool:
+    chance = sum(np.mean(predictions == label) * np.mean(labels == label) for label in np.unique(labels))
+    return binom.sf(np.sum(predictions == labels) - 1, len(labels), chance) < SIGNIFICANCE
 
 
 def _is_matrix(part: Any) -> bool:
@@ -155,13 +158,13 @@ def _refuse_empty_weights(module: nn.Module) -> None:
 
 
 @dataclass(frozen=True)
-class Step:
-    """One call of one layer: the first thing that it took, the first that it gave, and a copy of that."""
+class LayerCall:
+    """One call of one layer: its first input, its first output, and a copy of that output."""
 
     name: str
     layer: nn.Module
-    took: Any
-    gave: Any
+    input: Any
+    output: Any
     copy: Any
 
 
@@ -175,10 +178,11 @@ class Trace:
     """
 
     def __init__(self, model: FrozenModel, call: Call) -> None:
-        self.model, self.call = model, call.rows(slice(1))
+        self.model = model
+        self.call = call.rows(slice(1))
         self.layers = {name: layer for name, layer in model.module.named_modules() if name}
-        self.steps: list[Step] = []
-        hooks = {layer: partial(self._note, name) for name, layer in self.layers.items() if not is_script(layer)}
+        self.steps: list[LayerCall] = []
+        hooks = {layer: partial(self._record, name) for name, layer in self.layers.items() if not is_script(layer)}
         self.logits = model.logits(self.call, hooks=hooks).float()
         self.counts = Counter(step.name for step in self.steps)
         self.maps = {step.name: step for step in self.steps if self._is_map(step)}
@@ -205,7 +209,8 @@ class Trace:
                     found += trunk(name)
             return found
 
-        layers, tried = trunk(""), set()
+        layers = trunk("")
+        tried = set()
         while len(self._units(layers)) < MAX_STAGES and (closed := [name for name in layers if name not in tried]):
             tried.add(largest := max(closed, key=self._n_matrices))
             inner = trunk(largest) if self._n_matrices(largest) > 1 else []
@@ -222,15 +227,15 @@ class Trace:
 
     def has_channels_last(self, name: str) -> bool:
         """Shapes cannot tell when channels, height and width are equal, so ask the layers that handle the tensor."""
-        tensor = self.maps[name].gave
+        tensor = self.maps[name].output
         evidence = [
             (handled is not tensor, not _is_within(step.name, name), is_last)
             for step in self.steps
             if (is_last := _reads_channels_last(step.layer)) is not None
-            for handled in (step.took, step.gave)
+            for handled in (step.input, step.output)
             if getattr(handled, "shape", None) == tensor.shape
         ]
-        return min(evidence, key=lambda witness: witness[:2])[2] if evidence else tensor.ndim == 3
+        return min(evidence, key=lambda sign: sign[:2])[2] if evidence else tensor.ndim == 3
 
     def check(self, name: str) -> None:
         """Raise unless styles can be swapped at this layer."""
@@ -243,27 +248,27 @@ class Trace:
                 f"The layer {name!r} runs {self.counts[name]} times in a forward pass, so it has no single output."
             )
         else:
-            gave = next(step.gave for step in self.steps if step.name == name)
+            output = next(step.output for step in self.steps if step.name == name)
             problem = (
-                f"The layer {name!r} gives {summary(gave)}, which is not a feature map. A style is each channel's mean "
-                "and spread over space or over tokens, so it needs a layer before pooling, and outside attention."
+                f"The layer {name!r} gives {summary(output)}, which is not a feature map. A style is each channel's "
+                "mean and spread over space or over tokens, so it needs a layer before pooling, and outside attention."
             )
         stages = ", ".join(self.stages()) or "none"
         raise ValueError(f"{problem} Leave layer out to have one found. The model's stages are: {stages}.")
 
-    def _note(self, name: str, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        gave = feature_tensor(output)
-        copy = gave.clone() if isinstance(gave, Tensor) else None  # A later layer may work in place.
-        self.steps.append(Step(name, layer, feature_tensor(inputs), gave, copy))
+    def _record(self, name: str, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        features = feature_tensor(output)
+        copy = features.clone() if isinstance(features, Tensor) else None  # A later layer may work in place.
+        self.steps.append(LayerCall(name, layer, feature_tensor(inputs), features, copy))
 
-    def _is_map(self, step: Step) -> bool:
-        features = step.gave
+    def _is_map(self, step: LayerCall) -> bool:
+        features = step.output
         if self.counts[step.name] > 1 or getattr(features, "ndim", 0) not in (3, 4) or len(features) != 1:
             return False
         if isinstance(step.layer, POOLS) and step.layer.output_size in (1, (1, 1)):
             return False
         parent = step.name.rpartition(".")[0]  # Attention splits its tokens by head, into four axes that are no map.
-        is_by_head = any(each.name == parent and getattr(each.took, "ndim", 0) == 3 for each in self.steps)
+        is_by_head = any(each.name == parent and getattr(each.input, "ndim", 0) == 3 for each in self.steps)
         return features.is_floating_point() and not (features.ndim == 4 and is_by_head)
 
     def _outermost(self, parent: str) -> list[str]:
@@ -284,7 +289,7 @@ class Trace:
         return sum(weight.ndim > 1 for weight in self.model.module.get_submodule(name).parameters())
 
     def _n_positions(self, name: str) -> int:
-        features = self.maps[name].gave
+        features = self.maps[name].output
         return features.numel() // features.shape[-1 if self.has_channels_last(name) else 1]
 
 

@@ -49,7 +49,8 @@ def numbered(batches: Batches) -> Iterator[tuple[np.ndarray, Call]]:
     """Each batch with the positions of its images."""
     start = 0
     for call in map(as_call, batches):
-        yield np.arange(start, start := start + len(call.images)), call
+        yield start + np.arange(len(call.images)), call
+        start += len(call.images)
 
 
 def torch_generator(rng: np.random.Generator) -> torch.Generator:
@@ -68,7 +69,7 @@ def moved(images: Tensor, flip: bool) -> Tensor:
 
 
 def mirroring_harms(logits: np.ndarray, mirrored: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether a mirror turns more images wrong than right, beyond chance: of all images, or of any one class."""
+    """McNemar's exact test of whether mirroring lowers accuracy: over all images, or in any class (Bonferroni)."""
     was_right, is_right = logits.argmax(axis=1) == labels, mirrored.argmax(axis=1) == labels
     lost, gained = np.bincount(labels, was_right & ~is_right), np.bincount(labels, ~was_right & is_right)
     p_all = binom.cdf(gained.sum(), gained.sum() + lost.sum(), 0.5)
@@ -85,8 +86,8 @@ def draw_partners(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each image, another of its class, so that every image is also someone's partner. One alone gets itself."""
     partners = np.arange(len(labels))
     for label in np.unique(labels):
-        ring = rng.permutation(np.flatnonzero(labels == label))
-        partners[ring] = np.roll(ring, 1)
+        cycle = rng.permutation(np.flatnonzero(labels == label))
+        partners[cycle] = np.roll(cycle, 1)
     return partners
 
 
@@ -116,7 +117,8 @@ def noise_views(
     model: FrozenModel, batches: Batches, logits: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Logits under five levels of pixel noise, at which accuracy falls in even steps from its clean value to chance."""
-    (low, high), generator = pixel_range(batches), torch_generator(rng)
+    low, high = pixel_range(batches)
+    generator = torch_generator(rng)
 
     def with_noise(call: Call, level: float) -> Call:
         images = call.images
@@ -129,10 +131,13 @@ def noise_views(
         parts = (call.rows(chosen[at]) for at, call in numbered(batches) if chosen[at].any())
         return np.concatenate([to_numpy(model.logits(with_noise(call, level))) for call in parts])
 
-    few = rng.permutation(len(labels)) < NOISE_SEARCH_IMAGES
-    curve = [np.mean(z.argmax(axis=1) == labels[few]) for z in (logits[few], *(noisy(x, few) for x in NOISE_GRID))]
-    wanted = np.linspace(curve[0], 1 / logits.shape[1], N_NOISY_COPIES + 1)[1:]
-    levels = np.interp(-wanted, -np.minimum.accumulate(curve), [0, *NOISE_GRID])
+    searched_on = rng.permutation(len(labels)) < NOISE_SEARCH_IMAGES
+    curve = [
+        np.mean(z.argmax(axis=1) == labels[searched_on])
+        for z in (logits[searched_on], *(noisy(x, searched_on) for x in NOISE_GRID))
+    ]
+    target_accuracies = np.linspace(curve[0], 1 / logits.shape[1], N_NOISY_COPIES + 1)[1:]
+    levels = np.interp(-target_accuracies, -np.minimum.accumulate(curve), [0, *NOISE_GRID])
     return np.stack([noisy(level, np.ones(len(labels), bool)) for level in levels])
 
 

@@ -32,11 +32,11 @@ IMAGE_VIEWS = (*STYLE_VIEWS.values(), "moved")  # An image's own views, which ne
 N_DRAWS = 2
 N_STYLES = 3
 
-NEIGHBOUR = 10
+N_NEIGHBOURS = 10
 CHUNK = 256
 
 
-class Reading(NamedTuple):
+class BatchMeasurement(NamedTuple):
     """What a model said about one batch, as tensors."""
 
     scores: Tensor  # The logits, in the model's own shape.
@@ -46,8 +46,8 @@ class Reading(NamedTuple):
     views: dict[str, Tensor]
 
 
-class Description(NamedTuple):
-    """The readings of many batches, as arrays."""
+class Measurement(NamedTuple):
+    """What a model said about many batches, as arrays."""
 
     logits: np.ndarray
     styles: dict[str, np.ndarray]
@@ -80,20 +80,20 @@ class Probe:
     styles: dict[str, Tensor] = field(default_factory=dict)
     banks: dict[str, list[Tensor]] = field(default_factory=dict)
 
-    def read(self, call: Call, fields: Collection[str]) -> Reading:
+    def read(self, call: Call, fields: Collection[str]) -> BatchMeasurement:
         """One batch's logits, and the features and views in ``fields``. This is all torch, and so can be exported."""
-        lent = {name: self.styles[name] for name in STYLE_VIEWS.values() if name in fields}
-        if self.forks and lent and "moved" in fields and len(call.tensors) == 1:
-            return self._read_forked(call, fields, lent)
+        target_styles = {name: self.styles[name] for name in STYLE_VIEWS.values() if name in fields}
+        if self.forks and target_styles and "moved" in fields and len(call.tensors) == 1:
+            return self._read_forked(call, fields, target_styles)
         own = self._read_once(call, fields, {})
-        for name, styles in lent.items():
+        for name, styles in target_styles.items():
             edits = [{str(self.layer): partial(restyle, style=style[None])} for style in styles]
             own.views[name] = torch.stack([self.model.logits(call, edit) for edit in edits])
         if "moved" in fields:
             own.views["moved"] = self.model.logits(call.with_images(moved(call.images, bool(self.flip))))[None]
         return own
 
-    def describe(self, batches: Batches, fields: Collection[str] = ("features",)) -> Description:
+    def describe(self, batches: Batches, fields: Collection[str] = ("features",)) -> Measurement:
         parts = []
         for batch in batches:
             parts.append(tree_map_only(Tensor, to_numpy, self.read(as_call(batch), fields)))
@@ -102,20 +102,20 @@ class Probe:
         _, logits, styles, features, views = zip(*parts, strict=True)
         if len(widths := {part.shape[1] for part in logits}) > 1:
             self.model.n_options = max(widths)
-        return Description(
+        return Measurement(
             as_logits(_joined(logits), "The model's output"),
             {name: np.concatenate([part[name] for part in styles]) for name in styles[0]},
             None if features[0] is None else np.concatenate(features),
             {name: _joined([part[name] for part in views]) for name in views[0]},
         )
 
-    def vectors(self, described: Description | Reading) -> list[Tensor]:
-        styles = [torch.as_tensor(described.styles[stage]) for stage in self.stages]
-        return unit_vectors(styles, torch.as_tensor(described.logits))
+    def vectors(self, measured: Measurement | BatchMeasurement) -> list[Tensor]:
+        styles = [torch.as_tensor(measured.styles[stage]) for stage in self.stages]
+        return unit_vectors(styles, torch.as_tensor(measured.logits))
 
-    def remember(self, name: str, described: Description) -> None:
+    def remember(self, name: str, measured: Measurement) -> None:
         """Keep images as those that the distance ``name`` is measured to."""
-        self.banks[name] = self.vectors(described)
+        self.banks[name] = self.vectors(measured)
 
     def fit(
         self,
@@ -128,14 +128,15 @@ class Probe:
     ) -> Outputs:
         """Remember the validation data, and return its outputs with ``fields``."""
         own = self.describe(batches, {"features"} & set(fields))
-        labels, styles = as_labels(labels, own.logits.shape), own.styles.get(str(self.layer), np.empty(0))
+        labels = as_labels(labels, own.logits.shape)
+        styles = own.styles.get(str(self.layer), np.empty(0))
         if self.model.n_options:
             is_absent = np.isneginf(own.logits[np.arange(len(labels)), labels])
             refuse_rows(is_absent, "labels", "names an option that its row does not have", labels)
         in_bank = np.zeros(len(labels), bool)
         if "validation" in fields:
             # A generator of its own, so that the limit changes nothing but the references.
-            self.banks["validation"], rows = sample([self.vectors(own)], max_references, rng.spawn(1)[0])
+            self.banks["validation"], rows = reservoir_sample([self.vectors(own)], max_references, rng.spawn(1)[0])
             in_bank[rows] = True
         if "domain_styles" in fields:
             means = [styles[domains == name].mean(axis=0) for name in np.unique(np.asarray(domains))]
@@ -177,7 +178,7 @@ class Probe:
     def _image_views(
         self, batches: Batches, names: set[str], logits: np.ndarray, labels: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The views of the validation images, which also settle `flip` if that is open."""
+        """The views of the validation images, which also decide `flip` if that is None."""
         if not names:
             return {}
         views = replace(self, stages=[], flip=self.flip is not False).describe(batches, names).views
@@ -187,30 +188,37 @@ class Probe:
                 views |= replace(self, stages=[]).describe(batches, {"moved"}).views
         return views
 
-    def _read_once(self, call: Call, fields: Collection[str], edits: Mapping[str, Edit], n: Any = None) -> Reading:
+    def _read_once(
+        self, call: Call, fields: Collection[str], edits: Mapping[str, Edit], n: Any = None
+    ) -> BatchMeasurement:
         """One forward pass. Styles and features are those of the first ``n`` rows of each layer."""
         styles: dict[str, Tensor] = {}
         head_inputs: list[Tensor] = []
 
-        def note(name: str, features: Tensor) -> Tensor | None:
+        def record(name: str, features: Tensor) -> Tensor | None:
             styles[name] = style_of(features[:n])
             return edits[name](features) if name in edits else None
 
-        notes = {name: partial(note, name) for name in [*self.stages, self.layer] if name}
+        recorders = {name: partial(record, name) for name in [*self.stages, self.layer] if name}
         hooks: dict[nn.Module, Hook] = {}
         if "features" in fields:
             heads = [layer for layer in self.model.module.modules() if isinstance(layer, nn.Linear)]
             hooks = {head: lambda _, inputs, __: head_inputs.append(inputs[0]) for head in heads[-1:]}
-        scores = self.model.scores(call, notes, hooks)
-        if len(styles) != len(notes):
-            raise ValueError(f"The layers {sorted(notes.keys() - styles.keys())} did not run, as they did in fitting.")
+        scores = self.model.scores(call, recorders, hooks)
+        if len(styles) != len(recorders):
+            raise ValueError(
+                f"The layers {sorted(recorders.keys() - styles.keys())} did not run, as they did in fitting."
+            )
         features = self._features(head_inputs, styles)[:n] if "features" in fields else None
-        return Reading(scores, self.model.columns(scores), styles, features, {})
+        return BatchMeasurement(scores, self.model.columns(scores), styles, features, {})
 
-    def _read_forked(self, call: Call, fields: Collection[str], lent: Mapping[str, Tensor]) -> Reading:
+    def _read_forked(
+        self, call: Call, fields: Collection[str], target_styles: Mapping[str, Tensor]
+    ) -> BatchMeasurement:
         """The images and their moved copies go in together, and the restyled ones join them at ``layer``."""
         images = call.images
-        n, styles = images.shape[0], [style[None] for name in lent for style in lent[name]]
+        n = images.shape[0]
+        styles = [style[None] for name in target_styles for style in target_styles[name]]
 
         def fork(features: Tensor) -> Tensor:
             own = style_of(features[:n])
@@ -218,12 +226,12 @@ class Probe:
 
         # A transformer that is being traced may build an attention mask for its batch, so there the batch starts whole.
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        stand_ins = [images] * len(styles) if is_traced and self.model.channels_last else []
-        together = call.with_images(torch.cat([images, moved(images, bool(self.flip)), *stand_ins]))
+        placeholders = [images] * len(styles) if is_traced and self.model.channels_last else []
+        together = call.with_images(torch.cat([images, moved(images, bool(self.flip)), *placeholders]))
         joint = self._read_once(together, fields, {str(self.layer): fork}, n)
         draws = joint.logits.unflatten(0, (2 + len(styles), n))
-        views = dict(zip(lent, draws[2:].split([len(each) for each in lent.values()]), strict=True))
-        return Reading(joint.scores[:n], draws[0], joint.styles, joint.features, views | {"moved": draws[1:2]})
+        views = dict(zip(target_styles, draws[2:].split([len(each) for each in target_styles.values()]), strict=True))
+        return BatchMeasurement(joint.scores[:n], draws[0], joint.styles, joint.features, views | {"moved": draws[1:2]})
 
     def _features(self, head_inputs: Sequence[Tensor], styles: Mapping[str, Tensor]) -> Tensor:
         """What the last linear layer reads or, in a model without one, the channels' means at the last stage."""
@@ -236,7 +244,7 @@ class Probe:
             )
         return styles[self.stages[-1]][:, 0]
 
-    def _distances(self, own: Description, fields: Collection[str], in_bank: np.ndarray) -> dict[str, np.ndarray]:
+    def _distances(self, own: Measurement, fields: Collection[str], in_bank: np.ndarray) -> dict[str, np.ndarray]:
         """``in_bank`` marks the rows that are among the validation references."""
         return {
             name: all_distances(self.vectors(own), [each.cpu() for each in bank], in_bank & (name == "validation"))
@@ -249,7 +257,8 @@ def make_probe(
     model: nn.Module | FrozenModel, example: Call | Tensor, layer: str | None = None, flip: bool | None = True
 ) -> Probe:
     """A probe of an image model, whose stages are found from a batch of images. So is ``layer``, if not given."""
-    frozen, call = model if isinstance(model, FrozenModel) else FrozenModel(model), as_call(example)
+    frozen = model if isinstance(model, FrozenModel) else FrozenModel(model)
+    call = as_call(example)
     trace = Trace(frozen, call)
     if layer is not None:
         trace.check(layer := layer_name(frozen.module, layer))
@@ -285,11 +294,11 @@ def unit_vectors(styles: Sequence[Tensor], logits: Tensor) -> list[Tensor]:
 
 def neighbour_distances(queries: Sequence[Tensor], bank: Sequence[Tensor], skipped: int = 0) -> Tensor:
     """Squared distances to the tenth nearest vector of the bank (or its last, if it has fewer), (n, stages + 1)."""
-    rank = min(NEIGHBOUR + skipped, len(bank[0]))
+    rank = min(N_NEIGHBOURS + skipped, len(bank[0]))
     columns = []
     for vectors, references in zip(queries, bank, strict=True):
-        ours, theirs = precise(vectors), precise(references)
-        squared = (ours * ours).sum(dim=1, keepdim=True) + (theirs * theirs).sum(dim=1) - 2 * ours @ theirs.T
+        a, b = to_double(vectors), to_double(references)
+        squared = (a * a).sum(dim=1, keepdim=True) + (b * b).sum(dim=1) - 2 * a @ b.T
         columns.append(squared.topk(rank, dim=1, largest=False).values[:, -1].clamp(min=0))
     return torch.stack(columns, dim=1)
 
@@ -305,23 +314,26 @@ def all_distances(queries: Sequence[Tensor], bank: Sequence[Tensor], in_bank: np
     return distances
 
 
-def sample(
+def reservoir_sample(
     parts: Iterable[list[Tensor]], limit: int | None, rng: np.random.Generator
 ) -> tuple[list[Tensor], np.ndarray]:
     """At most ``limit`` random rows of a stream of unit vectors, and their positions in it. No more are ever held."""
     kept: list[list[Tensor]] = []
-    lots, rows, n_seen = np.empty(0), np.empty(0, int), 0
+    random_keys = np.empty(0)
+    rows = np.empty(0, int)
+    n_seen = 0
     for part in parts:
         kept.append(part)
-        rows = np.r_[rows, n_seen : (n_seen := n_seen + len(part[0]))]
-        lots = np.r_[lots, rng.random(len(part[0]))]
+        rows = np.r_[rows, n_seen : n_seen + len(part[0])]
+        n_seen += len(part[0])
+        random_keys = np.r_[random_keys, rng.random(len(part[0]))]
         if limit is not None and len(rows) > limit:
-            drawn = np.sort(lots.argsort()[:limit])
+            drawn = np.sort(random_keys.argsort()[:limit])
             kept = [[torch.cat(stage)[drawn] for stage in zip(*kept, strict=True)]]
-            lots, rows = lots[drawn], rows[drawn]
+            random_keys, rows = random_keys[drawn], rows[drawn]
     return [torch.cat(stage) for stage in zip(*kept, strict=True)], rows
 
 
-def precise(tensor: Tensor) -> Tensor:
+def to_double(tensor: Tensor) -> Tensor:
     """In float64, which Apple's GPUs lack. Near neighbours differ by less than float32 can subtract."""
     return tensor.to(torch.float32 if tensor.device.type == "mps" else torch.float64)

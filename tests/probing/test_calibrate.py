@@ -22,7 +22,7 @@ from ocdlib.evaluation import METHODS
 from ocdlib.probing import fitting
 from ocdlib.probing.frozen import FrozenModel
 from ocdlib.probing.perturbations import draw_partners, noise_views
-from ocdlib.probing.probes import sample
+from ocdlib.probing.probes import reservoir_sample
 from ocdlib.vision import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -156,7 +156,7 @@ def test_references_are_capped_and_an_image_is_not_its_own_neighbour(monkeypatch
 def test_every_row_of_a_stream_is_as_likely_to_be_a_reference():
     rng, counts = np.random.default_rng(0), np.zeros(40)
     for _ in range(200):
-        (kept,), rows = sample(([part] for part in torch.arange(40).split(7)), 10, rng)
+        (kept,), rows = reservoir_sample(([part] for part in torch.arange(40).split(7)), 10, rng)
         assert kept.tolist() == rows.tolist()
         counts[rows] += 1
     assert abs(counts / 200 - 0.25).max() < 0.1
