@@ -94,8 +94,8 @@ class Benchmark:
     Attributes
     ----------
     role
-        ``"design"`` if we looked at its scores while we made our methods, ``"confirmation"`` if it was first scored
-        once they were frozen, and ``"yours"`` if the book has no records of it.
+        ``"design"`` if we looked at its scores while we made our methods, ``"confirmation"`` if it is first scored
+        once they are frozen, and ``"yours"`` if the book has no records of it.
     data
         One of `DATA`, or empty for a user's own benchmark.
     ships_features
@@ -144,7 +144,7 @@ BENCHMARKS = {
     "oulad": Benchmark("OULAD", DESIGN, TABLE),
 }
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-# The leaderboard's further benchmarks. They are loaded only by name, so that none is scored by accident.
+# The further benchmarks. They are loaded only by name, so that none is scored by accident.
 FURTHER = {
     # These three keep the flips: a mirrored fundus is the other eye's, and a lesion has no left or right.
     "fundus_glaucoma": Benchmark("Glaucoma", DESIGN, IMAGES, ships_features=False, extras=False),
@@ -169,6 +169,34 @@ FURTHER = {
     "llm_stated": Benchmark("LLM stated confidence", DESIGN, OUTPUTS),
     "soccer": Benchmark("Soccer forecasts", CONFIRMATION, OUTPUTS),
 }
+# These have records, but no scores yet. No method may be scored on the confirmation sets before it is frozen.
+UNRANKED = {
+    "gusto_mortality": Benchmark("Death after a heart attack", DESIGN, TABLE, frozen_rows=18_000),
+    "anes_vote": Benchmark("US elections", DESIGN, TABLE, ships_features=False),
+    "pisa_maths": Benchmark("PISA mathematics", DESIGN, TABLE),
+    "thermal_comfort": Benchmark("Thermal comfort", DESIGN, TABLE, ships_features=False),
+    "insurance_lapse": Benchmark("Insurance lapses", DESIGN, TABLE),
+    "airbnb_superhost": Benchmark("Airbnb superhosts", DESIGN, TABLE, ships_features=False),
+    "crisis_tweets": Benchmark("Crisis tweets", DESIGN, TEXT, encoder=MULTILINGUAL),
+    "github_issues": Benchmark("Bug reports", DESIGN, TEXT, ships_features=False),
+    "rain_or_snow": Benchmark("Rain or snow", CONFIRMATION, TABLE),
+    "nz_vowels": Benchmark("New Zealand vowels", CONFIRMATION, TABLE),
+    "desert_rodents": Benchmark("Desert rodents", CONFIRMATION, TABLE),
+    "animal_shelter": Benchmark("Animal shelter", CONFIRMATION, TABLE),
+    "hpc_jobs": Benchmark("Computing jobs", CONFIRMATION, TABLE),
+    "student_dropout": Benchmark("Student dropout", CONFIRMATION, TABLE),
+    "gesture_phase": Benchmark("Gesture phases", CONFIRMATION, TABLE),
+    "bed_exit_rfid": Benchmark("Leaving the bed", CONFIRMATION, TABLE),
+    "politeness_language": Benchmark("Politeness", CONFIRMATION, TEXT, encoder=MULTILINGUAL),
+    "legal_roles": Benchmark("Sentences of judgments", CONFIRMATION, TEXT),
+    "youtube_spam": Benchmark("YouTube spam", CONFIRMATION, TEXT),
+    "health_answers": Benchmark("Health answers", CONFIRMATION, TEXT),
+    "waste4": Benchmark("Waste-4", CONFIRMATION, IMAGES, ships_features=False, extras=False),
+    "hand_rps": Benchmark("Hand signs", CONFIRMATION, IMAGES, ships_features=False, extras=False),
+    "ai_text_detector": Benchmark("AI text detector", DESIGN, OUTPUTS),
+    "sports_forecasts": Benchmark("Sports forecasts", DESIGN, OUTPUTS),
+}
+FURTHER |= UNRANKED
 BENCHMARKS |= FURTHER
 #: The benchmarks that the shift-aware method and `ocdlib.CrossDomainCalibrator` had not seen when they were frozen.
 UNSEEN = ("office31", "fdu_mtl", *FURTHER)

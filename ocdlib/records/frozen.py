@@ -83,6 +83,13 @@ class _Split:
         return Outputs(logits, domains[rows], None if self.features is None else self.features[rows])
 
 
+def copy_numbers(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """A number for each row of an encoder's record, which the copies of an image or a text share."""
+    if "copies" in arrays:  # The record was shipped without its vectors.
+        return arrays["copies"]
+    return pd.Series([row.tobytes() for row in arrays["features"]]).factorize()[0]
+
+
 def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[Run]:
     """One run for each seed and target. Whatever is fitted for a run sees only its source domains' training rows."""
     name = record.parameters["benchmark"]
@@ -160,8 +167,7 @@ def _hold_out(record: Record, seed: int) -> np.ndarray:
     if "groups" in arrays:  # These have the copies in them.
         ranks = np.random.default_rng(seed).permutation(arrays["groups"].max() + 1)
         return hold_out(domains, labels, ranks[arrays["groups"]])
-    is_encoded = record.header["details"]["encoder"]
-    identities = [row.tobytes() for row in arrays["features"]] if is_encoded else range(len(labels))
+    identities = copy_numbers(arrays) if record.header["details"]["encoder"] else range(len(labels))
     examples = pd.DataFrame({"domain": domains, "label": labels, "identity": identities})
     is_held_out = np.zeros(len(examples), bool)
     for (domain, _), cell in examples.groupby(["domain", "label"])["identity"]:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from ocdlib.core.files import write_archive
-from ocdlib.records import catalogue, frozen
+from ocdlib.records import fine_tuned, frozen, predictions
 from ocdlib.records.benchmarks import benchmark
-from ocdlib.records.store import KIND, Record
+from ocdlib.records.store import KIND, Arrays, Record
 
 FEATURES = ("features", "feature_scale", "scale")
 
@@ -22,11 +22,16 @@ def ship(name: str, results: Path) -> None:
     results : Path
         The folder of the shipped records.
     """
-    for experiment in (catalogue.FINE_TUNED, catalogue.FROZEN, catalogue.OWN_RUNS, frozen.HEAD_EXPERIMENT):
+    for experiment in (fine_tuned.EXPERIMENT, frozen.EXPERIMENT, frozen.HEAD_EXPERIMENT, predictions.EXPERIMENT):
         for path in experiment.headers("benchmark", benchmark=name):
-            if experiment.is_shipped(path):
-                continue
-            record = Record.read(path)
-            withheld = () if benchmark(name).ships_features else FEATURES
-            arrays = {key: array for key, array in record.arrays.items() if key.split("/")[-1] not in withheld}
-            write_archive(results / path.parent.name / path.name, KIND, record.header, arrays)
+            if not experiment.is_shipped(path):
+                record = Record.read(path)
+                arrays = record.arrays if benchmark(name).ships_features else _without_features(record)
+                write_archive(Path(results, path.parent.name, path.name), KIND, record.header, arrays)
+
+
+def _without_features(record: Record) -> Arrays:
+    arrays = {key: array for key, array in record.arrays.items() if key.split("/")[-1] not in FEATURES}
+    if record.header["details"].get("encoder") and "groups" not in arrays:  # The heads' split depends on the copies.
+        arrays["copies"] = frozen.copy_numbers(record.arrays)
+    return arrays

@@ -15,7 +15,7 @@ from ocdlib import ranking
 from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, Method
 from ocdlib.ranking import cases, scores
-from ocdlib.records.benchmarks import BENCHMARKS
+from ocdlib.records.benchmarks import BENCHMARKS, UNRANKED
 from ocdlib.records.store import user_results
 
 HEART = "heart_disease"
@@ -181,7 +181,8 @@ def test_a_record_is_not_served_for_other_runs(monkeypatch, capsys):
 
 def test_the_shipped_records_are_of_the_shipped_runs_and_cover_the_design_benchmarks():
     names = scores.scored_benchmarks()
-    assert {name for name, each in BENCHMARKS.items() if each.role == "design"} <= set(names)
+    assert {name for name, each in BENCHMARKS.items() if each.role == "design"} - set(UNRANKED) <= set(names)
+    assert not set(UNRANKED) & set(names)
     for suite in cases.suites(names):
         headers = scores.EXPERIMENT.headers("benchmark", benchmark=suite.benchmark).values()
         assert {header["fingerprint"] for header in headers} == {suite.fingerprint}

@@ -243,19 +243,26 @@ def test_a_groups_images_stay_on_one_side_of_the_heads_split(make_tree, tmp_path
     assert "too few groups" in capsys.readouterr().err
 
 
-def test_a_record_shipped_without_its_rows_gives_the_same_logits(table, path, tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_texts", [False, True])
+def test_a_record_shipped_without_its_rows_gives_the_same_logits(
+    table, path, tmp_path, monkeypatch, text_encoder, has_texts
+):
     monkeypatch.setitem(BENCHMARKS, "mine", Benchmark("Mine", ships_features=False))
+    profile = "frozen"
+    if has_texts:  # Many of them are copies.
+        table["text"] = [" ".join(words) for words in np.random.default_rng(0).choice(WORDS, (len(table), 2))]
+        profile += f",encoder={text_encoder}"
     table.to_csv(path, index=False)
-    assert train(path) == 0
-    whole = ocdlib.load_runs("mine")
+    assert train(path, "--profile", profile) == 0
+    whole = ocdlib.load_runs("mine", profile)
     ship("mine", tmp_path / "shipped")
     monkeypatch.setenv("OCDLIB_RESULTS", str(tmp_path / "shipped"))
-    for run, bare in zip(whole, ocdlib.load_runs("mine"), strict=True):
+    for run, bare in zip(whole, ocdlib.load_runs("mine", profile), strict=True):
         assert bare.training is bare.validation.features is bare.test.features is None
         np.testing.assert_array_equal(bare.validation.logits, run.validation.logits)
         np.testing.assert_array_equal(bare.validation_labels, run.validation_labels)
     with pytest.raises(ValueError, match="let us ship only logits"):
-        ocdlib.load_runs("mine", seeds=1)
+        ocdlib.load_runs("mine", profile, seeds=1)
 
 
 def test_clip_gives_the_vectors_of_its_image_half(make_tree, tmp_path, capsys):
