@@ -1,37 +1,41 @@
-"""A temperature, and an estimate of accuracy, from unlabelled target data."""
+"""ATC, average thresholded confidence: an estimate of the target accuracy, and the temperature that matches it.
+
+Garg et al. (2022), "Leveraging Unlabeled Data to Predict Out-of-Distribution Performance", ICLR.
+"""
 
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from sklearn.exceptions import NotFittedError
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
-from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.base import Calibrator, Transductive
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
 MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
-NOT_SETTLED = "This calibrator has not seen the new domain yet. Call settle(logits) with its unlabelled rows."
 
 
-class ATCTemperatureScaling(Calibrator):
-    """The T at which mean confidence equals the accuracy that ATC (Garg et al. 2022) estimates.
+class ATCTemperatureScaling(Transductive, Calibrator):
+    """ATC, average thresholded confidence (Garg et al. 2022): the T at which mean confidence is its estimated accuracy.
 
     ``fit`` finds the confidence, after temperature scaling, below which lie as many validation examples as there are
     errors. The share of target examples above it estimates their accuracy. Solving for T is our addition.
 
     **It uses unlabelled target data**: give `settle` a few hundred rows of the new domain before you predict. It sets
-    one T, within a factor of 100 of plain temperature scaling's. From under 100 rows on either side the estimate is
-    rough, and T moves only part of the way.
+    one T, within a factor of 100 of plain temperature scaling's. With under 100 rows on either side, T is shrunk
+    towards that.
 
     Attributes
     ----------
-    threshold_, source_temperature_ : float
+    threshold_ : float
+        The confidence from which a prediction counts as right.
+    source_temperature_ : float
+        The T of plain temperature scaling.
     temperature_ : float
-        Only after `settle`.
+        The T for the target domain, after `settle`.
 
     Examples
     --------
@@ -46,12 +50,32 @@ class ATCTemperatureScaling(Calibrator):
     is_exportable = True
 
     def estimate_accuracy(self, outputs: Outputs | ArrayLike) -> float:
-        """ATC's estimate of the accuracy on these unlabelled rows. It has no guarantee, and tends to be too high."""
+        """ATC's estimate of the accuracy on these unlabelled rows. It has no guarantee, and tends to be too high.
+
+        Parameters
+        ----------
+        outputs : Outputs or array-like of shape (n_samples, n_classes)
+            Unlabelled rows of the target domain.
+
+        Returns
+        -------
+        accuracy : float
+        """
         confidence = softmax(self._checked(outputs).logits, self.source_temperature_).max(axis=1)
         return float(np.mean(confidence >= self.threshold_))
 
     def settle(self, outputs: Outputs | ArrayLike) -> Self:
-        """Set T from unlabelled rows of the new domain."""
+        """Set T for a target domain, in place of any earlier `settle`.
+
+        Parameters
+        ----------
+        outputs : Outputs or array-like of shape (n_samples, n_classes)
+            Unlabelled rows of the target domain. A few hundred are enough.
+
+        Returns
+        -------
+        self : object
+        """
         outputs = self._checked(outputs)
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1).mean()
         weight = min(self.trust_, len(outputs) / ENOUGH_ROWS)
@@ -60,16 +84,15 @@ class ATCTemperatureScaling(Calibrator):
         return self
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        if hasattr(self, "temperature_"):  # What was settled belongs to the earlier fit.
-            del self.temperature_
+        self._forget_settle()
         base_fit = fit_guarded_temperature(outputs, labels, weights)
-        self.source_temperature_, self.trust_ = base_fit.temperature, base_fit.shrinkage_weight(n_parameters=1)
+        self.source_temperature_ = base_fit.temperature
+        self.trust_ = base_fit.shrinkage_weight(n_parameters=1)
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1)
         self.threshold_ = atc_threshold(confidence, outputs.logits.argmax(axis=1) == labels, weights)
 
     def _temperature(self, outputs: Outputs) -> float:
-        if not hasattr(self, "temperature_"):
-            raise NotFittedError(NOT_SETTLED)
+        self._check_settled()
         return self.temperature_
 
 

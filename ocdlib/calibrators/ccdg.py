@@ -1,4 +1,7 @@
-"""CCDG: a temperature for each cluster of validation features."""
+"""CCDG, confidence calibration for domain generalisation: a temperature for each cluster of validation features.
+
+Gong et al. (2021), "Confidence Calibration for Domain Generalization under Covariate Shift", ICCV.
+"""
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -11,25 +14,27 @@ from ocdlib.core.outputs import Outputs
 
 
 class ClusterTemperatureScaling(_GroupTemperatureScaling):
-    """CCDG (Gong et al. 2021): k-means on ``features``, and a T for each cluster.
+    """CCDG, confidence calibration for domain generalisation (Gong et al. 2021): a T for each k-means cluster.
 
-    Every T stays within a factor of 4 of plain temperature scaling's.
+    It fits on ``features``, and predicts from them. Every T stays within a factor of 4 of plain temperature scaling's.
 
     Parameters
     ----------
-    rule
+    rule : {"nearest", "regression", "ensemble"}, default="nearest"
         ``"nearest"`` (CCDG-NN) takes the T of the nearest centroid. ``"regression"`` (CCDG-Reg) regresses the
         clusters' T on their centroids. ``"ensemble"`` (CCDG-Ens) averages the logits as scaled by those two and by
         plain temperature scaling.
-    n_clusters
+    n_clusters : int, default=8
         Fewer are used if the features have fewer distinct rows.
-    random_state
+    random_state : int or None, default=0
         Seeds k-means. Weighted rows start it from other points than repeated rows do.
 
     Attributes
     ----------
-    centroids_ : array of shape (n_clusters, d)
-    temperatures_ : array of shape (n_clusters,)
+    centroids_ : ndarray of shape (n_clusters, n_features)
+        The centre of each cluster.
+    temperatures_ : ndarray of shape (n_clusters,)
+        The T of each cluster.
     """
 
     is_exportable = True
@@ -43,9 +48,10 @@ class ClusterTemperatureScaling(_GroupTemperatureScaling):
         check_choice(self.rule, "rule", ["nearest", "regression", "ensemble"])
         check_count(self.n_clusters, "n_clusters")
         base_fit = fit_guarded_temperature(outputs, labels, weights)
-        features, weights = base_fit.outputs.floats("features"), base_fit.weights
+        features = base_fit.outputs.floats("features")
         n_clusters = min(self.n_clusters, len(np.unique(features, axis=0)))
-        clusters = KMeans(n_clusters, n_init=1, random_state=self.random_state).fit(features, sample_weight=weights)
+        clusters = KMeans(n_clusters, n_init=1, random_state=self.random_state)
+        clusters.fit(features, sample_weight=base_fit.weights)
         self.centroids_ = clusters.cluster_centers_[np.unique(clusters.labels_)]
         self._fit_groups(base_fit, clusters.labels_)
         self._fit_regression(self.centroids_, self.temperatures_)

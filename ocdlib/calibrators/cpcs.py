@@ -1,18 +1,19 @@
-"""A temperature from the validation rows that look most like the new domain's."""
+"""CPCS, calibrated prediction with covariate shift: temperature scaling on importance-weighted validation rows.
+
+Park et al. (2020), "Calibrated Prediction with Covariate Shift via Unsupervised Domain Adaptation", AISTATS.
+"""
 
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
-from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
-from ocdlib.calibrators.atc import NOT_SETTLED
-from ocdlib.calibrators.base import Calibrator
+from ocdlib.calibrators.base import Calibrator, Transductive
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
@@ -20,12 +21,13 @@ LARGEST_WEIGHT = 1000  # As in the authors' code.
 MAX_RATIO = 20  # To plain temperature scaling's T.
 
 
-class ImportanceWeightedTemperatureScaling(Calibrator):
-    """CPCS (Park et al. 2020), without its learning of features: the T with the least weighted Brier score.
+class ImportanceWeightedTemperatureScaling(Transductive, Calibrator):
+    """CPCS, calibrated prediction with covariate shift (Park et al. 2020): the T with the least weighted Brier score.
 
-    `settle` trains a classifier to tell validation rows from unlabelled rows of the new domain. A validation row's
-    weight is its odds of being new, plus one half. The authors train and calibrate a small network. We use a
-    regularised logistic regression, on the ``features`` if both sides have them, and else on the probabilities.
+    `settle` trains a discriminator between the validation rows and unlabelled rows of the new domain. A validation
+    row's importance weight is the density ratio that this estimates, plus one half. The authors learn features, and
+    train and calibrate a small network. We use a regularised logistic regression, on the ``features`` if both sides
+    have them, and else on the probabilities.
 
     It assumes that the validation set holds rows like the new ones, so it does little under a severe shift. A fitted
     object keeps the validation rows, **and so does its saved file**.
@@ -33,8 +35,9 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
     Attributes
     ----------
     source_temperature_ : float
+        The T of plain temperature scaling.
     temperature_ : float
-        Only after `settle`.
+        The T for the target domain, after `settle`.
 
     Examples
     --------
@@ -49,9 +52,20 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
     is_exportable = True
 
     def settle(self, outputs: Outputs | ArrayLike) -> Self:
-        """Set T from unlabelled rows of the new domain."""
+        """Set T for a target domain, in place of any earlier `settle`.
+
+        Parameters
+        ----------
+        outputs : Outputs or array-like of shape (n_samples, n_classes)
+            Unlabelled rows of the target domain. A few hundred are enough.
+
+        Returns
+        -------
+        self : object
+        """
         outputs = self._checked(outputs)
-        weights, rows = self.counts_ * self.importance(outputs), np.arange(len(self.labels_))
+        weights = self.counts_ * self.importance(outputs)
+        rows = np.arange(len(self.labels_))
 
         def weighted_brier(log_ratio: float) -> float:
             error = softmax(self.logits_, self.source_temperature_ * np.exp(log_ratio))
@@ -60,32 +74,44 @@ class ImportanceWeightedTemperatureScaling(Calibrator):
 
         limit = np.log(MAX_RATIO)
         log_ratio = minimize_scalar(weighted_brier, bounds=(-limit, limit), options={"xatol": 1e-6}).x
-        weight = min(self.trust_, len(outputs) / ENOUGH_ROWS)
-        self.temperature_ = float(np.clip(self.source_temperature_ * np.exp(weight * log_ratio), *BOUNDS))
+        shrinkage = min(self.trust_, len(outputs) / ENOUGH_ROWS)
+        self.temperature_ = float(np.clip(self.source_temperature_ * np.exp(shrinkage * log_ratio), *BOUNDS))
         return self
 
     def importance(self, outputs: Outputs) -> np.ndarray:
-        """The weight of each validation row, for the domain of these unlabelled rows."""
+        """The importance weight of each validation row, for a target domain.
+
+        Parameters
+        ----------
+        outputs : Outputs
+            Unlabelled rows of the target domain.
+
+        Returns
+        -------
+        weights : ndarray of shape (n_validation,)
+        """
         if self.features_ is None or outputs.features is None:
-            old, new = (softmax(logits, self.source_temperature_) for logits in (self.logits_, outputs.logits))
+            source, target = (softmax(logits, self.source_temperature_) for logits in (self.logits_, outputs.logits))
         else:
-            old, new = self.features_, outputs.floats("features", self.features_.shape[1])
-        is_new = np.repeat([False, True], [len(old), len(new)])
-        n_each = min(self.counts_.sum(), len(new))  # Both sides weigh the same, so that the odds are a density ratio.
-        weights = n_each * np.concatenate([self.counts_ / self.counts_.sum(), np.full(len(new), 1 / len(new))])
-        inputs = StandardScaler().fit_transform(np.concatenate([old, new]), sample_weight=weights)
+            source, target = self.features_, outputs.floats("features", self.features_.shape[1])
+        is_new = np.repeat([False, True], [len(source), len(target)])
+        n_each = min(self.counts_.sum(), len(target))  # Both sides weigh the same, so the odds are a density ratio.
+        weights = n_each * np.concatenate([self.counts_ / self.counts_.sum(), np.full(len(target), 1 / len(target))])
+        inputs = StandardScaler().fit_transform(np.concatenate([source, target]), sample_weight=weights)
         n_varying = np.maximum(1, np.count_nonzero(np.ptp(inputs, axis=0)))  # The prior expects log-odds near 1.
         classifier = LogisticRegression(C=1 / n_varying, max_iter=1000).fit(inputs, is_new, weights)
         return np.exp(classifier.decision_function(inputs[~is_new]).clip(max=np.log(LARGEST_WEIGHT))) + 0.5
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        self.__dict__.pop("temperature_", None)  # What was settled belongs to the earlier fit.
+        self._forget_settle()
         base_fit = fit_guarded_temperature(outputs, labels, weights)
-        self.source_temperature_, self.trust_ = base_fit.temperature, base_fit.shrinkage_weight(n_parameters=1)
-        self.logits_, self.features_ = base_fit.outputs.logits, base_fit.outputs.features
-        self.labels_, self.counts_ = base_fit.labels, base_fit.counts
+        self.source_temperature_ = base_fit.temperature
+        self.trust_ = base_fit.shrinkage_weight(n_parameters=1)
+        self.logits_ = base_fit.outputs.logits
+        self.features_ = base_fit.outputs.features
+        self.labels_ = base_fit.labels
+        self.counts_ = base_fit.counts
 
     def _temperature(self, outputs: Outputs) -> float:
-        if not hasattr(self, "temperature_"):
-            raise NotFittedError(NOT_SETTLED)
+        self._check_settled()
         return self.temperature_

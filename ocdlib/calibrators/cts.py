@@ -1,4 +1,8 @@
-"""Consistency-guided temperature scaling, in the three readings of its divergence."""
+"""CTS, consistency-guided temperature scaling, in the three readings of its divergence.
+
+Choi et al. (2024), "Consistency-Guided Temperature Scaling Using Style and Content Information for Out-of-Domain
+Calibration", AAAI.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +22,7 @@ GRID = np.geomspace(*BOUNDS, 61)
 
 
 class ConsistencyTemperatureScaling(Calibrator):
-    """CTS (Choi et al. 2024): one T that also makes predictions agree with those for altered images.
+    """CTS, consistency-guided temperature scaling (Choi et al. 2024): one T that also agrees with altered images.
 
     It minimises the validation NLL plus, for each view g, its weight times a mean divergence between
     p = softmax(logits / T) and g. Where that softens, it softens every prediction alike, and so is
@@ -26,19 +30,20 @@ class ConsistencyTemperatureScaling(Calibrator):
 
     Parameters
     ----------
-    style_weight, content_weight
+    style_weight, content_weight : float, default=0.3
         The weights of the views ``"style"`` and ``"content"``. A view of weight 0 need not be there.
         The paper does not give its weights; these defaults were chosen after seeing target domains.
-    divergence
+    divergence : {"printed", "reversed", "tempered"}, default="reversed"
         ``"printed"`` is KL(p || softmax(g)), the paper's equations to the letter, which pulls T to 1 or below.
         ``"reversed"`` is KL(softmax(g) || p). ``"tempered"`` is KL(p || softmax(g / T)).
-    partner_weight
+    partner_weight : float, default=0.0
         The weight of the view ``"partner"``, the logits of another image of the same class. On its own, it is the
         paper's class-wise variant.
 
     Attributes
     ----------
     temperature_ : float
+        The T of all rows.
 
     Examples
     --------

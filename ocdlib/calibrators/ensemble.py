@@ -1,4 +1,8 @@
-"""The mean of several models that were trained alike."""
+"""Deep ensemble: the mean probability of models that differ in their seed, each after its own temperature scaling.
+
+Lakshminarayanan et al. (2017), "Simple and Scalable Predictive Uncertainty Estimation using Deep Ensembles", NeurIPS.
+Roschewitz et al. (2025), "Where Are We with Calibration under Dataset Shift in Image Classification?".
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +15,15 @@ from ocdlib.core.outputs import Outputs
 
 
 class SeedEnsemble(Calibrator):
-    """The mean probability of a model and of others that differ in their seed, each after its own temperature scaling.
+    """A deep ensemble (Lakshminarayanan et al. 2017) of models that differ in their seed, each with its own T.
 
     The view ``"seeds"`` holds the other models' logits for the same rows. **It may change predictions**, and it costs
     as many trainings and passes as it has members. Calibrating the members first follows Roschewitz et al. (2025).
 
     Attributes
     ----------
-    temperatures_ : array of shape (members,)
+    temperatures_ : ndarray of shape (n_members,)
+        The T of each member, the model itself first.
 
     Examples
     --------
@@ -42,10 +47,8 @@ class SeedEnsemble(Calibrator):
         return np.mean([softmax(*each) for each in zip(members, self.temperatures_, strict=True)], axis=0)
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
-        members = _members(outputs)
-        self.temperatures_ = np.array(
-            [fit_guarded_temperature(Outputs(logits), labels, weights).temperature for logits in members]
-        )
+        fits = [fit_guarded_temperature(Outputs(logits), labels, weights) for logits in _members(outputs)]
+        self.temperatures_ = np.array([fit.temperature for fit in fits])
 
 
 def _members(outputs: Outputs) -> list[np.ndarray]:

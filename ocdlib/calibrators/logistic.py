@@ -1,4 +1,7 @@
-"""The update that risk models usually get in a new hospital: an intercept and a slope on the log-odds."""
+"""Logistic recalibration: an intercept and a slope on the log-odds, as risk models usually get in a new hospital.
+
+Cox (1958), "Two Further Applications of a Model for Binary Regression", Biometrika.
+"""
 
 import warnings
 
@@ -19,25 +22,28 @@ ENOUGH_EVENTS = 25
 
 
 class LogisticUpdate(Calibrator):
-    """Logistic recalibration: the new log-odds are ``intercept + slope * log_odds``. **It may change predictions.**
+    """Logistic recalibration (Cox 1958): the new log-odds are ``intercept + slope * log_odds``.
 
     With 25 events and 25 others whose scores overlap, the two numbers are those of a plain logistic regression. With
-    fewer, a prior holds them near 0 and 1. Wild rows are left out, as in `ocdlib.TemperatureScaling`. Of more than two
-    classes, each is updated against the rest.
+    fewer, a Gaussian prior shrinks them towards 0 and 1. Outliers are left out, as in `ocdlib.TemperatureScaling`. More
+    than two classes are updated one against the rest. **It may change predictions.**
 
     Parameters
     ----------
-    slope
-        ``False`` keeps the slope at 1, which only raises or lowers all risks.
-    per_domain
-        Whether each domain gets its own. One with few events stays near those of all, and one with no labels gets them.
+    slope : bool, default=True
+        ``False`` keeps the slope at 1, which only raises or lowers all risks: calibration-in-the-large.
+    per_domain : bool, default=False
+        Whether each domain gets its own line. That of a domain with few events is shrunk towards the pooled line,
+        which a domain without labels gets.
 
     Attributes
     ----------
-    lines_ : array of shape (1, 2) for two classes, or else (K, 2)
+    lines_ : ndarray of shape (1, 2) for two classes, or else (n_classes, 2)
         The intercept and the slope, from all rows.
-    domains_, domain_lines_
-        With ``per_domain``: each domain, and its lines.
+    domains_ : ndarray of shape (n_domains,)
+        The domains, with ``per_domain``.
+    domain_lines_ : ndarray of shape (n_domains, 1, 2) or (n_domains, n_classes, 2)
+        The lines of each, with ``per_domain``.
 
     Examples
     --------
@@ -73,20 +79,28 @@ class LogisticUpdate(Calibrator):
             self.domain_lines_ = np.array([fit_rows(rows, self.lines_) for rows in each_domain])
 
     def lines_of(self, domains: np.ndarray) -> np.ndarray:
-        """The lines that rows of these domains get, of shape (n, 1, 2) or (n, K, 2)."""
+        """The intercepts and slopes that rows of some domains get.
+
+        Parameters
+        ----------
+        domains : ndarray of shape (n_samples,)
+
+        Returns
+        -------
+        lines : ndarray of shape (n_samples, 1, 2) or (n_samples, n_classes, 2)
+        """
         if not self.per_domain:
             return np.broadcast_to(self.lines_, (len(domains), *self.lines_.shape))
         positions = {name: position for position, name in enumerate(self.domains_.tolist())}
-        return np.concatenate([self.domain_lines_, [self.lines_]])[
-            [positions.get(name, -1) for name in domains.tolist()]
-        ]
+        own_then_pooled = np.concatenate([self.domain_lines_, [self.lines_]])
+        return own_then_pooled[[positions.get(name, -1) for name in domains.tolist()]]
 
     def predict_proba(self, outputs: Outputs | ArrayLike) -> np.ndarray:
         outputs = self._checked(outputs)
         lines = self.lines_of(outputs.require("domains")) if self.per_domain else self.lines_
         log_odds = _log_odds(outputs)
-        is_open = np.isfinite(log_odds)  # An absent option stays absent.
-        updated = np.where(is_open, lines[..., 0] + lines[..., 1] * np.where(is_open, log_odds, 0), log_odds)
+        is_finite = np.isfinite(log_odds)  # An absent option stays absent.
+        updated = np.where(is_finite, lines[..., 0] + lines[..., 1] * np.where(is_finite, log_odds, 0), log_odds)
         return expit(np.hstack([-updated, updated])) if outputs.shape[1] == 2 else softmax(log_expit(updated))
 
 
@@ -99,15 +113,16 @@ def _log_odds(outputs: Outputs) -> np.ndarray:
 
 
 def _fit_line(x: np.ndarray, y: np.ndarray, counts: np.ndarray, start: np.ndarray, slope: bool) -> np.ndarray:
-    """By Newton's method, written out since an audit of 500 domains calls it thousands of times."""
-    is_open = np.isfinite(x)
-    if not is_open.any():
+    """The MAP line by Newton's method, written out since an audit of 500 domains calls it thousands of times."""
+    is_finite = np.isfinite(x)
+    if not is_finite.any():
         return start
-    x, y, counts = x[is_open], y[is_open], counts[is_open]
-    evidence = _overlap(x, y, counts) if slope else min(counts @ y, counts @ ~y)
-    centre, offset = counts @ x / counts.sum(), start[0] + start[1] * x
+    x, y, counts = x[is_finite], y[is_finite], counts[is_finite]
+    n_informative = _overlap(x, y, counts) if slope else min(counts @ y, counts @ ~y)
+    centre = counts @ x / counts.sum()
+    offset = start[0] + start[1] * x
     design = np.array([np.ones(len(x)), (x - centre) * slope])
-    precision = max(1 - evidence / ENOUGH_EVENTS, 1e-7) / PRIOR_SD**2  # Never 0: equal scores determine no slope.
+    precision = max(1 - n_informative / ENOUGH_EVENTS, 1e-7) / PRIOR_SD**2  # Never 0: equal scores determine no slope.
 
     def loss(change: np.ndarray) -> float:
         return precision @ change**2 / 2 - counts @ log_expit((offset + change @ design) * (2 * y - 1))
@@ -126,10 +141,10 @@ def _fit_line(x: np.ndarray, y: np.ndarray, counts: np.ndarray, start: np.ndarra
 
 
 def _overlap(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
-    """The events within reach of the others' scores, or the reverse if that is less. With none, no slope is finite."""
+    """The rows in the overlap of the two classes' scores, of the class that has fewer. 0 means separation."""
 
-    def within_reach(own: np.ndarray) -> float:
+    def n_overlapping(own: np.ndarray) -> float:
         lowest, highest = x[~own].min(initial=np.inf), x[~own].max(initial=-np.inf)
         return min(counts @ (own & (x >= lowest)), counts @ (own & (x <= highest)))
 
-    return min(within_reach(y), within_reach(~y))
+    return min(n_overlapping(y), n_overlapping(~y))

@@ -1,4 +1,12 @@
-"""The classic maps from a probability to a calibrated one, as calibrators. `curves` has their mathematics."""
+"""Platt scaling, isotonic regression and BBQ (Bayesian binning into quantiles), as calibrators.
+
+Platt (1999), "Probabilistic Outputs for Support Vector Machines and Comparisons to Regularized Likelihood Methods".
+Zadrozny and Elkan (2002), "Transforming Classifier Scores into Accurate Multiclass Probability Estimates", KDD.
+Naeini et al. (2015), "Obtaining Well Calibrated Probabilities Using Bayesian Binning", AAAI.
+Wald et al. (2021), "On Calibration and Out-of-domain Generalization", for robust isotonic regression.
+
+`_numerics.curves` has their mathematics.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +20,21 @@ from ocdlib.core.outputs import Outputs
 
 
 class ProbabilityMap(Calibrator):
-    """One of the maps of `ocdlib.MultiDomainCalibrator`, as published, on a model's outputs. It may change predictions.
+    """A map from each class's probability to a calibrated one, as published. **It may change predictions.**
 
-    ``method`` is ``"platt"``, ``"naive"``, ``"robust"`` or ``"bbq"``. A map takes some hundreds of rows a class.
+    These are the maps of `ocdlib.MultiDomainCalibrator`, on a model's outputs. More than two classes are mapped one
+    against the rest, and then normalised. A map needs some hundreds of rows a class.
+
+    Parameters
+    ----------
+    method : {"platt", "naive", "robust", "bbq"}, default="platt"
+        Platt scaling; isotonic regression on the pooled rows; the isotonic regression that does best in its worst
+        domain (Wald et al. 2021), which needs ``domains``; or Bayesian binning into quantiles (Naeini et al. 2015).
+
+    Attributes
+    ----------
+    maps_ : list
+        The arrays that describe each class's map. Two classes have one map.
     """
 
     is_temperature = False

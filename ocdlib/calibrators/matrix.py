@@ -1,4 +1,7 @@
-"""A linear map of all the log-probabilities, held near temperature scaling."""
+"""SMS, structured matrix scaling: an affine map of the log-probabilities, regularised towards temperature scaling.
+
+Berta et al. (2026), "Structured Matrix Scaling for Multi-Class Calibration", AISTATS.
+"""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,20 +14,25 @@ from ocdlib.core.outputs import Outputs
 
 
 class StructuredMatrixScaling(Calibrator):
-    """Structured matrix scaling (Berta et al. 2026), with the defaults of its authors' library, probmetrics.
+    """SMS, structured matrix scaling (Berta et al. 2026), with the defaults of its authors' library, probmetrics.
 
-    After temperature scaling, a little probability is spread evenly, as one further row would. The log-probabilities x
-    then become x + Wx + b. The penalty on b and on the diagonal of W is K times their squares, and that on the rest of
-    W is K(K - 1) times theirs, against the summed log-likelihood. So it uses as many of its values as the rows carry.
+    After temperature scaling, the probabilities are mixed with the uniform distribution, at the weight of one further
+    row. Their logarithms x then become x + Wx + b. With K classes, the L2 penalty on b and on the diagonal of W is K,
+    and that on the rest of W is K(K - 1), against the summed log-likelihood.
 
-    **It may change predictions**, and it learns the validation set's shares of the classes. Under 100 rows it is
-    more cautious than the authors' version: it starts from the guarded T, and spreads no more than 100 rows would.
+    **It may change predictions**, and it learns the validation set's class prior. Under 100 rows it is more cautious
+    than the authors' version: it starts from the guarded T, and mixes no more than 100 rows would.
 
     Attributes
     ----------
-    source_temperature_, mixing_ : float
-    matrix_ : array of shape (K, K)
-    offsets_ : array of shape (K,)
+    source_temperature_ : float
+        The T of plain temperature scaling.
+    mixing_ : float
+        The weight of the uniform distribution.
+    matrix_ : ndarray of shape (n_classes, n_classes)
+        W.
+    offsets_ : ndarray of shape (n_classes,)
+        b.
 
     Examples
     --------
@@ -40,8 +48,12 @@ class StructuredMatrixScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         base_fit = fit_guarded_temperature(outputs, labels, weights)
-        rows, total, width = np.arange(len(base_fit.labels)), base_fit.counts.sum(), outputs.shape[1]
-        self.source_temperature_, self.mixing_ = base_fit.temperature, 1 / (max(total, ENOUGH_ROWS) + 1)
+        labels, counts = base_fit.labels, base_fit.counts
+        rows = np.arange(len(labels))
+        total = counts.sum()
+        width = outputs.shape[1]
+        self.source_temperature_ = base_fit.temperature
+        self.mixing_ = 1 / (max(total, ENOUGH_ROWS) + 1)
         # A class that is always masked does not count.
         self.is_offered_ = (base_fit.outputs.logits > MASKED).any(axis=0)
         start, inputs = self._start_and_inputs(base_fit.outputs)
@@ -52,16 +64,16 @@ class StructuredMatrixScaling(Calibrator):
         penalties[:, -1] = penalties[np.diag_indices(width)] = n_classes
 
         def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            values = flat.reshape(penalties.shape)
-            error = softmax(start + inputs @ values.T)
-            log_likelihood = base_fit.counts @ np.log(error[rows, base_fit.labels].clip(np.finfo(float).tiny))
-            error[rows, base_fit.labels] -= 1
-            gradient = 2 * penalties * values + (base_fit.counts[:, None] * error).T @ inputs
-            return (np.vdot(penalties * values, values) - log_likelihood) / total, gradient.ravel() / total
+            parameters = flat.reshape(penalties.shape)
+            residual = softmax(start + inputs @ parameters.T)
+            log_likelihood = counts @ np.log(residual[rows, labels].clip(np.finfo(float).tiny))
+            residual[rows, labels] -= 1
+            gradient = 2 * penalties * parameters + (counts[:, None] * residual).T @ inputs
+            return (np.vdot(penalties * parameters, parameters) - log_likelihood) / total, gradient.ravel() / total
 
-        found = minimize(loss_and_gradient, np.zeros(penalties.size), method="L-BFGS-B", jac=True, tol=1e-11)
-        values = found.x.reshape(penalties.shape)
-        self.matrix_, self.offsets_ = values[:, :-1], values[:, -1]
+        result = minimize(loss_and_gradient, np.zeros(penalties.size), method="L-BFGS-B", jac=True, tol=1e-11)
+        best = result.x.reshape(penalties.shape)
+        self.matrix_, self.offsets_ = best[:, :-1], best[:, -1]
 
     def _logits(self, outputs: Outputs) -> np.ndarray:
         start, inputs = self._start_and_inputs(outputs)

@@ -1,4 +1,7 @@
-"""A scale and an offset for each class."""
+"""VS, vector scaling: a scale and an offset for each class.
+
+Guo et al. (2017), "On Calibration of Modern Neural Networks", ICML.
+"""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,20 +18,22 @@ from ocdlib.core.outputs import Outputs
 class VectorScaling(Calibrator):
     """Vector scaling (Guo et al. 2017): each class's log-probability gets its own scale and offset.
 
-    **It may change predictions**, and it learns the validation set's shares of the classes, so it is a poor choice
-    where those differ in use. Guo et al. scale the logits. We scale the log-probabilities after temperature scaling,
-    so that adding a number to a row's logits changes nothing.
+    **It may change predictions**, and it learns the validation set's class prior, so it is a poor choice under label
+    shift. Guo et al. scale the logits. We scale the log-probabilities after temperature scaling, so that adding a
+    number to a row's logits changes nothing.
 
     Parameters
     ----------
-    penalty
-        On the squared logarithms of the scales and the squared offsets, against the summed log-likelihood.
-        It holds a class with few rows near temperature scaling. 0 gives the likeliest values.
+    penalty : float, default=5.0
+        The L2 penalty on the logarithms of the scales and on the offsets, against the summed log-likelihood. It shrinks
+        a class with few rows towards temperature scaling. 0 gives the maximum-likelihood fit.
 
     Attributes
     ----------
     source_temperature_ : float
-    scales_, offsets_ : arrays of shape (K,)
+        The T of plain temperature scaling.
+    scales_, offsets_ : ndarray of shape (n_classes,)
+        The scale and the offset of each class.
 
     Examples
     --------
@@ -49,25 +54,27 @@ class VectorScaling(Calibrator):
         check_number(self.penalty, "penalty")
         base_fit = fit_guarded_temperature(outputs, labels, weights)
         log_proba = log_softmax(base_fit.outputs.floats("logits") / base_fit.temperature, axis=1).clip(MASKED)
-        rows, total = np.arange(len(base_fit.labels)), base_fit.counts.sum()
+        labels, counts = base_fit.labels, base_fit.counts
+        rows = np.arange(len(labels))
+        total = counts.sum()
 
-        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-            log_scales, offsets = values.reshape(2, -1)
+        def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            log_scales, offsets = parameters.reshape(2, -1)
             scaled = log_proba * np.exp(log_scales)
             calibrated = log_softmax(scaled + offsets, axis=1)
-            error = np.exp(calibrated)
-            error[rows, base_fit.labels] -= 1
-            loss = self.penalty * values @ values - base_fit.counts @ calibrated[rows, base_fit.labels]
-            gradient = 2 * self.penalty * values + np.append(
-                base_fit.counts @ (error * scaled), base_fit.counts @ error
-            )
+            residual = np.exp(calibrated)
+            residual[rows, labels] -= 1
+            loss = self.penalty * parameters @ parameters - counts @ calibrated[rows, labels]
+            gradient = 2 * self.penalty * parameters + np.append(counts @ (residual * scaled), counts @ residual)
             return loss / total, gradient / total
 
-        values = minimize(loss_and_gradient, np.zeros(2 * outputs.shape[1]), method="L-BFGS-B", jac=True, tol=1e-9).x
-        log_scales, self.offsets_ = values.reshape(2, -1)
-        self.source_temperature_, self.scales_ = base_fit.temperature, np.exp(log_scales)
+        best = minimize(loss_and_gradient, np.zeros(2 * outputs.shape[1]), method="L-BFGS-B", jac=True, tol=1e-9).x
+        log_scales, self.offsets_ = best.reshape(2, -1)
+        self.scales_ = np.exp(log_scales)
+        self.source_temperature_ = base_fit.temperature
 
     def _logits(self, outputs: Outputs) -> np.ndarray:
-        xp, logits = outputs.xp, outputs.floats("logits") / self.source_temperature_
+        xp = outputs.xp
+        logits = outputs.floats("logits") / self.source_temperature_
         centred = logits - xp.amax(logits, axis=1, keepdims=True)
         return (centred - xp.log(xp.exp(centred).sum(axis=1, keepdims=True))) * self.scales_ + self.offsets_

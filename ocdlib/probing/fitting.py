@@ -240,7 +240,9 @@ def _check_method(method: str | Calibrator, has_unlabelled: bool) -> None:
         raise ValueError(f"{refusal}, which needs the domain of each new input. Choose another method.")
     if has_unlabelled and found.track != UNLABELLED:
         raise ValueError(f"{name_of(method)!r} reads no unlabelled=... batches. Leave them out, or leave method out.")
-    if isinstance(method, str) and found.track == UNLABELLED and not has_unlabelled:
+    # A bare object states no track: AutoCalibrator() is "auto" without unlabelled rows, and "auto_unlabelled" with.
+    may_skip_settle = method is found.calibrator and not getattr(method, "requires_settle", False)
+    if found.track == UNLABELLED and not (has_unlabelled or may_skip_settle):
         raise ValueError(f"{name_of(method)!r} needs batches of the new domain as unlabelled=....")
 
 

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, logit, softmax
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 
 from ocdlib import Outputs, TemperatureScaling
 from ocdlib.calibrators.cpcs import ImportanceWeightedTemperatureScaling
 from ocdlib.calibrators.em import ClassShareEM
 from ocdlib.calibrators.ensemble import SeedEnsemble
 from ocdlib.calibrators.matrix import StructuredMatrixScaling
+from ocdlib.methods import METHODS
 
 
 def gaussians(seed, shares, n):
@@ -61,6 +64,14 @@ def test_cpcs_without_a_shift_is_the_temperature_with_the_least_brier_score():
     assert ImportanceWeightedTemperatureScaling().fit(logits, labels).settle(logits).temperature_ == pytest.approx(
         best, rel=1e-3
     )
+
+
+@pytest.mark.parametrize("name", ["atc", "cot", "cott", "em", "cpcs"])
+def test_a_new_fit_forgets_what_was_settled(name):
+    logits, labels, _ = gaussians(0, [0.5, 0.3, 0.2], 200)
+    calibrator = clone(METHODS[name].calibrator).fit(logits, labels).settle(logits / 2).fit(logits, labels)
+    with pytest.raises(NotFittedError, match="Call settle"):
+        calibrator.predict_proba(logits)
 
 
 def test_the_ensemble_is_the_mean_of_its_calibrated_members(make_outputs):

@@ -120,6 +120,22 @@ def test_the_default_uses_what_it_is_given_and_runs_the_stem_twice():
     assert rows == [2 * 3, 5 * 3]
 
 
+@pytest.mark.parametrize("name", ["auto", "auto_unlabelled", "shift_aware", "atc", "cts"])
+def test_an_id_and_its_object_give_the_same_model(name):
+    data = loader(*dataset(Net())[:2])
+    options = {"unlabelled": [unseen(20)]} if name in SETTLING else {}
+    by_id, by_object = (calibrate(Net(), data, method=each, **options) for each in (name, METHODS[name].calibrator))
+    assert torch.equal(by_id(unseen(9)), by_object(unseen(9)))
+
+
+def test_an_object_keeps_the_parameters_that_an_id_leaves_to_the_data():
+    kept = fitted(ocdlib.AutoCalibrator()).calibrator
+    assert (kept.styles, kept.reference) == ("clusters", "validation")
+    assert torch.equal(
+        fitted(ocdlib.AutoCalibrator(styles="domains", reference="train"))(unseen(9)), fitted()(unseen(9))
+    )
+
+
 class KeepsItsBatchSize(Net):
     def forward(self, images):
         return self.after_stem(self.stem(images).view(len(images), 6, 6, 6))
@@ -358,6 +374,8 @@ def test_memory_does_not_grow_with_the_images():
         ({"method": "mdts"}, "needs domains"),
         ({"method": "dac"}, "pass train_data"),
         ({"method": "atc"}, "unlabelled="),
+        ({"method": ocdlib.ATCTemperatureScaling()}, "unlabelled="),
+        ({"method": "auto_unlabelled"}, "unlabelled="),
     ],
 )
 def test_mistakes_are_explained(options, message):

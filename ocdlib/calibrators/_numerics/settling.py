@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
-from sklearn.exceptions import NotFittedError
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ERRORS, ENOUGH_ROWS
-from ocdlib.calibrators.atc import NOT_SETTLED, atc_threshold, matching_temperature
+from ocdlib.calibrators.atc import atc_threshold, matching_temperature
+from ocdlib.calibrators.base import Transductive
 from ocdlib.core.logits import softmax
 from ocdlib.stats import Estimate
 
@@ -58,24 +58,24 @@ class SourceStatistics(NamedTuple):
     class_prior_variation: float
 
 
-class Settling:
+class Settling(Transductive):
     """The step ``settle``, for a calibrator that calls `_record_source` in its fit and divides by ``factor_``."""
 
+    requires_settle = False
+    _set_by_settle = ("factor_", "estimate_")
     factor_ = 1.0
 
     @property
     def accuracy_(self) -> Estimate:
         """The estimated accuracy in the domain that `settle` saw, with a 90% interval."""
-        if not hasattr(self, "estimate_"):
-            raise NotFittedError(NOT_SETTLED)
+        self._check_settled()
         mean, low, high, n_rows = self.estimate_.tolist()
         return Estimate(mean, low, high, round(n_rows))
 
     def _record_source(
         self, home: ScaledLogits, labels: np.ndarray, counts: np.ndarray, class_prior_variation: float
     ) -> None:
-        for name in ("factor_", "estimate_"):  # What was settled belongs to the earlier fit.
-            vars(self).pop(name, None)
+        self._forget_settle()
         correct, score = home.calibrated.argmax(axis=1) == labels, home.score()
         confidence, threshold = home.support(home.calibrated), atc_threshold(score, correct, counts)
         usual = SourceStatistics(
