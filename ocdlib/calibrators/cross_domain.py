@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags, indexable
-from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
+from ocdlib.calibrators._classifiers.routing import FIT_IT_YOURSELF, fit_clone, needs_groups
 from ocdlib.calibrators._classifiers.softening import (
     SIGNALS,
     Home,
@@ -25,13 +25,11 @@ from ocdlib.calibrators._classifiers.softening import (
     pooled,
     ratio,
 )
-from ocdlib.calibrators._classifiers.sources import ENOUGH_ROWS, Sources, read_model
+from ocdlib.calibrators._classifiers.sources import ENOUGH_ROWS, Sources, fold_template, read_model
 from ocdlib.calibrators._classifiers.wrapped import (
     faithful_response,
-    fitted_copy,
     last_step,
     scoring_part,
-    takes_weights,
 )
 from ocdlib.calibrators._numerics.settling import ScaledLogits, Settling, class_prior_variation, subsample_rows
 from ocdlib.calibrators.saving import SavedEstimator
@@ -121,6 +119,7 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         domains: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit the classifier and its calibration. ``domains`` names the domain of each row.
 
@@ -132,13 +131,17 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         ``sample_weight`` goes to each step of the classifier that takes it, and to the calibration. Weights that even
         out the classes count as class weights do: the probabilities keep the shares that the rows have.
         """
+        if fit_params:
+            raise TypeError(
+                f"fit got {', '.join(fit_params)}, but the classifier's copies get only sample_weight and groups. "
+                f"If it needs more, {FIT_IT_YOURSELF}."
+            )
         self._check_parameters()
         data = Sources.checked(X, y, domains, groups, sample_weight, check_random_state(self.random_state))
-        if data.weights is not None and not takes_weights(self.estimator):
-            warnings.warn("The classifier takes no sample_weight, so only its calibration is weighted.", stacklevel=2)
-        model = fitted_copy(self.estimator, data.X, data.y, sample_weight=data.weights, groups=data.groups)
+        model = fit_clone(self.estimator, data.X, data.y, data.weights, data.groups)
         response = faithful_response(model, _safe_indexing(data.X, data.rows[:CHECKED_ROWS]))
-        data, template = data.grouped(model), scoring_part(model)
+        data = data.grouped(model)
+        template = fold_template(model)
         splits = self._splits(data)
         trials = list(self._trials(template, response, data, splits))
         if not trials:
@@ -191,7 +194,7 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
     def predict(self, X: Any) -> np.ndarray:
         """The classifier's own predictions."""
         check_is_fitted(self)
-        return self.estimator_.predict(X)
+        return np.ravel(self.estimator_.predict(X))  # CatBoost's are a column.
 
     @property
     def n_features_in_(self) -> int:
@@ -240,8 +243,8 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
             splits = [(np.delete(np.arange(len(data.y)), fold), fold) for fold in folds]
         else:
             splitter = check_cv(self.cv, data.y, classifier=True)
-            asked = get_routing_for_object(splitter).consumes("split", ["groups"])
-            splits = splitter.split(data.X, data.y, **dict.fromkeys(asked, data.groups))
+            arguments = {"groups": data.groups} if needs_groups(splitter) else {}
+            splits = splitter.split(data.X, data.y, **arguments)
         return [(data.among(train), data.among(test)) for train, test in splits]
 
     def _trials(self, template: Any, response: str, data: Sources, splits: Splits) -> Iterator[Trial]:
@@ -287,7 +290,7 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
                 f"This file calibrates a fitted classifier of the classes {classes.tolist()}. "
                 "Pass the calibrator's estimator_: ocdlib.load(path, model=classifier)."
             )
-        restored = super()._restore(state | {"parameters": {"estimator": clone(model), **state["parameters"]}}, model)
+        restored = super()._restore(state | {"parameters": {"estimator": model, **state["parameters"]}}, model)
         restored.estimator_ = model
         return restored
 

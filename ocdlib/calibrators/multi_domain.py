@@ -1,11 +1,12 @@
 """Calibrate a fitted scikit-learn classifier on validation data from several domains."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -162,7 +163,9 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     def predict(self, X: Any) -> np.ndarray:
         """The class that is most probable after calibration, unless the classifier has a threshold of its own."""
         check_is_fitted(self)
-        return self.estimator.predict(X) if self.has_own_rule_ else self.classes_[self.predict_proba(X).argmax(axis=1)]
+        if self.has_own_rule_:
+            return np.ravel(self.estimator.predict(X))
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
     def _counts(self, X: Any, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         """How many independent rows each row stands for. Weights that were scaled down make the rows no fewer."""
@@ -171,9 +174,9 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         return weights / min(1, weights[rows].mean()) * len(set(groups[rows])) / len(rows)
 
     def __sklearn_clone__(self) -> Self:
-        twin = super().__sklearn_clone__()
-        twin.estimator = self.estimator
-        return twin
+        cloned = BaseEstimator.__sklearn_clone__(copy(self).set_params(estimator=None))
+        cloned.estimator = self.estimator
+        return cloned
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """Fit copies of a classifier on some rows of its source domains, and score them on others."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -7,14 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import entropy
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ocdlib.calibrators._classifiers.near_duplicates import find_groups
 from ocdlib.calibrators._classifiers.neighbours import Neighbours
+from ocdlib.calibrators._classifiers.routing import fit_clone, parts, unfitted_copy
 from ocdlib.calibrators._classifiers.softening import LABEL_NOISE, Scored
-from ocdlib.calibrators._classifiers.wrapped import RESPONSES, features_of, fitted_copy, opened
+from ocdlib.calibrators._classifiers.wrapped import RESPONSES, features_of, opened, scoring_part
 from ocdlib.core.checks import as_column, as_domains, as_logits, as_weights, refuse_several_labels
 from ocdlib.core.logits import centre
 
@@ -96,12 +99,12 @@ class Sources:
         X, metadata = _safe_indexing(self.X, rows), {"sample_weight": self.weights, "groups": self.groups}
         given = {name: values[rows] for name, values in metadata.items() if values is not None}
         try:
-            model = fitted_copy(estimator, X, self.y[rows], **given)
+            model = fit_clone(estimator, X, self.y[rows], **given)
         except ValueError:
             if classes[-1] < len(classes):
                 raise
             # A class is missing, and some classifiers, such as XGBoost's, take only labels that count 0, 1, 2...
-            model = fitted_copy(estimator, X, np.searchsorted(classes, self.labels[rows]), **given)
+            model = fit_clone(estimator, X, np.searchsorted(classes, self.labels[rows]), **given)
         return Copy(model, classes, self.neighbours(model, train, max_reference, classes))
 
     def neighbours(self, model: Any, rows: np.ndarray, at_most: int, classes: np.ndarray) -> Neighbours:
@@ -118,13 +121,33 @@ class Sources:
         is_taken |= is_rare[labels] & (self._place_in_class(rows) < ENOUGH_OF_A_CLASS)
         due, taken = sizes * min(1, ENOUGH_ROWS / len(rows)), np.bincount(labels, is_taken).clip(min=1)
         rows, labels = rows[is_taken], labels[is_taken]
-        logits, features = read_model(copy.model, _safe_indexing(self.X, rows), response)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Found unknown categories")
+                logits, features = read_model(copy.model, _safe_indexing(self.X, rows), response)
+        except (ValueError, IndexError, KeyError) as error:
+            raise ValueError(
+                f"A copy of the classifier cannot score the rows that were held out from its fit: {error}\n"
+                "If only those rows have some category, let the classifier accept categories that it has not seen, "
+                "with a parameter such as handle_unknown or min_categories."
+            ) from error
         own, other = copy.neighbours.distances(features, logits.argmax(axis=1), np.float32)
         weights = self.counts[rows] * np.where(is_rare, due / taken, 1)[labels]
         return Scored(logits, own, other, np.searchsorted(copy.classes, labels), weights)
 
     def _place_in_class(self, rows: np.ndarray) -> np.ndarray:
         return pd.Series(rows).groupby(self.labels[rows]).cumcount().to_numpy()
+
+
+def fold_template(model: Any) -> Any:
+    """What each fold fits: a fitted model's best parameters, with encoders that accept a category of held-out rows."""
+    template = unfitted_copy(scoring_part(model))
+    for part in parts(template):
+        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="ignore")
+        if isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    return template
 
 
 def _without_balancing(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:

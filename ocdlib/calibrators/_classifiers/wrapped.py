@@ -4,15 +4,9 @@ from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn import config_context, get_config
-from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import get_scorer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
 from ocdlib.core.checks import as_logits
 
@@ -97,70 +91,3 @@ def _bears_out(scores: np.ndarray, is_predicted: np.ndarray) -> bool:
         if margins.min(where=is_second, initial=np.inf) >= margins.max(where=~is_second, initial=-np.inf):
             return True
     return _agreement(scores, is_predicted) >= LEAST_AGREEMENT
-
-
-def fitted_copy(estimator: Any, X: Any, y: np.ndarray, **metadata: np.ndarray | None) -> Any:
-    """A fitted clone. Of ``sample_weight`` and ``groups``, each part of it gets what it can use."""
-    given = {name: values for name, values in metadata.items() if values is not None}
-    model, routes, names = _prepared(estimator, list(given))
-    with config_context(enable_metadata_routing=routes):
-        return model.fit(X, y, **{key: given[name] for key, name in names.items()})
-
-
-def takes_weights(estimator: Any) -> bool:
-    """Whether `fitted_copy` gets weights to the step that classifies."""
-    _, routes, names = _prepared(estimator, ["sample_weight"])
-    return bool(names) and (routes or bool(_keys(last_step(estimator))))
-
-
-def _prepared(estimator: Any, names: list[str]) -> tuple[Any, bool, dict[str, str]]:
-    """A clone, whether to fit it with metadata routing, and which of ``names`` each argument of its ``fit`` gets.
-
-    The user's own requests come first. Without any, routing serves where nothing else reaches the part in need.
-    """
-    model = clone(estimator)
-    splits_groups = any(_asked(getattr(part, "cv", None), ["groups"], "split") for part in _parts(model))
-    names = [name for name in names if name != "groups" or splits_groups]
-    if get_config()["enable_metadata_routing"] and names and len(asked := _asked(model, names)) == len(names):
-        return model, True, asked
-    # After a sampler, the classifier gets other rows than the weights are for.
-    weighs = "sample_weight" in names and not any(hasattr(part, "fit_resample") for part in _parts(model))
-    if "groups" in names or (weighs and not _keys(last_step(model))):
-        with config_context(enable_metadata_routing=True):
-            weighs = weighs and _request_weights(model)
-            if asked := _asked(model, [name for name in names if name == "groups" or weighs]):
-                return model, True, asked
-    return model, False, dict.fromkeys(_keys(model) if weighs else [], "sample_weight")
-
-
-def _request_weights(model: Any) -> bool:
-    """Let each part and score of ``model`` ask for weights if it takes them. Whether a classifier then asks."""
-    for part in _parts(model):
-        if has_fit_parameter(part, "sample_weight"):
-            part.set_fit_request(sample_weight=True)
-        if hasattr(part, "set_score_request"):
-            part.set_score_request(sample_weight=True)
-        if isinstance(getattr(part, "scoring", None), str):
-            part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
-    return any(is_classifier(part) and has_fit_parameter(part, "sample_weight") for part in _parts(model))
-
-
-def _asked(estimator: Any, names: list[str], method: str = "fit") -> dict[str, str]:
-    return {name: name for name in get_routing_for_object(estimator).consumes(method, names)}
-
-
-def _parts(estimator: Any) -> list[Any]:
-    return [part for part in (estimator, *estimator.get_params().values()) if isinstance(part, BaseEstimator)]
-
-
-def _keys(estimator: Any) -> list[str]:
-    """The arguments of ``fit`` through which weights reach each part that takes them, without metadata routing."""
-    if isinstance(estimator, Pipeline):
-        return [f"{name}__{key}" for name, step in estimator.steps for key in _keys(step)]
-    if isinstance(estimator, BaseSearchCV):
-        return _keys(estimator.estimator)
-    if members := getattr(estimator, "estimators", None):  # Voting and stacking give all members the same.
-        takes = all(member == "drop" or _keys(member) == ["sample_weight"] for _, member in members)
-    else:
-        takes = has_fit_parameter(estimator, "sample_weight")
-    return ["sample_weight"] if takes else []
