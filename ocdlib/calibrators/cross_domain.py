@@ -1,62 +1,58 @@
-"""Fit a scikit-learn classifier, and learn how much to soften it from how its source domains fail each other."""
+"""Fit a scikit-learn classifier, and learn a temperature for each row by leaving its source domains out in turn."""
 
 import warnings
-from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from ocdlib.calibrators._classifiers.routing import FIT_IT_YOURSELF, fit_clone, needs_groups
-from ocdlib.calibrators._classifiers.softening import (
+from ocdlib.calibrators._classifiers.cross_validation import CrossValidation, TrainingData
+from ocdlib.calibrators._classifiers.routing import FIT_IT_YOURSELF, fit_clone
+from ocdlib.calibrators._classifiers.temperature_model import (
     SIGNALS,
-    Home,
-    Scored,
-    Trial,
+    InDomainStatistics,
     class_offsets,
-    fit_softening,
-    pooled,
-    ratio,
+    fit_coefficients,
+    temperature_ratio,
 )
-from ocdlib.calibrators._classifiers.sources import ENOUGH_ROWS, Sources, fold_template, read_model
 from ocdlib.calibrators._classifiers.wrapped import (
-    faithful_response,
+    inner_estimator,
     last_step,
-    scoring_part,
+    logits_and_features,
+    logits_of,
+    select_response_method,
 )
 from ocdlib.calibrators._numerics.settling import ScaledLogits, Settling, class_prior_variation, subsample_rows
 from ocdlib.calibrators.saving import SavedEstimator
+from ocdlib.calibrators.upgrades import unwrap_as_version_1
 from ocdlib.core.checks import check_count
 from ocdlib.core.logits import softmax
 
-Splits = list[tuple[np.ndarray, np.ndarray]]
-MAX_TRIALS = 5  # More domains than this are left out several at a time.
-CHECKED_ROWS = 500
+CHECKED_ROWS = 500  # On which the classifier's scores must agree with its predictions.
 
 
 class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, SavedEstimator):
     """Fit a classifier on several domains, with probabilities that are meant to hold in a new one.
 
-    Each source domain in turn plays the new one: a copy of the classifier is fitted without it, and scored on it. These
-    trials teach a temperature for each row, whose logarithm is linear in three signals:
+    It is leave-one-domain-out cross-validation: a copy of the classifier is fitted without each source domain in turn,
+    and scored on it. These folds teach a temperature for each row, whose logarithm is linear in three signals:
 
     - *remoteness*: how much further than usual the row is from the training rows of its predicted class;
     - *ambiguity*: how near the rows of other classes are, compared with those;
     - *margin*: how far the predicted class's logit stands above the others.
 
-    The classifier is then fitted on all rows, and `predict` is always its own. If it expects other shares of the
+    The classifier is also fitted on all rows, and `predict` is always its own. If it expects other shares of the
     classes than there are, as after class weights or resampling, or if one class has over 80% of the rows, the
     probabilities get an offset for each class. The predicted class may then not be the most probable one.
 
-    It needs no target data: this is the method ``"auto"``. With unlabelled rows of the new domain, `settle` makes it
-    ``"auto_unlabelled"``.
+    It needs no target data: this is the method ``"cross_domain"``. With unlabelled rows of the new domain, `settle`
+    makes it ``"cross_domain_unlabelled"``. For a classifier that is fitted already, or whose ``fit`` needs more than
+    weights and groups, such as an ``eval_set`` for early stopping, use `MultiDomainCalibrator`.
 
     Fitting costs at most 11 fits of the classifier, and at most 7 from 10,000 rows on. Predicting costs one pass, and a
     search among ``max_reference`` rows.
@@ -70,28 +66,29 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
 
     Parameters
     ----------
-    estimator
-        A classifier with ``decision_function`` or ``predict_proba``. Only copies of it are fitted, and they get ``X``
-        as it is given. In a ``Pipeline``, distances are measured on the input of the last step. A search runs once, and
-        the copies have its best parameters. Probabilities are mixed with 1% of the uniform distribution, so that a 0
-        has a logarithm.
-    cv
-        How rows are held out within the domains: a number of random folds, a scikit-learn splitter, or a list of
-        (train, test) rows. A group is never parted.
-    max_reference
+    estimator : classifier with ``decision_function`` or ``predict_proba``
+        Only copies of it are fitted, and they get ``X`` as it is given. In a ``Pipeline``, distances are measured on
+        the input of the last step. A search runs once, and the folds' copies have its best parameters. In those copies,
+        an encoder accepts a category that only the held-out rows have. Probabilities are mixed with 1% of the uniform
+        distribution, so that a 0 has a logarithm.
+    cv : int, scikit-learn splitter, or iterable of (train, test) rows, default=5
+        How rows are held out within the domains. An int is a number of random folds. A group is never parted.
+    max_reference : int, default=5000
         The most training rows that are kept for the search.
-    random_state
+    random_state : int, RandomState or None, default=0
         Decides the folds and the reference rows. The classifier has its own.
 
     Attributes
     ----------
-    estimator_
+    estimator_ : classifier
         The classifier, fitted on all rows.
+    classes_ : ndarray of shape (n_classes,)
+        The classifier's classes.
     source_temperature_ : float
         The temperature that suits held-out rows of the source domains.
-    offsets_ : array of shape (K,)
+    offsets_ : ndarray of shape (n_classes,)
         What is added to each class's logit, after the division by T.
-    coefficients_ : dict
+    coefficients_ : dict of str to float
         What a unit of each signal adds to log T. With one source domain all are 0.
 
     Examples
@@ -121,15 +118,31 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         groups: ArrayLike | None = None,
         **fit_params: Any,
     ) -> Self:
-        """Fit the classifier and its calibration. ``domains`` names the domain of each row.
+        """Fit the classifier and its calibration.
 
-        With one domain, or none given, it warns and falls back to temperature scaling on held-out rows.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or whatever the classifier takes
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        domains : array-like of shape (n_samples,), default=None
+            The domain of each row. With one domain, or none given, it warns and falls back to temperature scaling on
+            held-out rows.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights for the classifier and the calibration. They are refused unless they can reach every step that
+            classifies. The other steps of a pipeline get them if they take them, and so does a search's scorer, unless
+            it is a plain function or the model holds a part without metadata routing, such as AdaBoost. Weights that
+            even out the classes count as class weights do: the probabilities keep the shares that the rows have.
+        groups : array-like of shape (n_samples,), default=None
+            Names the rows that belong together, such as those of one person. They are held out together, and any
+            splitter in the classifier that needs groups gets them. By default, near-duplicate rows are a group.
+        **fit_params : dict
+            Refused: the folds' copies could not use them.
 
-        ``groups`` names the rows that belong together, such as those of one person. They are held out together, and
-        a search whose ``cv`` asks for groups gets them. By default, rows that nearly repeat are taken for a group.
-
-        ``sample_weight`` goes to each step of the classifier that takes it, and to the calibration. Weights that even
-        out the classes count as class weights do: the probabilities keep the shares that the rows have.
+        Returns
+        -------
+        self : CrossDomainCalibrator
         """
         if fit_params:
             raise TypeError(
@@ -137,40 +150,49 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
                 f"If it needs more, {FIT_IT_YOURSELF}."
             )
         self._check_parameters()
-        data = Sources.checked(X, y, domains, groups, sample_weight, check_random_state(self.random_state))
+        data = TrainingData.checked(X, y, domains, groups, sample_weight, check_random_state(self.random_state))
         model = fit_clone(self.estimator, data.X, data.y, data.weights, data.groups)
-        response = faithful_response(model, _safe_indexing(data.X, data.rows[:CHECKED_ROWS]))
-        data = data.grouped(model)
-        template = fold_template(model)
-        splits = self._splits(data)
-        trials = list(self._trials(template, response, data, splits))
-        if not trials:
+        response_method = select_response_method(model, _safe_indexing(data.X, data.rows[:CHECKED_ROWS]))
+        validation = CrossValidation(data, model, response_method, self.cv, self.max_reference)
+        folds = validation.leave_domains_out()
+        if not folds:
             warnings.warn(
-                f"{_why_no_trial(data, domains)}, so nothing shows how the classifier fails in a new domain. "
+                f"{_why_no_fold(data, domains)}, so nothing shows how the classifier fails in a new domain. "
                 "It falls back to temperature scaling on held-out rows.",
                 stacklevel=2,
             )
-        totals = np.bincount(data.labels, data.counts)
-        held_out = self._held_out(template, response, data, splits)
-        offsets = class_offsets(held_out, totals)
-        home = Home.of(held_out, offsets)
-        coefficients = fit_softening(trials, offsets) if trials else np.zeros(len(SIGNALS))
+        held_out = validation.out_of_fold()
+        offsets = class_offsets(held_out, np.bincount(data.labels, data.counts))
+        statistics = InDomainStatistics.fit(held_out, offsets)
+        coefficients = fit_coefficients(folds, offsets) if folds else np.zeros(len(SIGNALS))
 
-        self.estimator_, self.classes_, self.response_ = model, np.asarray(model.classes_), response
-        self.source_temperature_, self.offsets_ = home.temperature, offsets
-        self.home_: list[Any] = list(home)
+        self.estimator_ = model
+        self.classes_ = np.asarray(model.classes_)
+        self.response_ = response_method
+        self.source_temperature_ = statistics.temperature
+        self.offsets_ = offsets
+        self.home_: list[Any] = list(statistics)
         self.coefficients_ = dict(zip(SIGNALS, coefficients.tolist(), strict=True))
-        # As many rows as in the folds, or every distance would seem shorter than is usual at home.
-        classes = np.arange(len(totals))
-        self.neighbours_ = data.neighbours(model, splits[0][0], self.max_reference, classes) if trials else None
-        scaled = self._scaled_logits(held_out.logits, self._temperature(held_out.logits, held_out.own, held_out.other))
+        self.neighbours_ = validation.reference_set(model) if folds else None
+        temperature = self._temperature(held_out.logits, held_out.own_distance, held_out.other_distance)
+        scaled = self._scaled_logits(held_out.logits, temperature)
         self._record_source(
             scaled, held_out.labels, held_out.weights, class_prior_variation(data.labels, data.domains, data.counts)
         )
         return self
 
     def settle(self, X: Any) -> Self:
-        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_`` there, as `AutoCalibrator` does."""
+        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_`` there, as `AutoCalibrator` does.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows of one new domain.
+
+        Returns
+        -------
+        self : CrossDomainCalibrator
+        """
         check_is_fitted(self)
         n_rows = _num_samples(X)
         rows = _safe_indexing(*indexable(X), subsample_rows(n_rows, len(self.classes_)))
@@ -183,16 +205,47 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, (n, K), in the order of ``classes_``."""
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, in the form that `fit` got.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.
+        """
         logits, temperature = self._logits_and_temperature(X)
         return softmax(logits / temperature[:, None] + self.offsets_, self.factor_)
 
     def predict_temperature(self, X: Any) -> np.ndarray:
-        """The temperature of each row, (n,)."""
+        """The temperature of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, in the form that `fit` got.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self.factor_ * self._logits_and_temperature(X)[1]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The classifier's own predictions."""
+        """The classifier's own predictions.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, in the form that `fit` got.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         check_is_fitted(self)
         return np.ravel(self.estimator_.predict(X))  # CatBoost's are a column.
 
@@ -206,7 +259,11 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
 
     def _logits_and_temperature(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        logits, features = read_model(self.estimator_, X, self.response_)
+        if self.response_ is None:
+            classifier, features, response_method = unwrap_as_version_1(self.estimator_, X)
+            logits = logits_of(classifier, features, response_method)
+        else:
+            logits, features = logits_and_features(self.estimator_, X, self.response_)
         distances = self.neighbours_.distances(features, logits.argmax(axis=1)) if self.neighbours_ else ()
         return logits, self._temperature(logits, *distances)
 
@@ -214,7 +271,8 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         if self.neighbours_ is None:
             return np.full(len(logits), self.source_temperature_)
         coefficients = np.array([self.coefficients_[name] for name in SIGNALS])
-        return self.source_temperature_ * ratio(Home(*self.home_).signals(logits, *distances), coefficients)
+        signals = InDomainStatistics(*self.home_).signals(logits, *distances)
+        return self.source_temperature_ * temperature_ratio(signals, coefficients)
 
     def _scaled_logits(self, logits: np.ndarray, temperature: np.ndarray) -> ScaledLogits:
         return ScaledLogits(
@@ -223,55 +281,20 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
 
     def _check_parameters(self) -> None:
         check_count(self.max_reference, "max_reference", 10)
+        if isinstance(self.cv, Integral):
+            check_count(self.cv, "cv", 2)
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
             raise TypeError(f"estimator must be a classifier, such as LogisticRegression(), but is {self.estimator!r}.")
-        if isinstance(last_step(scoring_part(self.estimator)), FrozenEstimator):
+        if isinstance(last_step(inner_estimator(self.estimator)), FrozenEstimator):
             raise ValueError(
                 "A FrozenEstimator cannot be refitted. For a fitted classifier, use MultiDomainCalibrator."
             )
         if get_tags(self.estimator).input_tags.pairwise:
             raise ValueError("The classifier must take rows of features, and not a precomputed kernel or distances.")
 
-    def _splits(self, data: Sources) -> Splits:
-        """The (train, test) rows of each fold, in random order, and without the rows that have no weight."""
-        splits: Iterable[tuple[np.ndarray, np.ndarray]]
-        if isinstance(self.cv, Integral):
-            check_count(self.cv, "cv", 2)
-            leaders = data.rows[data.leaders()[data.rows] == data.rows]
-            dealt = leaders[np.lexsort((data.labels[leaders], data.domains[leaders]))]
-            folds = [dealt[start :: int(self.cv)] for start in range(int(self.cv))]  # Even in each domain and class.
-            splits = [(np.delete(np.arange(len(data.y)), fold), fold) for fold in folds]
-        else:
-            splitter = check_cv(self.cv, data.y, classifier=True)
-            arguments = {"groups": data.groups} if needs_groups(splitter) else {}
-            splits = splitter.split(data.X, data.y, **arguments)
-        return [(data.among(train), data.among(test)) for train, test in splits]
-
-    def _trials(self, template: Any, response: str, data: Sources, splits: Splits) -> Iterator[Trial]:
-        """For each domain, or several if there are many, the home and away rows of a copy that never saw it."""
-        largest_first = pd.Series(data.domains[data.rows]).value_counts().index
-        for turn in range(min(len(largest_first), MAX_TRIALS)):
-            is_away = np.isin(data.domains, largest_first[turn::MAX_TRIALS])
-            train, home = (rows[~is_away[rows]] for rows in splits[turn % len(splits)])
-            away = data.rows[is_away[data.rows]]
-            home, away = data.scorable(home, train), data.scorable(away, train)
-            if len(home) and len(away):
-                copy = data.fit(template, train, self.max_reference)
-                yield Trial(data.score(copy, home, response), data.score(copy, away, response), copy.classes)
-
-    def _held_out(self, template: Any, response: str, data: Sources, splits: Splits) -> Scored:
-        """Rows of all domains, each scored by a copy that never saw its group."""
-        parts: list[Scored] = []
-        for train, test in splits:
-            if len(test := data.scorable(test, train)) and sum(len(part.labels) for part in parts) < ENOUGH_ROWS:
-                copy = data.fit(template, train, self.max_reference)
-                parts.append(_widened(data.score(copy, test, response), copy.classes, data.labels.max() + 1))
-        if not parts:
-            raise ValueError("There are too few rows or groups, or only one class: no fold leaves two to fit on.")
-        return pooled(parts)
-
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
         tags.input_tags = inner.input_tags
         if inner.classifier_tags is not None:
             tags.classifier_tags.poor_score = inner.classifier_tags.poor_score
@@ -295,16 +318,9 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         return restored
 
 
-def _why_no_trial(data: Sources, domains: Any) -> str:
+def _why_no_fold(data: TrainingData, domains: Any) -> str:
     if domains is None:
         return "fit got no domains=..."
     if len(np.unique(data.domains[data.rows])) == 1:
         return "There is only one source domain"
     return "No domain can be left out, because the others then lack its classes or have only one"
-
-
-def _widened(scored: Scored, columns: np.ndarray, n_classes: int) -> Scored:
-    """With a column for every class. One that a fold's model never saw gets each row's lowest logit."""
-    logits = np.repeat(scored.logits.min(axis=1, keepdims=True), n_classes, axis=1)
-    logits[:, columns] = scored.logits
-    return scored._replace(logits=logits, labels=columns[scored.labels])

@@ -13,8 +13,21 @@ N_FOLDS = 5
 class FoldCalibrator(BaseEstimator):
     """scikit-learn's ``CalibratedClassifierCV``, in the form that `ocdlib.evaluate` fits.
 
-    It averages a calibrated copy of the classifier from each fold, so it can change a prediction. With ``grouped``,
-    each fold holds whole domains.
+    It averages a calibrated copy of the classifier from each fold, so it can change a prediction.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        Only copies of it are fitted. `ocdlib.evaluate` sets it to the run's classifier.
+    method : {"sigmoid", "isotonic", "temperature"}, default="sigmoid"
+        As in ``CalibratedClassifierCV``.
+    grouped : bool, default=False
+        Whether each of the five folds holds whole domains. With fewer domains, each is a fold.
+
+    Attributes
+    ----------
+    calibrated_ : CalibratedClassifierCV
+        The fitted copies and their maps.
     """
 
     def __init__(self, estimator: Any = None, method: str = "sigmoid", grouped: bool = False) -> None:
@@ -23,6 +36,7 @@ class FoldCalibrator(BaseEstimator):
         self.grouped = grouped
 
     def fit(self, X: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Self:
+        """Fit on ``X`` of shape (n_samples, n_features), with the label and the domain of each row."""
         folds: Any = N_FOLDS
         if self.grouped:
             folds = list(GroupKFold(min(N_FOLDS, len(np.unique(domains)))).split(X, y, domains))
@@ -30,4 +44,5 @@ class FoldCalibrator(BaseEstimator):
         return self
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        """Calibrated probabilities of shape (n_samples, n_classes)."""
         return self.calibrated_.predict_proba(X)

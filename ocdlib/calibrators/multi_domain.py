@@ -5,66 +5,34 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ocdlib.calibrators._classifiers.map_selection import apply_chosen, choose_maps
-from ocdlib.calibrators._classifiers.near_duplicates import find_groups
-from ocdlib.calibrators._classifiers.wrapped import faithful_response, has_own_rule, opened
-from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, fit_maps, unsaturated
+from ocdlib.calibrators._classifiers.neighbours import infer_groups
+from ocdlib.calibrators._classifiers.wrapped import (
+    class_probabilities,
+    decision_values,
+    has_own_decision_rule,
+    select_response_method,
+)
+from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated, vote_floor
+from ocdlib.calibrators._numerics.guards import expecting_errors
+from ocdlib.calibrators._numerics.solver import fit_temperature
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.core.checks import (
     as_column,
     as_domains,
     as_labels,
-    as_probabilities,
     as_weights,
     check_choice,
     refuse_several_labels,
 )
+from ocdlib.core.logits import softmax
 
-
-def class_probabilities(classifier: Any, X: Any) -> np.ndarray:
-    """A fitted classifier's probabilities, (n, K), or else the softmax of its decision values."""
-    check_is_fitted(classifier, msg="This %(name)s is not fitted. Fit it on training data first.")
-    if len(classifier.classes_) < 2:
-        raise ValueError("The classifier knows one class only. Fit it on rows of two classes or more.")
-    if hasattr(classifier, "predict_proba"):
-        return as_probabilities(classifier.predict_proba(X), "The classifier's output")
-    if (decisions := _decisions(classifier, X)) is None:
-        raise ValueError("The classifier needs predict_proba, or a decision_function with a value for each class.")
-    return as_probabilities(softmax(decisions, axis=1), "The classifier's output")
-
-
-def positive_probability(classifier: Any, X: Any) -> np.ndarray:
-    """A fitted binary classifier's probability of its second class."""
-    _, positive = class_probabilities(classifier, X).T
-    return positive.astype(float)
-
-
-def _decisions(classifier: Any, X: Any) -> np.ndarray | None:
-    """A decision value for each class, if the classifier has them. A binary one's z is the columns [0, z]."""
-    classifier, X = opened(classifier, X)
-    if not hasattr(classifier, "decision_function"):
-        return None
-    values = np.asarray(classifier.decision_function(X), dtype=float)
-    if values.ndim == 1 or values.shape[1] == 1:
-        return np.column_stack([np.zeros(len(values)), values])
-    return values if values.shape[1] == len(classifier.classes_) else None
-
-
-def _scores(classifier: Any, X: Any) -> np.ndarray:
-    """What the maps read, (n, K): probabilities, set in order by the decision values where they have saturated."""
-    proba = class_probabilities(classifier, X)
-    saturated = proba.min() <= EPSILON or proba.max() >= 1 - EPSILON
-    if not saturated or (decisions := _decisions(classifier, X)) is None:
-        return proba.astype(float)
-    second, first = np.sort(decisions, axis=1)[:, -2:].T
-    strongest_rival = np.where(decisions == first[:, None], second[:, None], first[:, None])
-    return unsaturated(proba, decisions - strongest_rival)
+PENALTY = 2  # Nats of log-likelihood for each parameter of a map. A needless one gains 0.5 on average.
+ISOTONIC_SHARE = 0.95  # Of the map "blend". The rest is Platt's, so that no class gets a probability of 0.
 
 
 class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator):
@@ -78,19 +46,24 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
 
     Parameters
     ----------
-    estimator
-        A fitted classifier with ``predict_proba`` or ``decision_function``. It may be a pipeline.
-    method
-        ``"auto"`` takes no map, a temperature, a sigmoid or a smoothed isotonic map: the most flexible one that the
-        rows clearly call for. The others are as published. ``"naive"`` is isotonic regression on the pooled domains.
-        ``"robust"`` is the non-decreasing map with the lowest squared error in its worst domain. ``"bbq"`` is Bayesian
-        binning into quantiles. ``"platt"`` is a sigmoid. It reads a forest's probability of exactly 0 as half of the
-        smallest other one in ``fit``, 0.05 at most, and likewise a probability of exactly 1.
+    estimator : fitted classifier with ``predict_proba`` or ``decision_function``
+        It may be a pipeline.
+    method : {"auto", "naive", "robust", "bbq", "platt"}, default="auto"
+        ``"auto"`` selects no map, a temperature, a sigmoid or a smoothed isotonic map by penalised log-likelihood, at
+        2 nats a parameter. The others are as published.
+
+        - ``"naive"``: isotonic regression on the pooled domains.
+        - ``"robust"``: the non-decreasing map with the lowest squared error in its worst domain (Wald et al. 2021).
+        - ``"bbq"``: Bayesian binning into quantiles (Naeini et al. 2015).
+        - ``"platt"``: a sigmoid (Platt 1999). It reads a forest's probability of exactly 0 as half of the smallest
+          other one in ``fit``, 0.05 at most, and likewise a probability of exactly 1.
 
     Attributes
     ----------
     method_ : str
         The map in use. From ``"auto"``, it is ``"none"``, ``"ts"``, ``"platt"`` or ``"blend"``.
+    classes_ : ndarray of shape (n_classes,)
+        The classifier's classes.
 
     Examples
     --------
@@ -116,11 +89,25 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the map on rows that the classifier was not trained on. Only ``"robust"`` needs ``domains``.
+        """Fit the map.
 
-        A row with a ``sample_weight`` of 3 counts as three rows. ``groups`` names the rows that belong together, such
-        as those of one person. ``"auto"`` counts a group as the evidence of one row, and by default takes rows that
-        nearly repeat for a group.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or whatever the classifier takes
+            Rows that the classifier was not trained on.
+        y : array-like of shape (n_samples,)
+            Their labels, among the classifier's ``classes_``.
+        domains : array-like of shape (n_samples,), default=None
+            The domain of each row. Only ``"robust"`` needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row with a weight of 3 counts as three rows.
+        groups : array-like of shape (n_samples,), default=None
+            Names the rows that belong together, such as those of one person. ``"auto"`` counts a group as the evidence
+            of one row. By default, near-duplicate rows are a group.
+
+        Returns
+        -------
+        self : MultiDomainCalibrator
         """
         check_choice(self.method, "method", ["auto", *FITS])
         refuse_several_labels(y)
@@ -128,7 +115,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
             raise ValueError("Robust calibration needs the domain of each row: call fit(X, y, domains=...).")
         scores = _scores(self.estimator, X)
         if not hasattr(self.estimator, "predict_proba"):
-            faithful_response(self.estimator, X)
+            select_response_method(self.estimator, X)
         n_rows = len(scores)
         y = as_column(column_or_1d(y, warn=True), "y", n_rows)
         check_classification_targets(y)
@@ -137,10 +124,11 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         weights = np.ones(n_rows) if sample_weight is None else as_weights(sample_weight, n_rows)
         groups = None if groups is None else as_column(groups, "groups", n_rows)
         if self.method == "auto":
-            self.method_, self.maps_ = choose_maps(scores, labels, self._counts(X, labels, weights, groups))
+            self.method_, self.maps_ = _select_maps(scores, labels, self._counts(X, labels, weights, groups))
         else:
             self.method_, self.maps_ = self.method, fit_maps(self.method, scores, labels, domains, weights)
-        self.reads_decisions_, self.has_own_rule_ = True, has_own_rule(self.estimator, X)
+        self.reads_decisions_ = True  # The maps of the first release read probabilities alone.
+        self.has_own_rule_ = has_own_decision_rule(self.estimator, X)
         self.classes_ = np.asarray(self.estimator.classes_)
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator, name):
@@ -148,20 +136,34 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, (n, K), in the order of ``classes_``."""
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, in the form that `fit` got.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.
+        """
         check_is_fitted(self)
         scores = (_scores if self.reads_decisions_ else class_probabilities)(self.estimator, X).astype(float)
-        return apply_chosen(self.method_, self.maps_, scores)
-
-    @property
-    def map_(self) -> Map:
-        """The arrays of a binary classifier's one map."""
-        if len(self.maps_) > 1:
-            raise AttributeError("There is a map for each class: see maps_.")
-        return self.maps_[0]
+        return _calibrated(self.method_, self.maps_, scores)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class that is most probable after calibration, unless the classifier has a threshold of its own."""
+        """The class that is most probable after calibration, unless the classifier has a threshold of its own.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, in the form that `fit` got.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         check_is_fitted(self)
         if self.has_own_rule_:
             return np.ravel(self.estimator.predict(X))
@@ -170,7 +172,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
     def _counts(self, X: Any, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         """How many independent rows each row stands for. Weights that were scaled down make the rows no fewer."""
         rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))
-        groups = find_groups(self.estimator, indexable(X)[0], labels, rows) if groups is None else groups
+        groups = infer_groups(self.estimator, indexable(X)[0], labels, rows) if groups is None else groups
         return weights / min(1, weights[rows].mean()) * len(set(groups[rows])) / len(rows)
 
     def __sklearn_clone__(self) -> Self:
@@ -194,3 +196,62 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
                 "Pass it: ocdlib.load(path, model=classifier)."
             )
         return super()._restore(state | {"parameters": {"estimator": model, **state["parameters"]}}, model)
+
+
+def positive_probability(classifier: Any, X: Any) -> np.ndarray:
+    """A fitted binary classifier's probability of its second class."""
+    _, positive = class_probabilities(classifier, X).T
+    return positive.astype(float)
+
+
+def _scores(classifier: Any, X: Any) -> np.ndarray:
+    """What the maps read, (n, K): probabilities, set in order by the decision values where they have saturated."""
+    proba = class_probabilities(classifier, X)
+    saturated = proba.min() <= EPSILON or proba.max() >= 1 - EPSILON
+    if not saturated or (decisions := decision_values(classifier, X)) is None:
+        return proba.astype(float)
+    second, first = np.sort(decisions, axis=1)[:, -2:].T
+    runner_up = np.where(decisions == first[:, None], second[:, None], first[:, None])
+    return unsaturated(proba, decisions - runner_up)
+
+
+def _select_maps(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> tuple[str, list[Map]]:
+    """The name and the maps of the best candidate, from rows that stand for ``counts`` independent ones."""
+    scores, labels, counts = (each[counts > 0] for each in (scores, labels, counts))
+    floor = np.array(min(vote_floor(scores), 1 / (counts.sum() + 2)) / (scores.shape[1] - 1))
+    logits = _logits(scores, floor)
+    temperature = expecting_errors(fit_temperature(logits, labels, weights=counts), logits, counts)
+    platt, isotonic = (fit_maps(name, scores, labels, np.zeros(len(labels)), counts) for name in ("platt", "naive"))
+    candidates = {  # The maps of each, and their number of parameters.
+        "none": ([[np.array(1.0), floor]], 0),
+        "ts": ([[np.array(temperature), floor]], 1),
+        "platt": (platt, 2 * len(platt)),
+        "blend": (
+            [steps + sigmoid for steps, sigmoid in zip(isotonic, platt, strict=True)],
+            sum(2 + len(np.unique(values)) for _, values in isotonic),
+        ),
+    }
+
+    def penalised_loss(name: str) -> float:
+        maps, n_parameters = candidates[name]
+        likelihoods = _calibrated(name, maps, scores)[np.arange(len(labels)), labels]
+        return PENALTY * n_parameters - counts @ np.log(likelihoods.clip(min=EPSILON))
+
+    best = min(candidates, key=penalised_loss)
+    return best, candidates[best][0]
+
+
+def _calibrated(name: str, maps: list[Map], scores: np.ndarray) -> np.ndarray:
+    """Probabilities, (n, K), from a candidate of ``"auto"`` or from one of the published maps."""
+    if name in ("none", "ts"):
+        temperature, floor = maps[0]
+        return softmax(_logits(scores, floor), temperature)
+    if name == "blend":
+        isotonic = apply_maps("naive", [each[:2] for each in maps], scores)
+        platt = apply_maps("platt", [each[2:] for each in maps], scores)
+        return ISOTONIC_SHARE * isotonic + (1 - ISOTONIC_SHARE) * platt
+    return apply_maps(name, maps, scores)
+
+
+def _logits(scores: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    return np.log(scores.clip(floor, 1)) + scores.clip(max=0)

@@ -73,6 +73,20 @@ def from_version_1(name: str, state: State, build: Build) -> State:
     return {"parameters": parameters, "learned": {"floors_zeros_": True} | learned}
 
 
+def unwrap_as_version_1(model: Any, X: Any) -> tuple[Any, Any, str]:
+    """The classifier, its input and its response method, for a `CrossDomainCalibrator` whose ``response_`` is None.
+
+    Version 1 looked into plain pipelines alone, and its reference rows are the input of whatever it found there.
+    """
+    from sklearn.pipeline import Pipeline  # Every import of this package loads this module.
+
+    while type(model) is Pipeline:
+        for _, step in model.steps[:-1]:
+            X = step.transform(X) if hasattr(step, "transform") else X
+        model = model[-1]
+    return model, X, "decision_function" if hasattr(model, "decision_function") else "predict_proba"
+
+
 def _audited(method: str, fit: Any, audit: State, build: Build) -> Any:
     """An audit held bare numbers for each of its methods, where it now holds a calibrator."""
     learned: State

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocdlib.calibrators.multi_domain import class_probabilities
+from ocdlib.calibrators._classifiers.wrapped import class_probabilities
 from ocdlib.core.checks import as_domains, as_labels, check_choice
 from ocdlib.metrics import density_ece, positive_class_ece
 
@@ -18,7 +18,7 @@ MEASURES: dict[str, Measure] = {
     "density": density_ece,
 }
 RULES = ("mean", "worst", "accuracy")
-CLEAR = 1.64  # Standard errors, by which the best classifier must beat guessing.
+MIN_Z_SCORE = 1.64  # By which the best classifier must beat guessing: a one-sided test at 5%.
 MAX_SLOPE = 10  # Where outcomes vary this many times as much as the probabilities say, those are all but constant.
 
 
@@ -32,26 +32,35 @@ def select_model(
     min_accuracy: float | None = None,
     measure: str = "ece",
 ) -> int:
-    """The position of the best-calibrated classifier among those that are accurate enough (Wald et al. 2021).
+    """The index of the best-calibrated classifier among those that are accurate enough (Wald et al. 2021).
 
     A classifier that always answers the base rate is perfectly calibrated, and of no use. So only those take part whose
     probabilities follow the labels at least half as closely as the best one's do.
 
     Parameters
     ----------
-    classifiers
-        Fitted classifiers of any number of classes, each with ``predict_proba`` or ``decision_function``.
-    X, y, domains
+    classifiers : sequence of fitted classifiers
+        Of any number of classes, each with ``predict_proba`` or ``decision_function``.
+    X : array-like of shape (n_samples, n_features), or whatever the classifiers take
         Validation rows from the source domains.
-    rule
+    y : array-like of shape (n_samples,)
+        Their labels.
+    domains : array-like of shape (n_samples,)
+        The domain of each row.
+    rule : {"mean", "worst", "accuracy"}, default="mean"
         ``"mean"`` or ``"worst"`` minimises that summary of the domains' calibration errors. ``"accuracy"`` takes the
         most accurate classifier, and is the baseline.
-    min_accuracy
+    min_accuracy : float, default=None
         The validation accuracy that a candidate needs; by default the median of those that take part.
-    measure
+    measure : {"ece", "rms", "density"}, default="ece"
         ``"ece"`` is the positive-class ECE in 10 equal-width bins, ``"rms"`` its root mean square in 15 equal-mass
         bins, and ``"density"`` is `ocdlib.metrics.density_ece`. With more than two classes, each measures the
         probability of the predicted class instead.
+
+    Returns
+    -------
+    int
+        The index of the selected one in ``classifiers``.
 
     Examples
     --------
@@ -75,22 +84,24 @@ def select_model(
         skills.append(_skill(proba, labels))
         accuracies.append(correct.mean())
         errors.append(domain_errors(outcomes, scores, as_domains(domains, len(proba)), MEASURES[measure]))
-    if max(skills) < CLEAR:
+    if max(skills) < MIN_Z_SCORE:
         raise ValueError(f"On these {len(labels)} rows, no classifier is clearly better than guessing.")
     skilled = np.flatnonzero(np.array(skills) >= max(skills) / 2)
     return int(skilled[pick(np.array(accuracies)[skilled], np.array(errors)[skilled], rule, min_accuracy)])
 
 
 def _skill(proba: np.ndarray, labels: np.ndarray) -> float:
-    """The correlation of probabilities and outcomes, in standard errors. It is 0 if the probabilities hardly vary."""
+    """The correlation of probabilities and outcomes, as a z-score. It is 0 if the probabilities hardly vary."""
     outcomes = labels[:, None] == np.arange(proba.shape[1])
-    said, seen = ((each - each.mean(axis=0, dtype=float)).ravel() for each in (proba, outcomes))
-    if not 0 < said @ seen < MAX_SLOPE * (said @ said):
+    predicted, observed = ((each - each.mean(axis=0, dtype=float)).ravel() for each in (proba, outcomes))
+    covariance = predicted @ observed
+    if not 0 < covariance < MAX_SLOPE * (predicted @ predicted):
         return 0.0
-    return float(said @ seen * np.sqrt(len(labels) / (said @ said) / (seen @ seen)))
+    return float(covariance * np.sqrt(len(labels) / (predicted @ predicted) / (observed @ observed)))
 
 
 def domain_errors(y: np.ndarray, scores: np.ndarray, domains: np.ndarray, measure: Measure) -> list[float]:
+    """The calibration error in each domain, in the order of their sorted names."""
     return [measure(y[domains == domain], scores[domains == domain]) for domain in np.unique(domains)]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy import sparse
 from scipy.special import expit
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -14,7 +15,7 @@ from sklearn.datasets import make_blobs
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier, StackingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import adjusted_rand_score, log_loss
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -33,8 +34,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import ocdlib
 from ocdlib import CrossDomainCalibrator, MultiDomainCalibrator
-from ocdlib.calibrators._classifiers import near_duplicates
-from ocdlib.calibrators._classifiers.near_duplicates import first_repeat, repeat_groups
+from ocdlib.calibrators._classifiers import neighbours
+from ocdlib.calibrators._classifiers.neighbours import duplicate_groups, duplicates_leak_labels, infer_groups
 from ocdlib.metrics import ece
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -235,15 +236,29 @@ def test_people_who_are_in_every_domain_are_held_out_of_all():
     assert ece(truth, fitted.predict_proba(new)) < 0.08
 
 
-def test_repeats_are_found_and_strangers_are_not(monkeypatch):
-    X, y, domains, person = people(100)
-    np.testing.assert_array_equal(repeat_groups(X), person)
+def test_near_duplicates_are_found_and_unrelated_rows_are_not():
+    X, _, _, person = people(100)
+    np.testing.assert_array_equal(duplicate_groups(X), person)
     for seed in range(5):
         points, labels, _, _ = risks(1000, intercept=0, seed=seed)
-        assert not any(first_repeat(each, labels) for each in (points, points[:, :1], points[:, :2], points.round()))
-    monkeypatch.setattr(near_duplicates, "MOST_LINKED_ROWS", 500)
-    with pytest.raises(ValueError, match=r"nearly repeat, such as rows \d+ and \d+.*groups="):
-        CrossDomainCalibrator(GaussianNB()).fit(X, y, domains)
+        for each in (points, points[:, :1], points[:, :2], points.round()):
+            assert not duplicates_leak_labels(each, labels)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_among_many_rows_the_groups_are_found_leaf_by_leaf(container, monkeypatch):
+    monkeypatch.setattr(neighbours, "MAX_EXACT_ROWS", 1000)
+    monkeypatch.setattr(neighbours, "LEAF_SIZE", 250)
+    X, _, _, person = people(250)
+    assert {len(leaf) for leaf in neighbours._leaves(container(X))} == {250}
+    assert adjusted_rand_score(person, duplicate_groups(container(X))) > 0.98
+
+
+def test_two_rows_a_person_are_found_among_very_many(monkeypatch):
+    """A sample of the rows would hold few pairs."""
+    monkeypatch.setattr(neighbours, "duplicate_groups", lambda points: np.zeros(len(points), int))
+    X, y, _, _ = people(50_000, noise=0.05, visits=2)
+    assert not infer_groups(GaussianNB(), X, y, np.random.default_rng(0).permutation(len(y))).any()
 
 
 @pytest.mark.parametrize("routing", [False, True])

@@ -24,7 +24,7 @@ from sklearn.utils import estimator_checks
 
 import ocdlib
 from ocdlib import CrossDomainCalibrator
-from ocdlib.calibrators._classifiers import softening
+from ocdlib.calibrators._classifiers import temperature_model
 from ocdlib.calibrators._classifiers.neighbours import Neighbours
 from ocdlib.metrics import ece
 
@@ -191,8 +191,6 @@ def test_rows_without_weight_count_for_nothing():
     spoiled = np.where(weights[:, None] == 0, 9.0, X)
     first, second = (CrossDomainCalibrator(model).fit(each, y, domains, weights) for each in (X, spoiled))
     np.testing.assert_allclose(first.predict_proba(X), second.predict_proba(X), atol=1e-4)
-    with pytest.warns(UserWarning, match="takes no sample_weight"):
-        CrossDomainCalibrator(KNeighborsClassifier()).fit(X, y, domains, weights)
 
 
 @pytest.mark.parametrize(
@@ -231,8 +229,8 @@ def test_the_loss_is_scikit_learns_and_its_gradient_is_right(noise):
     rng = np.random.default_rng(0)
     logits, labels, signals = rng.normal(size=(50, 3)), rng.integers(3, size=50), rng.normal(size=(50, 4))
     coefficients, arguments = rng.normal(size=4) / 3, (logits, labels, signals, np.full(50, 0.02), noise)
-    loss, gradient = softening._loss(coefficients, *arguments)
+    loss, gradient = temperature_model._loss(coefficients, *arguments)
     proba = softmax(logits / np.exp(signals @ coefficients)[:, None], axis=1)
     assert loss == pytest.approx(log_loss(labels, (1 - noise) * proba + noise / 3))
-    numerical = approx_fprime(coefficients, lambda each: softening._loss(each, *arguments)[0])
+    numerical = approx_fprime(coefficients, lambda each: temperature_model._loss(each, *arguments)[0])
     np.testing.assert_allclose(gradient, numerical, atol=1e-5)

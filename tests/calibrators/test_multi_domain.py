@@ -27,8 +27,8 @@ from sklearn.utils import estimator_checks
 
 import ocdlib
 from ocdlib import MultiDomainCalibrator
+from ocdlib.calibrators._classifiers.wrapped import class_probabilities
 from ocdlib.calibrators._numerics.curves import FITS, apply_map, fit_map
-from ocdlib.calibrators.multi_domain import class_probabilities
 
 GRID = np.linspace(0, 1, 101)
 

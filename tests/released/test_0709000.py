@@ -51,7 +51,8 @@ def test_a_released_file_keeps_its_class_its_parameters_and_what_it_learned(name
     loaded = ocdlib.load(FOLDER / f"{name}.npz", case(name)[0])
     assert type(loaded) is getattr(ocdlib, class_name)
     assert state["dict"]["parameters"]["dict"].items() <= clone(loaded).get_params().items()
-    assert all(hasattr(loaded, learned) for learned in state["dict"]["learned"]["dict"])
+    renamed = {"map_": "maps_"}  # As book/formats.md says.
+    assert all(hasattr(loaded, renamed.get(learned, learned)) for learned in state["dict"]["learned"]["dict"])
 
 
 def test_each_released_class_has_a_file():
