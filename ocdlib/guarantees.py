@@ -1,4 +1,7 @@
-"""What a random sample of labelled predictions proves about the rest: their accuracy, and which to accept unseen."""
+"""Finite-sample guarantees from a random sample of labelled predictions: selective classification, and the accuracy.
+
+Geifman and El-Yaniv (2017), "Selective Classification for Deep Neural Networks", NeurIPS.
+"""
 
 from typing import NamedTuple
 
@@ -11,8 +14,9 @@ from ocdlib.stats import Estimate, proportion_interval
 
 __all__ = ["Certificate", "certify"]
 
-SHARES = np.arange(1, 11) / 10  # The most confident tenth of the rows, two tenths, and so on.
-FORECASTS = np.outer([1, 10, 100, 1000], [10, 12, 15, 20, 25, 30, 40, 50, 60, 80]).ravel()  # Round numbers of labels.
+COVERAGES = np.arange(1, 11) / 10  # The most confident tenth of the rows, two tenths, and so on.
+# The round numbers of labels that a forecast may name.
+SAMPLE_SIZES = np.outer([1, 10, 100, 1000], [10, 12, 15, 20, 25, 30, 40, 50, 60, 80]).ravel()
 MODEL_WEIGHT = 100  # In a forecast or an estimate, calibrated confidences count as much as this many labels.
 ROUNDING = 1e-6  # Confidences this close may swap places when they are computed again, so a threshold never parts them.
 
@@ -37,6 +41,7 @@ class Certificate(NamedTuple):
     precision, level : float
         What was asked for.
     n : int
+        The number of labels.
     labels_needed : int or None
         A forecast, not a guarantee: the number of labels in all at which a certificate becomes as likely as not.
         It is ``n`` if these suffice, and None if even the most confident tenth looks less precise than was asked.
@@ -51,11 +56,12 @@ class Certificate(NamedTuple):
 
     @property
     def certified(self) -> bool:
+        """Whether any threshold is certified."""
         return bool(np.isfinite(self.threshold))
 
     def __str__(self) -> str:
         goal = f"a precision of {100 * self.precision:g}% at the {100 * self.level:g}% level"
-        labels = f"{self.n:,} label{'s' * (self.n != 1)}"
+        labels = "1 label" if self.n == 1 else f"{self.n:,} labels"
         if self.certified:
             shown = np.ceil(self.threshold * 1e6) / 1e6  # Upwards, so that what is read accepts no more.
             rows = f"those with a confidence of {shown:g} or more, about {self.accepted:.0%}" if shown else "all"
@@ -66,20 +72,29 @@ class Certificate(NamedTuple):
 
 
 def certify(confidence: ArrayLike, correct: ArrayLike, precision: float = 0.95, level: float = 0.95) -> Certificate:
-    """The lowest confidence above which the labels show that a share ``precision`` of predictions is right.
+    """The lowest confidence threshold above which the labels show that a share ``precision`` of predictions is right.
 
-    It tries accepting the most confident tenth of the rows, two tenths, and so on. Each try is an exact binomial
-    test, and the tries share the risk ``1 - level`` equally (Bonferroni's rule). So at most that share of samples
-    certify a threshold whose true precision is lower, however badly the confidences are calibrated.
+    The candidates accept the most confident tenth of the rows, two tenths, and so on. Each gets an exact binomial test,
+    with Bonferroni's correction. So at most a share ``1 - level`` of samples certify a threshold whose true precision
+    is lower, however badly the confidences are calibrated.
 
     The rows must be drawn at random from the data that the threshold is for, and their labels must have had no part
     in ordering the confidences.
 
     Parameters
     ----------
-    confidence : array of shape (n,)
-    correct : array of shape (n,)
+    confidence : array-like of shape (n_samples,)
+        Each prediction's confidence, from 0 to 1.
+    correct : array-like of bool of shape (n_samples,)
         Whether each prediction was right.
+    precision : float, default=0.95
+        The share of the accepted predictions that must be right, strictly between 0 and 1.
+    level : float, default=0.95
+        The confidence level of the guarantee, strictly between 0 and 1.
+
+    Returns
+    -------
+    certificate : Certificate
 
     Examples
     --------
@@ -103,22 +118,23 @@ def certificate(judged: Judged, expected: np.ndarray, precision: float, level: f
         if value in (0, 1):
             raise ValueError(f"{name} is {value}, but must lie strictly between 0 and 1, such as 0.95.")
     confidence, correct, cautious = judged
-    n, order = len(correct), np.argsort(-confidence, kind="stable")
-    tries, risk = _tries(n, precision, level)
-    for count in tries[::-1]:
+    n = len(correct)
+    order = np.argsort(-confidence, kind="stable")
+    candidates, alpha = _candidates(n, precision, level)
+    for count in candidates[::-1]:
         # Given the first row left out, those above it are a random sample of their kind.
         threshold = _above(float(confidence[order[count]]), confidence) if count < n else 0.0
         counted = correct[cautious >= threshold]
-        if binomial_cdf(np.sum(~counted), len(counted), 1 - precision) <= risk:
+        if binomial_cdf(np.sum(~counted), len(counted), 1 - precision) <= alpha:
             return Certificate(threshold, float(np.mean(confidence >= threshold)), precision, level, n, n)
     counts = _counts(n)
     errors = np.concatenate([[0], np.cumsum(~correct[order])])  # Among the k most confident rows, for each k.
-    error_rates = (errors[counts] + MODEL_WEIGHT * SHARES * expected) / (counts + MODEL_WEIGHT * SHARES)
+    error_rates = (errors[counts] + MODEL_WEIGHT * COVERAGES * expected) / (counts + MODEL_WEIGHT * COVERAGES)
     return Certificate(np.inf, 0.0, precision, level, n, _labels_needed(n, error_rates, precision, level))
 
 
 def expected_errors(confidence: np.ndarray) -> np.ndarray:
-    """The error rate that the confidences themselves expect in each of the most confident `SHARES`."""
+    """The error rate that the confidences themselves expect in each of the most confident `COVERAGES`."""
     counts = _counts(len(confidence))
     return np.cumsum(np.append(0, np.sort(1 - confidence)))[counts] / np.maximum(counts, 1)
 
@@ -126,24 +142,26 @@ def expected_errors(confidence: np.ndarray) -> np.ndarray:
 def accuracy_estimate(confidence: np.ndarray, correct: np.ndarray, unlabelled: np.ndarray) -> Estimate:
     """The accuracy, from labelled rows and the confidences of ``unlabelled`` ones, which may be none.
 
-    With labelled rows alone the interval is Clopper and Pearson's. Unlabelled rows show whether the labelled ones
-    happen to be unusually easy or hard. Correcting for that removes the part of the variance that confidence
-    explains, which is worth some more labels. The interval is then theirs for that effective number.
+    With labelled rows alone the interval is Clopper and Pearson's. With unlabelled rows, confidence is a control
+    variate, as in prediction-powered inference. That removes the part of the variance that confidence explains, and the
+    interval is Clopper and Pearson's at the larger effective sample size.
 
-    The mean leans on the calibrated confidences while the labels are few, which brings it nearer than their count.
+    While the labels are few, the point estimate is shrunk towards the mean calibrated confidence.
     """
-    n, everything = len(correct), np.concatenate([confidence, unlabelled])
+    n = len(correct)
+    all_confidence = np.concatenate([confidence, unlabelled])
     if not n:
-        return Estimate(float(everything.mean()) if len(everything) else np.nan, 0.0, 1.0, 0)
-    share, effective = correct.mean(), float(n)
+        return Estimate(float(all_confidence.mean()) if len(all_confidence) else np.nan, 0.0, 1.0, 0)
+    share = correct.mean()
+    n_effective = float(n)
     if len(unlabelled) and correct.std() > 0 and confidence.std() > 0:
         slope = np.clip(np.cov(confidence, correct)[0, 1] / confidence.var(ddof=1), 0, 1)
-        seen = 1 - (correct - slope * confidence).var() / correct.var()
-        foreseen = everything.var() / (everything.mean() * (1 - everything.mean()))
-        share = np.clip(share + slope * (everything.mean() - confidence.mean()), 0, 1)
-        effective = n / (1 - min(seen, foreseen) * len(unlabelled) / len(everything))
-    low, high = proportion_interval(np.array(share * effective), np.array(effective))
-    mean = everything.mean() + (correct - confidence).sum() / (n + MODEL_WEIGHT)
+        observed_r2 = 1 - (correct - slope * confidence).var() / correct.var()
+        expected_r2 = all_confidence.var() / (all_confidence.mean() * (1 - all_confidence.mean()))
+        share = np.clip(share + slope * (all_confidence.mean() - confidence.mean()), 0, 1)
+        n_effective = n / (1 - min(observed_r2, expected_r2) * len(unlabelled) / len(all_confidence))
+    low, high = proportion_interval(np.array(share * n_effective), np.array(n_effective))
+    mean = all_confidence.mean() + (correct - confidence).sum() / (n + MODEL_WEIGHT)
     return Estimate(float(np.clip(mean, low, high)), float(low), float(high), n)
 
 
@@ -154,12 +172,12 @@ def _above(left_out: float, confidence: np.ndarray) -> float:
 
 
 def _counts(n: int) -> np.ndarray:
-    """The rows in each of the `SHARES` of ``n``, rounded up."""
-    return -(-n * np.arange(1, len(SHARES) + 1) // len(SHARES))
+    """The rows in each of the `COVERAGES` of ``n``, rounded up."""
+    return -(-n * np.arange(1, len(COVERAGES) + 1) // len(COVERAGES))
 
 
-def _tries(n: int, precision: float, level: float) -> tuple[np.ndarray, float]:
-    """The counts of rows to try, and each try's risk. A count too small to pass even with no error takes no risk."""
+def _candidates(n: int, precision: float, level: float) -> tuple[np.ndarray, float]:
+    """The counts of rows to test, and each test's alpha. A count too small to pass even with no error is not tested."""
     counts = _counts(n)
     while len(counts) and precision ** counts[0] > (1 - level) / len(counts):
         counts = counts[1:]
@@ -167,12 +185,12 @@ def _tries(n: int, precision: float, level: float) -> tuple[np.ndarray, float]:
 
 
 def _labels_needed(n: int, error_rates: np.ndarray, precision: float, level: float) -> int | None:
-    """The first round number above ``n`` at which some try passes, if it meets its median number of errors."""
+    """The first round number above ``n`` at which some test passes, if it meets its median number of errors."""
     if error_rates.min() >= 1 - precision:
         return None
-    for size in FORECASTS[n < FORECASTS]:
-        counts, risk = _tries(size, precision, level)
-        errors = np.floor(counts * error_rates[len(SHARES) - len(counts) :] + 1 / 3)  # A binomial's median, nearly.
-        if (binomial_cdf(errors, counts, 1 - precision) <= risk).any():
+    for size in SAMPLE_SIZES[n < SAMPLE_SIZES]:
+        counts, alpha = _candidates(size, precision, level)
+        errors = np.floor(counts * error_rates[len(COVERAGES) - len(counts) :] + 1 / 3)  # A binomial's median, nearly.
+        if (binomial_cdf(errors, counts, 1 - precision) <= alpha).any():
             return int(size)
     return None

@@ -1,4 +1,4 @@
-"""Reliability diagrams, smooth calibration curves, and a figure of each domain side by side or over time."""
+"""Reliability diagrams, smooth calibration curves, and a statistic of each domain side by side or over time."""
 
 from typing import Any
 
@@ -19,10 +19,14 @@ from ocdlib.metrics.risks import IDEALS
 __all__ = ["calibration_plot", "forest_plot", "reliability_diagram", "time_plot"]
 
 BAR_HEIGHT = 0.12
-FEW_ROWS, FEW_SHARE = 20, 0.1
+FEW_ROWS, FEW_SHARE = 20, 0.1  # A bin under both is nearly empty.
 MAX_NAMED, MAX_LETTERS = 30, 22  # Of the domains on an axis.
-TITLES = {"oe_ratio": "Observed / expected", "intercept": "Calibration intercept", "slope": "Calibration slope"}
-TITLES |= {"ece": "ECE"}
+TITLES = {
+    "oe_ratio": "Observed / expected",
+    "intercept": "Calibration intercept",
+    "slope": "Calibration slope",
+    "ece": "ECE",
+}
 
 
 def reliability_diagram(
@@ -38,14 +42,33 @@ def reliability_diagram(
 ) -> Axes:
     """Draw accuracy against confidence, bin by bin. Points below the diagonal are over-confident.
 
-    For ``proba`` of shape (n,), it draws the share of class 1 against that class's probability.
-
     A point's area grows with the rows in its bin, and its whisker, a 95% Clopper-Pearson interval, gets darker. A
     nearly empty bin says little, so it is a hollow point with no whisker and no line. It has fewer than 20 rows, and
     under a tenth of the fullest bin's.
 
-    With ``counts``, grey bars give the rows in each bin; turn them off to draw several curves on one ``ax``. Further
-    arguments, such as ``color`` and ``label``, style the line.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. For one column, it draws the observed share of class 1 against that class's probability.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    counts : bool, default=True
+        Whether grey bars give the rows in each bin. Turn them off to draw several curves on one ``ax``.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, the current axes.
+    **line : dict
+        Properties of the line, such as ``color`` and ``label``.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     bins = reliability(y, proba, n_bins, binning=binning, classes=classes)
     bins["fullness"] = bins["count"] / bins["count"].max()
@@ -83,16 +106,36 @@ def calibration_plot(
 ) -> Axes:
     """Draw `ocdlib.metrics.calibration_curve` with its band. Above the diagonal, the risks are too low.
 
-    The points are the tenths of the rows by risk, and the grey bars show the spread of the risks. The axes span only
-    the risks that occur, so rare events stay legible. Further arguments, such as ``color``, style the line.
+    The points are the deciles of risk, and the grey bars are a histogram of the risks. The axes span only the risks
+    that occur, so rare events stay legible.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The outcomes: 0 or 1, or with ``classes`` names.
+    risk : array-like of shape (n_samples,) or (n_samples, 2)
+        The probability of the event, which is class 1.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's cluster, such as its patient, if rows are not independent. Intervals are then cluster-robust.
+    classes : array-like of shape (2,), default=None
+        The negative and then the positive class, if ``y`` holds names.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, the current axes.
+    **line : dict
+        Properties of the line, such as ``color`` and ``label``.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     curve, predictions = (
         calibration_curve(y, risk, groups=groups, classes=classes),
         LabelledProbabilities(y, risk, classes),
     )
     risks = predictions.proba[:, 1]
-    tenths = reliability(predictions.labels, risks, binning="mass")
-    shown = np.r_[np.quantile(risks, [0.005, 0.995]), tenths["accuracy"], curve["observed"]]
+    deciles = reliability(predictions.labels, risks, binning="mass")
+    shown = np.r_[np.quantile(risks, [0.005, 0.995]), deciles["accuracy"], curve["observed"]]
     low = max(1 - 1.1 * (1 - shown.min()) - 1e-4, 0) if shown.min() > 0.5 else 0
     high = min(1.1 * shown.max() + 1e-4, 1)
 
@@ -104,7 +147,7 @@ def calibration_plot(
     (drawn,) = ax.plot(curve["risk"], curve["observed"], **line)
     edge = 1.5 if len(curve) == 1 else 0  # The band of a single risk is a whisker.
     ax.fill_between(curve["risk"], curve["low"], curve["high"], color=drawn.get_color(), alpha=0.25, linewidth=edge)
-    ax.scatter(tenths["confidence"], tenths["accuracy"], 9, color=drawn.get_color(), clip_on=False, zorder=3)
+    ax.scatter(deciles["confidence"], deciles["accuracy"], 9, color=drawn.get_color(), clip_on=False, zorder=3)
     ax.set(xlim=(low, high), ylim=(low, high), xlabel="Predicted risk", ylabel="Observed share", aspect="equal")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
@@ -112,14 +155,30 @@ def calibration_plot(
 
 
 def forest_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | None = None) -> Axes:
-    """Draw each domain's ``"oe_ratio"``, ``"intercept"`` or ``"slope"``, with its interval.
+    """Draw a calibration statistic of each domain, with its 95% interval.
 
-    ``table`` is `ocdlib.metrics.risk_table`, or an audit's ``by_domain``. Below the domains stand the random-effects
-    summary and the prediction interval of `ocdlib.metrics.across_domains`. Above 30 domains, they are sorted by the
-    figure, and have no names. An arrow marks a prediction interval that runs off the axis.
+    Below the domains stand the random-effects summary and the prediction interval of `ocdlib.metrics.across_domains`.
+    Above 30 domains, they are sorted by the statistic, and have no names. An arrow marks a prediction interval that
+    runs off the axis.
+
+    Parameters
+    ----------
+    table : DataFrame
+        The result of `ocdlib.metrics.risk_table`, or an audit's ``by_domain``.
+    figure : {"oe_ratio", "intercept", "slope"}, default="oe_ratio"
+        The statistic to draw.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, the current axes.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     check_choice(figure, "figure", IDEALS)
-    ax, pooled, estimates = ax or plt.gca(), across_domains(table).loc[figure], _as_columns(table[figure])
+    ax = ax or plt.gca()
+    pooled = across_domains(table).loc[figure]
+    estimates = _as_columns(table[figure])
     is_named = len(table) <= MAX_NAMED
     estimates = estimates if is_named else estimates.sort_values("mean").dropna(subset="mean")
     places = np.linspace(-min(len(estimates), MAX_NAMED // 3 if not is_named else MAX_NAMED), -1, len(estimates))
@@ -146,12 +205,26 @@ def forest_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | Non
 
 
 def time_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | None = None) -> Axes:
-    """Draw a figure with its interval over the periods that are the rows of ``table``, in their order.
+    """Draw a calibration statistic over time, with its 95% interval.
 
-    ``table`` is as for `forest_plot`. That of an audit also has the figure ``"ece"``.
+    Parameters
+    ----------
+    table : DataFrame
+        As for `forest_plot`, with a row for each period, in their order.
+    figure : {"oe_ratio", "intercept", "slope", "ece"}, default="oe_ratio"
+        The statistic to draw. Only an audit's table has ``"ece"``.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. By default, the current axes.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     check_choice(figure, "figure", [name for name in TITLES if name in table])
-    ax, estimates, places = ax or plt.gca(), _as_columns(table[figure]), np.arange(len(table))
+    ax = ax or plt.gca()
+    estimates = _as_columns(table[figure])
+    places = np.arange(len(table))
     ax.axhline(IDEALS.get(figure, 0), color="0.5", linestyle=":", linewidth=1)
     ax.vlines(places, estimates["low"], estimates["high"], "C0", alpha=0.35)
     ax.plot(places, estimates["mean"], "o-", color="C0", markersize=3 if len(table) <= MAX_NAMED else 0, linewidth=1)
@@ -174,7 +247,8 @@ def _short(name: object) -> str:
 
 def _fit_axis(ax: Axes, which: str, figure: str, estimates: pd.DataFrame, also: list[float]) -> None:
     """Show the estimates, their usual intervals, and ``also`` what is near. An endless interval runs off the axis."""
-    is_log, axis = figure == "oe_ratio", getattr(ax, f"{which}axis")
+    is_log = figure == "oe_ratio"
+    axis = getattr(ax, f"{which}axis")
     scale = np.log if is_log else np.asarray
     with np.errstate(divide="ignore"):
         values = scale(np.r_[IDEALS.get(figure, 0), estimates["mean"].quantile([0.01, 0.99], "nearest")])

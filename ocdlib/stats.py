@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from statsmodels.stats.meta_analysis import combine_effects
-from statsmodels.stats.proportion import proportion_confint
 
 from ocdlib.core.checks import as_floats, check_length, refuse_rows
 
@@ -25,7 +23,17 @@ Z_95 = float(stats.norm.ppf(0.975))
 
 
 class Estimate(NamedTuple):
-    """A value estimated from ``n`` others, and its 95% interval, whose ends are NaN when ``n`` is too small."""
+    """A point estimate with its interval. Formatted, as in ``f"{estimate:.2f}"``, it reads ``0.20 [0.11, 0.29]``.
+
+    Attributes
+    ----------
+    mean : float
+        The point estimate.
+    low, high : float
+        The ends of the interval, which is at 95% unless its source says otherwise. They are NaN if ``n`` is too small.
+    n : int
+        The sample size.
+    """
 
     mean: float
     low: float
@@ -40,13 +48,33 @@ class Estimate(NamedTuple):
         return f"{self.mean:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
     def scaled(self, factor: float) -> "Estimate":
-        """The same in other units, such as percent with a ``factor`` of 100."""
+        """The same estimate in other units.
+
+        Parameters
+        ----------
+        factor : float
+            What to multiply by, such as 100 for percent.
+
+        Returns
+        -------
+        estimate : Estimate
+        """
         low, high = (self.low, self.high) if factor >= 0 else (self.high, self.low)
         return Estimate(factor * self.mean, factor * low, factor * high, self.n)
 
 
 def mean_interval(values: ArrayLike) -> Estimate:
-    """The mean of independent values, such as one score a seed, with Student's t interval.
+    """The mean of independent values, with Student's t interval.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_samples,)
+        Finite values, such as one score a seed.
+
+    Returns
+    -------
+    mean : Estimate
+        A single value has no interval.
 
     Examples
     --------
@@ -54,13 +82,23 @@ def mean_interval(values: ArrayLike) -> Estimate:
     '5.0 [2.5, 7.5]'
     """
     values = _sample(values, "values")
-    n, mean = len(values), float(values.mean())
+    n = len(values)
+    mean = float(values.mean())
     half = float(stats.t.ppf(0.975, n - 1) * values.std(ddof=1) / np.sqrt(n)) if n > 1 else np.nan
     return Estimate(mean, mean - half, mean + half, n)
 
 
 def paired_interval(first: ArrayLike, second: ArrayLike) -> Estimate:
-    """The mean of ``first - second`` with its t interval, for two methods scored on the same runs.
+    """The mean of ``first - second``, with the paired t interval.
+
+    Parameters
+    ----------
+    first, second : array-like of shape (n_samples,)
+        Paired values, such as the scores of two methods on the same runs.
+
+    Returns
+    -------
+    difference : Estimate
 
     Examples
     --------
@@ -73,7 +111,17 @@ def paired_interval(first: ArrayLike, second: ArrayLike) -> Estimate:
 
 
 def correlation_interval(x: ArrayLike, y: ArrayLike) -> Estimate:
-    """Pearson's correlation of paired values, with its interval by Fisher's z. It is NaN if either is constant.
+    """Pearson's correlation, with its interval by Fisher's z.
+
+    Parameters
+    ----------
+    x, y : array-like of shape (n_samples,)
+        Paired values.
+
+    Returns
+    -------
+    correlation : Estimate
+        NaN if either is constant.
 
     Examples
     --------
@@ -92,6 +140,15 @@ def correlation_interval(x: ArrayLike, y: ArrayLike) -> Estimate:
 def mean_correlation(correlations: ArrayLike) -> Estimate:
     """The mean of independent correlations, with a t interval. Both are taken on Fisher's z, so neither passes 1.
 
+    Parameters
+    ----------
+    correlations : array-like of shape (n_correlations,)
+        Each from -1 to 1.
+
+    Returns
+    -------
+    correlation : Estimate
+
     Examples
     --------
     >>> f"{mean_correlation([0.7, 0.9, 0.99]):.2f}"
@@ -104,12 +161,29 @@ def mean_correlation(correlations: ArrayLike) -> Estimate:
 
 
 def proportion_interval(hits: ArrayLike, count: ArrayLike, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
-    """The Clopper-Pearson interval of ``hits / count``, as its low and its high ends."""
+    """The Clopper-Pearson interval of a binomial proportion.
+
+    Parameters
+    ----------
+    hits : float or array-like
+        The number of successes.
+    count : float or array-like
+        The number of trials, in a shape that broadcasts with ``hits``.
+    alpha : float, default=0.05
+        One minus the confidence level.
+
+    Returns
+    -------
+    low, high : float or ndarray
+        The ends of the interval of ``hits / count``.
+    """
+    from statsmodels.stats.proportion import proportion_confint  # statsmodels is slow to import.
+
     return proportion_confint(np.asarray(hits), np.asarray(count), alpha, method="beta")
 
 
 class RandomEffects(NamedTuple):
-    """The mean effect, where the effect of one more study may lie, and the variance between the studies."""
+    """The summary effect, the prediction interval for one more study, and the between-study variance τ²."""
 
     summary: Estimate
     prediction: Estimate
@@ -117,10 +191,23 @@ class RandomEffects(NamedTuple):
 
 
 def random_effects(effects: np.ndarray, variances: np.ndarray) -> RandomEffects:
-    """A meta-analysis of k estimates, with Paule and Mandel's variance between them.
+    """A random-effects meta-analysis of k studies, with the Paule-Mandel estimate of the between-study variance.
 
-    The summary has a t interval with k - 1 degrees of freedom, and takes two estimates. The prediction has k - 2, and
-    takes three.
+    Parameters
+    ----------
+    effects : ndarray of shape (k,)
+        Each study's estimate.
+    variances : ndarray of shape (k,)
+        Each estimate's sampling variance.
+
+    Returns
+    -------
+    summary : Estimate
+        The mean effect, with a t interval of k - 1 degrees of freedom. It needs 2 studies.
+    prediction : Estimate
+        The prediction interval for one more study's effect, with k - 2 degrees of freedom. It needs 3 studies.
+    variance : float
+        The between-study variance. The three come as a named tuple.
 
     Examples
     --------
@@ -128,13 +215,17 @@ def random_effects(effects: np.ndarray, variances: np.ndarray) -> RandomEffects:
     >>> f"{pooled.summary:.2f}, {pooled.prediction:.2f}"
     '0.40 [-0.01, 0.81], 0.40 [-0.77, 1.57]'
     """
+    from statsmodels.stats.meta_analysis import combine_effects  # statsmodels is slow to import.
+
     if (k := len(effects)) < 2:
         unknown = Estimate(np.nan, np.nan, np.nan, k)
         return RandomEffects(unknown, unknown, np.nan)
     unit = np.sqrt(np.median(variances))  # The search for the variance has an absolute tolerance.
     with np.errstate(divide="ignore", invalid="ignore"):
         fit = combine_effects(effects / unit, variances / unit**2, method_re="pm")
-    mean, error, between = float(unit * fit.mean_effect_re), unit * fit.sd_eff_w_re, float(unit**2 * fit.tau2)
+    mean = float(unit * fit.mean_effect_re)
+    error = unit * fit.sd_eff_w_re
+    between = float(unit**2 * fit.tau2)
     margins = stats.t.ppf(0.975, [k - 1, k - 2]) * [error, np.sqrt(error**2 + between)]
     summary, prediction = (Estimate(mean, mean - margin, mean + margin, k) for margin in margins.tolist())
     return RandomEffects(summary, prediction, between)
@@ -143,7 +234,8 @@ def random_effects(effects: np.ndarray, variances: np.ndarray) -> RandomEffects:
 def bootstrap_mean(values: ArrayLike) -> tuple[Estimate, float]:
     """The mean with its percentile interval, and the two-sided p-value of a mean of zero."""
     values = _sample(values, "values")
-    n, mean = len(values), float(values.mean())
+    n = len(values)
+    mean = float(values.mean())
     if n == 1:
         return Estimate(mean, np.nan, np.nan, n), 1.0
     result = stats.bootstrap([values], np.mean, n_resamples=N_RESAMPLES, method="percentile", rng=0)

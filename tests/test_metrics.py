@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,6 +75,11 @@ def test_float32_probabilities_are_summed_in_float64(function):
     y, proba = sample(0, n=5000)
     proba = proba.astype(np.float32)
     assert function(y, proba) == pytest.approx(function(y, proba.astype(float)), rel=1e-12)
+
+
+def test_importing_the_metrics_loads_neither_statsmodels_nor_matplotlib():
+    code = "import sys, ocdlib.metrics; assert not {'statsmodels', 'matplotlib'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_reliability_has_clopper_pearson_intervals():

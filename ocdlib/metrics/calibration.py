@@ -28,24 +28,32 @@ def ece(
     classes: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Expected calibration error of the top label: the gap between confidence and accuracy, averaged over bins.
+    """Expected calibration error (ECE) of the top label (Naeini et al. 2015, Guo et al. 2017).
 
-    Chance alone gives a perfectly calibrated model some ECE, and more on few rows. `ece_floor` says how much.
+    It is the gap between confidence and accuracy, averaged over bins. Sampling noise gives even a perfectly calibrated
+    model some ECE, and more on few rows. `ece_floor` says how much.
 
     Parameters
     ----------
-    y : array of shape (n,)
-    proba : array of shape (n, K)
-        A single column is the risk of class 1, and gives `positive_class_ece`.
-    n_bins
-        Bins are (low, high], and the first also holds 0.
-    binning
-        ``"width"`` for equal widths, or ``"mass"`` for equal counts. Equal confidences share a bin.
-    norm
-        ``"l1"`` for the mean gap, or ``"rms"`` for its root mean square.
-    classes
-        The class of each column, when ``y`` holds names.
-    sample_weight : array of shape (n,)
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1, and gives `positive_class_ece`.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    norm : {"l1", "rms"}, default="l1"
+        The mean gap, or its root mean square.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    ece : float
+        From 0 to 1.
 
     Examples
     --------
@@ -65,9 +73,29 @@ def positive_class_ece(
     classes: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Expected calibration error of a binary classifier's probability for class 1. The options are those of `ece`.
+    """Expected calibration error of a binary classifier's probability for class 1.
 
-    ``proba`` has shape (n,). ``classes`` is ``[negative, positive]``.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The outcomes: 0 or 1, or with ``classes`` names.
+    proba : array-like of shape (n_samples,)
+        The probability of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    norm : {"l1", "rms"}, default="l1"
+        The mean gap, or its root mean square.
+    classes : array-like of shape (2,), default=None
+        The negative and then the positive class, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    ece : float
+        From 0 to 1.
 
     Examples
     --------
@@ -89,8 +117,28 @@ def classwise_ece(
     """The ECE of each class's own probability, averaged over the classes (Kull et al. 2019).
 
     In `ece`, too much confidence in one class can cancel too little in another. Here it cannot. Most probabilities of
-    a model with many classes are near 0, so this error shrinks as K grows: compare it only at the same K.
-    `class_table` shows which classes are off.
+    a model with many classes are near 0, so this error shrinks as they grow in number: compare it only at
+    the same number. `class_table` shows which classes are off.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    ece : float
+        From 0 to 1.
 
     Examples
     --------
@@ -107,14 +155,30 @@ def classwise_ece(
 def density_ece(
     y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None, debias: bool = True
 ) -> float:
-    """The positive-class calibration error without bins (Posocco and Bonnefoy 2021). ``proba`` has shape (n,).
+    """The positive-class calibration error by kernel density estimation, without bins (Posocco and Bonnefoy 2021).
 
-    A kernel takes the place of the bins: around each score s, it compares the share of positives with the mean
-    score, and the size of that gap is averaged over the density of the scores. The kernel is Gaussian, mirrored at 0
-    and 1, with Silverman's bandwidth.
+    Around each score s, it compares the kernel-weighted share of positives with the mean score, and the size of that
+    gap is averaged over the density of the scores. The kernel is Gaussian, reflected at 0 and 1, with Silverman's
+    bandwidth.
 
-    ``debias=False`` gives the published estimator, which compares that share with s itself. The kernel spreads
-    scores of 0 and 1 inwards, so that estimator finds an error even in a perfect classifier, and it favours timid ones.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The outcomes: 0 or 1, or with ``classes`` names.
+    proba : array-like of shape (n_samples,)
+        The probability of class 1.
+    classes : array-like of shape (2,), default=None
+        The negative and then the positive class, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+    debias : bool, default=True
+        ``False`` gives the published estimator, which compares that share with s itself. The kernel spreads scores of 0
+        and 1 inwards, so that estimator finds an error even in a perfect classifier, and favours under-confident ones.
+
+    Returns
+    -------
+    ece : float
+        From 0 to 1.
 
     Examples
     --------
@@ -147,10 +211,29 @@ def reliability(
     classes: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> pd.DataFrame:
-    """The points of a reliability diagram of the top label, one row for each bin that is not empty.
+    """The points of a reliability diagram.
 
-    The columns are ``count``, ``confidence``, ``accuracy``, and the 95% Clopper-Pearson interval of the accuracy,
-    ``low`` and ``high``. For ``proba`` of shape (n,) they are about class 1: its mean probability, and its share.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. Several columns are scored by their top label, and one column as the probability of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    bins : DataFrame
+        A row for each bin that is not empty: its ``count``, mean ``confidence`` and ``accuracy``, and the accuracy's
+        95% Clopper-Pearson interval, ``low`` to ``high``. For one column of ``proba``, ``confidence`` is the mean
+        probability of class 1, and ``accuracy`` its observed share.
 
     Examples
     --------
@@ -166,11 +249,24 @@ def reliability(
 
 
 def ece_floor(proba: ArrayLike, n_bins: int = 10, *, binning: str = "width") -> float:
-    """The mean ECE that a model would score on these rows if its probabilities were exactly right.
+    """The expected `ece` of a perfectly calibrated model with these probabilities: its finite-sample bias.
 
     Ten tosses of a fair coin seldom give five heads, and so no bin's accuracy quite meets its confidence. An ECE near
-    the floor is no evidence of an error. It needs no labels. For ``proba`` of shape (n, K) it is the floor of `ece`,
-    and for shape (n,) that of `positive_class_ece`.
+    the floor is no evidence of miscalibration. It needs no labels.
+
+    Parameters
+    ----------
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. Several columns are scored by their top label, and one column as the probability of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+
+    Returns
+    -------
+    floor : float
+        From 0 to 1.
 
     Examples
     --------
@@ -183,7 +279,7 @@ def ece_floor(proba: ArrayLike, n_bins: int = 10, *, binning: str = "width") -> 
 
 
 def chance_gaps(p: np.ndarray, bins: np.ndarray) -> np.ndarray:
-    """In each bin, how far chance alone puts the count of events from its expectation. No bin may be empty."""
+    """In each bin, the expected absolute deviation of the count of events, if ``p`` is exact. No bin may be empty."""
     count, expected, variance = (np.bincount(bins, values) for values in (None, p, p * (1 - p)))
     share = np.minimum(expected / count, 1)
     # De Moivre's formula for the mean distance of a binomial count from its expectation.
@@ -203,12 +299,30 @@ def ece_interval(
     classes: Any = None,
     groups: ArrayLike | None = None,
 ) -> Estimate:
-    """The measured ECE, with a 95% interval for the ECE that endlessly many such rows would give.
+    """The measured `ece`, with a 95% confidence interval for the ECE of the population.
 
-    The interval reaches further down than up, because noise adds to a measured ECE. If it starts above 0, the model
-    is miscalibrated. A bootstrap cannot say that: it adds noise once more, and so never reaches 0. For ``proba`` of
-    shape (n, K) this is about `ece`, and for shape (n,) about `positive_class_ece`. ``groups`` names each row's
-    patient, if one may have several rows.
+    The interval reaches further down than up, because noise biases a measured ECE upwards. If it starts above 0, the
+    model is miscalibrated. A bootstrap cannot say that: it adds noise once more, and so never reaches 0.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. Several columns are scored by their top label, and one column as the probability of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's cluster, such as its patient, if rows are not independent. Intervals are then cluster-robust.
+
+    Returns
+    -------
+    ece : Estimate
+        Its ``mean`` is the measured ECE.
 
     Examples
     --------
@@ -227,13 +341,14 @@ def error_interval(bins: Bins, effect: float, z: float = Z_95) -> Estimate:
     gaps = abs(expected - observed) / count
     error = float(count @ gaps / n_rows)
 
-    share, said = (observed + 1) / (count + 2), expected / count  # A bin in which all came true still has some noise.
+    share = (observed + 1) / (count + 2)  # Laplace's smoothing, so that a bin of events alone still has some noise.
+    predicted = expected / count
     noise = np.sqrt(count * share * (1 - share)) / n_rows  # The standard error of each bin's part in the ECE.
     between_bins = count @ (gaps - error) ** 2 / n_rows**2  # Another sample would fill the bins in other proportions.
     # The true ECE is higher only by noise of either sign, which partly cancels. It is lower by at most the noise's
-    # sizes, which add up. That is the noise of a model that is right, if it is more.
+    # sizes, which add up. There it is the noise of a calibrated model, if that is larger.
     up = z * np.sqrt(noise @ noise + between_bins)
-    noise = np.maximum(noise, np.sqrt(count * abs(said * (1 - said))) / n_rows)
+    noise = np.maximum(noise, np.sqrt(count * abs(predicted * (1 - predicted))) / n_rows)
     down = max(up, HALF_NORMAL_MEAN * noise.sum() + z * np.sqrt(HALF_NORMAL_SD**2 * noise @ noise + between_bins))
     return Estimate(error, float(max(error - down, 0)), float(min(error + up, 1)), int(bins.count.sum()))
 
@@ -249,9 +364,9 @@ def group_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def design_effect(values: np.ndarray, groups: np.ndarray | None) -> float:
-    """How many of these rows tell as much about the mean of ``values`` as one independent row would.
+    """Kish's design effect: how many clustered rows tell as much about the mean of ``values`` as one independent row.
 
-    It is 1 if the rows of a group are unrelated, and the groups' size if they are equal (Kish). Few groups raise it
+    It is 1 if the rows of a group are unrelated, and the groups' size if they are equal. Few groups raise it
     further, as Student's t widens an interval.
 
     Examples
@@ -265,7 +380,8 @@ def design_effect(values: np.ndarray, groups: np.ndarray | None) -> float:
         return float(len(values))
     deviations = (values - values.mean(axis=0)).reshape(len(values), -1)
     squares = group_sums((deviations**2).sum(axis=1), groups)
-    pairs, most = (group_sums(deviations, groups) ** 2).sum() - squares.sum(), (sizes - 1) @ squares
-    correlation = np.clip(pairs / most, 0, 1) if most > 1e-20 * len(values) else 1
+    cross_products = (group_sums(deviations, groups) ** 2).sum() - squares.sum()
+    if_equal = (sizes - 1) @ squares
+    correlation = np.clip(cross_products / if_equal, 0, 1) if if_equal > 1e-20 * len(values) else 1  # Intraclass.
     effect = 1 + (sizes @ sizes / len(values) - 1) * correlation
     return float(min(effect * (stats.t.ppf(0.975, len(sizes) - 1) / Z_95) ** 2, len(values)))

@@ -1,4 +1,4 @@
-"""Checked predictions, the yes-or-no forecasts that they make, and the bins that a calibration error sums over."""
+"""Checked probabilities and labels, the binary forecasts in them, and the bins that a calibration error sums over."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from ocdlib.core.checks import (
 
 
 class Bins(NamedTuple):
-    """For each bin that is not empty: its rows, the sum of their probabilities, and how many came true."""
+    """For each bin that is not empty: its rows, the sum of their probabilities, and their number of events."""
 
     count: np.ndarray  # type: ignore[assignment]
     expected: np.ndarray
@@ -27,7 +27,7 @@ class Bins(NamedTuple):
 
 @dataclass(frozen=True)
 class Forecasts:
-    """A probability for one event in each row, such as "the top class is right", and whether that event happened.
+    """A probability for one event in each row, such as "the top class is right", and that event's binary ``outcome``.
 
     ``rounding`` is the relative error of the type in which the probabilities came.
     """
@@ -65,7 +65,7 @@ class Forecasts:
         return Bins(count[used], self.sums(numbers, self.probability)[used], self.sums(numbers, self.outcome)[used])
 
     def error(self, n_bins: int, binning: str = "width", norm: str = "l1") -> float:
-        """The gap between the mean probability and the share that came true, averaged over the bins."""
+        """The gap between the mean probability and the observed frequency, averaged over the bins."""
         check_choice(norm, "norm", ["l1", "rms"])
         bins = self.bins(n_bins, binning)
         gaps = abs(bins.expected - bins.observed) / bins.count
@@ -74,7 +74,7 @@ class Forecasts:
 
 
 class LabelledProbabilities:
-    """Probabilities of shape (n, K) and the true column of each row, checked once. One column p means [1 - p, p]."""
+    """Checked probabilities, (n_samples, n_classes), and each row's true column. One column p means [1 - p, p]."""
 
     def __init__(
         self, y: ArrayLike, proba: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None

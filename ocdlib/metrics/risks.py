@@ -1,4 +1,8 @@
-"""What the external validation of a risk model reports: figures for each domain, their spread, and a curve."""
+"""External validation of a risk model: O/E, calibration intercept and slope, their meta-analysis, and a smooth curve.
+
+Van Calster et al. (2019), "Calibration: the Achilles Heel of Predictive Analytics", BMC Medicine.
+Debray et al. (2017), "A Guide to Systematic Review and Meta-analysis of Prediction Model Performance", BMJ.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -10,8 +14,6 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from scipy.interpolate import CubicSpline
 from scipy.special import expit, logit
-from statsmodels.genmod.families import Binomial
-from statsmodels.genmod.generalized_linear_model import GLM
 
 from ocdlib.core.checks import as_domains
 from ocdlib.metrics.calibration import as_groups, design_effect, group_sums
@@ -20,7 +22,10 @@ from ocdlib.stats import Z_95, Estimate, proportion_interval, random_effects
 
 IDEALS = {"oe_ratio": 1.0, "intercept": 0.0, "slope": 1.0}  # What a calibrated model has.
 FEWEST_TO_POOL = 10  # Events in the median domain. With fewer, the domains that had more by luck get the most weight.
-KNOTS, FEW_KNOTS, EVENTS_FOR_KNOTS = [0.05, 0.35, 0.65, 0.95], [0.1, 0.5, 0.9], 50  # Quantiles of the risks.
+# Harrell's quantiles for the knots of a restricted cubic spline.
+KNOTS = [0.05, 0.35, 0.65, 0.95]
+FEW_KNOTS = [0.1, 0.5, 0.9]
+EVENTS_FOR_KNOTS = 50
 
 
 def risk_table(
@@ -31,7 +36,7 @@ def risk_table(
     groups: ArrayLike | None = None,
     classes: Any = None,
 ) -> pd.DataFrame:
-    """For each domain, the ``events`` among its ``n`` rows, the number ``expected``, and three `Estimate` columns.
+    """The O/E ratio, calibration intercept and calibration slope of a risk model, in each domain.
 
     ``oe_ratio``
         Events observed over events expected. Above 1, the risks are too low. Its logarithm has the variance
@@ -41,8 +46,27 @@ def risk_table(
     ``slope``
         What it would multiply the log-odds by, with an intercept of its own. Below 1, the risks are too extreme.
 
-    A figure that the rows do not determine is NaN. For the regressions, a risk of 0 counts as half of the smallest
-    other, and a risk of 1 likewise. ``groups`` names each row's patient, and makes the intervals cluster-robust.
+    A statistic that the rows do not determine is NaN. For the regressions, a risk of 0 counts as half of the smallest
+    other, and a risk of 1 likewise.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The outcomes: 0 or 1, or with ``classes`` names.
+    risk : array-like of shape (n_samples,) or (n_samples, 2)
+        The probability of the event, which is class 1.
+    domains : array-like of shape (n_samples,), default=None
+        Each row's domain. By default there is one, ``"All rows"``.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's cluster, such as its patient, if rows are not independent. Intervals are then cluster-robust.
+    classes : array-like of shape (2,), default=None
+        The negative and then the positive class, if ``y`` holds names.
+
+    Returns
+    -------
+    table : DataFrame
+        A row for each domain: the ``events`` among its ``n`` rows, the number ``expected``, and the three statistics,
+        each an `Estimate`.
 
     Examples
     --------
@@ -56,18 +80,29 @@ def risk_table(
     if domains is not None:
         parts = pd.Series(y).groupby(as_domains(domains, len(y))).indices
     table = {
-        name: _figures(y[rows], risk[rows], log_odds[rows], None if numbers is None else numbers[rows])
+        name: _statistics(y[rows], risk[rows], log_odds[rows], None if numbers is None else numbers[rows])
         for name, rows in parts.items()
     }
     return pd.DataFrame.from_dict(table, orient="index").rename_axis("domain")
 
 
 def across_domains(table: pd.DataFrame) -> pd.DataFrame:
-    """A random-effects meta-analysis of each figure of `risk_table`. The ratio is pooled as its logarithm.
+    """A random-effects meta-analysis of each statistic of `risk_table`. The O/E ratio is pooled as its logarithm.
 
-    ``summary`` is the mean over domains like these, and ``new_domain`` is where the figure of one more may lie, as in
-    `ocdlib.stats.random_effects`. Their ``n`` counts the domains whose figure is determined. All is NaN if the median
-    domain has under ten events, or under ten others: the method is then biased, so judge all rows together.
+    All is NaN if the median domain has under ten events, or under ten non-events: the method is then biased, so judge
+    all rows together.
+
+    Parameters
+    ----------
+    table : DataFrame
+        The result of `risk_table`, with domains.
+
+    Returns
+    -------
+    pooled : DataFrame
+        A row for each statistic, and two columns of `Estimate`, as in `ocdlib.stats.random_effects`. ``summary`` is the
+        mean over domains like these, and ``new_domain`` is the prediction interval for one more. Their ``n`` counts the
+        domains whose statistic is determined.
     """
     rarer = np.minimum(table["events"], table["n"] - table["events"])
     usable = table[(rarer > 0) & (rarer.median() >= FEWEST_TO_POOL)]
@@ -83,10 +118,27 @@ def across_domains(table: pd.DataFrame) -> pd.DataFrame:
 def calibration_curve(
     y: ArrayLike, risk: ArrayLike, *, groups: ArrayLike | None = None, classes: Any = None
 ) -> pd.DataFrame:
-    """The share of events, ``observed``, as a smooth function of the ``risk``, with a 95% band ``low`` to ``high``.
+    """The observed share of events as a smooth function of the risk.
 
-    It is a logistic regression on a natural cubic spline of the log-odds, with four knots, or three for under 50
-    events. It spans all but the outermost half percent of the risks, and is empty if the rows do not determine it.
+    It is a logistic regression on a restricted cubic spline of the log-odds, with four knots, or three for under 50
+    events. It spans all but the outermost half percent of the risks.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The outcomes: 0 or 1, or with ``classes`` names.
+    risk : array-like of shape (n_samples,) or (n_samples, 2)
+        The probability of the event, which is class 1.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's cluster, such as its patient, if rows are not independent. Intervals are then cluster-robust.
+    classes : array-like of shape (2,), default=None
+        The negative and then the positive class, if ``y`` holds names.
+
+    Returns
+    -------
+    curve : DataFrame
+        Up to 200 points: the ``risk``, the share ``observed``, and its pointwise 95% band, ``low`` to ``high``. It is
+        empty if the rows do not determine it.
     """
     y, _, log_odds = _checked(y, risk, classes)
     knots = np.unique(np.quantile(log_odds, KNOTS if min(y.sum(), (1 - y).sum()) >= EVENTS_FOR_KNOTS else FEW_KNOTS))
@@ -96,13 +148,15 @@ def calibration_curve(
     def basis(x: np.ndarray) -> np.ndarray:
         if len(knots) == 1:
             return np.ones((len(x), 1))
-        spline, inside = CubicSpline(knots, np.eye(len(knots)), bc_type="natural"), x.clip(knots[0], knots[-1])
+        spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+        inside = x.clip(knots[0], knots[-1])
         return spline(inside) + spline(inside, 1) * (x - inside)[:, None]
 
-    values, covariance = _regression(y, log_odds, basis, as_groups(groups, len(y)))
+    values, covariance = _logistic_regression(y, log_odds, basis, as_groups(groups, len(y)))
     lowest, highest = np.quantile(log_odds, [0.005, 0.995])
     grid = np.unique(np.linspace(lowest, highest, 200))
-    middle, margin = basis(grid) @ values, Z_95 * np.sqrt((basis(grid) @ covariance * basis(grid)).sum(axis=1).clip(0))
+    middle = basis(grid) @ values
+    margin = Z_95 * np.sqrt((basis(grid) @ covariance * basis(grid)).sum(axis=1).clip(0))
     curve = {"risk": grid, "observed": middle, "low": middle - margin, "high": middle + margin}
     return pd.DataFrame(curve).apply(expit).dropna()
 
@@ -111,37 +165,44 @@ def _checked(y: ArrayLike, risk: ArrayLike, classes: Any) -> tuple[np.ndarray, n
     """The labels, the risks, and their finite log-odds."""
     predictions = LabelledProbabilities(y, risk, classes)
     if predictions.proba.shape[1] != 2:
-        raise ValueError(f"risk has {predictions.proba.shape[1]} columns, but these figures are for two classes.")
+        raise ValueError(f"risk has {predictions.proba.shape[1]} columns, but these statistics are for two classes.")
     risk = predictions.proba[:, 1].astype(float)
-    lowest, highest = risk.min(where=risk > 0, initial=0.01) / 2, (1 + risk.max(where=risk < 1, initial=0.99)) / 2
+    lowest = risk.min(where=risk > 0, initial=0.01) / 2
+    highest = (1 + risk.max(where=risk < 1, initial=0.99)) / 2
     return predictions.labels, risk, logit(risk.clip(lowest, min(highest, np.nextafter(1, 0))))
 
 
-def _figures(y: np.ndarray, risk: np.ndarray, log_odds: np.ndarray, groups: np.ndarray | None) -> dict[str, Any]:
+def _statistics(y: np.ndarray, risk: np.ndarray, log_odds: np.ndarray, groups: np.ndarray | None) -> dict[str, Any]:
     def last_coefficient(values: np.ndarray, covariance: np.ndarray) -> Estimate:
-        value, margin = float(values[-1]), Z_95 * float(np.sqrt(covariance[-1, -1]))
+        value = float(values[-1])
+        margin = Z_95 * float(np.sqrt(covariance[-1, -1]))
         return Estimate(value, value - margin, value + margin, len(y))
 
+    intercept = _logistic_regression(y, log_odds, lambda x: np.vander(x, 1), groups, offset=True)
+    slope = _logistic_regression(y, log_odds, lambda x: np.vander(x, 2, increasing=True), groups)
     return {
         "n": len(y),
         "events": y.sum(),
         "expected": risk.sum(),
         "oe_ratio": _observed_over_expected(y, risk, design_effect(y - risk, groups)),
-        "intercept": last_coefficient(*_regression(y, log_odds, lambda x: np.vander(x, 1), groups, offset=True)),
-        "slope": last_coefficient(*_regression(y, log_odds, lambda x: np.vander(x, 2, increasing=True), groups)),
+        "intercept": last_coefficient(*intercept),
+        "slope": last_coefficient(*slope),
     }
 
 
 def _observed_over_expected(y: np.ndarray, risk: np.ndarray, effect: float) -> Estimate:
-    n, events, expected = len(y), y.sum(), risk.sum() or np.nan
+    n = len(y)
+    events = y.sum()
+    expected = risk.sum() or np.nan
     if events in (0, n):
         low, high = proportion_interval(events / effect, n / effect)
         return Estimate(events / expected, float(n * low / expected), float(n * high / expected), n)
-    log_ratio, margin = np.log(events / expected), Z_95 * np.sqrt(effect * (1 / events - 1 / n))
+    log_ratio = np.log(events / expected)
+    margin = Z_95 * np.sqrt(effect * (1 / events - 1 / n))
     return _exp(Estimate(log_ratio, log_ratio - margin, log_ratio + margin, n))
 
 
-def _regression(
+def _logistic_regression(
     y: np.ndarray,
     log_odds: np.ndarray,
     basis: Callable[[np.ndarray], np.ndarray],
@@ -149,13 +210,16 @@ def _regression(
     offset: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients of a logistic regression on ``basis(log_odds)``, and their covariance. NaN if there are none."""
+    from statsmodels.genmod.families import Binomial  # statsmodels is slow to import.
+    from statsmodels.genmod.generalized_linear_model import GLM
+
     # Rows with all but equal risks enter as one count. That changes the seventh digit, and a million rows take no time.
     cells, _ = pd.factorize(np.round(1000 * log_odds / (stats.iqr(log_odds) or 1)))
     count = np.bincount(cells)
     x, share = np.bincount(cells, log_odds) / count, np.bincount(cells, y) / count
     width = basis(x[:1]).shape[1]
     undetermined = np.full(width, np.nan), np.full((width, width), np.nan)
-    if len(x) < width or not 0 < y.sum() < len(y) or (width > 1 and _are_split(y, log_odds)):
+    if len(x) < width or not 0 < y.sum() < len(y) or (width > 1 and _is_separated(y, log_odds)):
         return undetermined
     with warnings.catch_warnings(action="ignore"):  # A saturated fit is fine, and one that fails is NaN.
         fit = GLM(share, basis(x), Binomial(), offset=x * offset, var_weights=count).fit()
@@ -165,12 +229,13 @@ def _regression(
         return fit.params, fit.cov_params()
     if (n_groups := len(np.unique(groups))) <= width:
         return fit.params, undetermined[1]
+    # The cluster-robust sandwich estimator, with the usual small-sample correction.
     influence = group_sums(basis(log_odds) * (y - fit.mu[cells])[:, None], groups) @ fit.cov_params()
     return fit.params, influence.T @ influence * n_groups / (n_groups - 1) * (len(y) - 1) / (len(y) - width)
 
 
-def _are_split(y: np.ndarray, log_odds: np.ndarray) -> bool:
-    """Whether a threshold parts the events from the others, so that the likeliest slope is infinite."""
+def _is_separated(y: np.ndarray, log_odds: np.ndarray) -> bool:
+    """Whether a threshold separates the events from the others, so that the maximum-likelihood slope is infinite."""
     events, others = log_odds[y == 1], log_odds[y == 0]
     return events.min() >= others.max() or events.max() <= others.min()
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.metrics import roc_auc_score
 
 from ocdlib.core.checks import as_array, as_domains
 from ocdlib.metrics.forecasts import LabelledProbabilities, is_one_column
@@ -13,30 +12,92 @@ from ocdlib.stats import proportion_interval
 
 
 def accuracy(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
-    """The share of rows whose most probable class is the true one."""
+    """The share of rows whose most probable class is the true one.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    accuracy : float
+        From 0 to 1.
+    """
     predictions = LabelledProbabilities(y, proba, classes, sample_weight)
     return predictions.mean(predictions.top_label().outcome)
 
 
 def nll(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
-    """Mean negative log-likelihood in nats. A probability below 2.2e-16 counts as that, as in scikit-learn."""
+    """Mean negative log-likelihood, or log loss. A probability below 2.2e-16 counts as that, as in scikit-learn.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    nll : float
+        In nats.
+    """
     predictions = LabelledProbabilities(y, proba, classes, sample_weight)
     return predictions.mean(predictions.log_losses())
 
 
 def brier(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
-    """The mean of (p - y)² for two classes, from 0 to 1. For more it is summed over the classes, from 0 to 2.
+    """The Brier score: the mean squared error of the probabilities, as in scikit-learn.
 
-    Both are as in scikit-learn.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    brier : float
+        For two classes the mean of (p - y)², from 0 to 1. For more it is summed over the classes, from 0 to 2.
     """
     predictions = LabelledProbabilities(y, proba, classes, sample_weight)
     return predictions.mean(predictions.squared_errors())
 
 
 def auroc(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight: ArrayLike | None = None) -> float:
-    """Area under the ROC curve of one class against the rest, averaged over the classes in ``y``.
+    """Area under the ROC curve: of class 1 if there are two, or else the mean of each class in ``y`` against the rest.
 
-    With two columns it is that of class 1. It is NaN when ``y`` holds a single class.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    auroc : float
+        From 0 to 1, or NaN if ``y`` holds a single class.
     """
     predictions = LabelledProbabilities(y, proba, classes, sample_weight)
     present = np.flatnonzero(np.bincount(predictions.labels, predictions.weights))
@@ -44,21 +105,43 @@ def auroc(y: ArrayLike, proba: ArrayLike, *, classes: Any = None, sample_weight:
         return np.nan
     scored = present if predictions.proba.shape[1] > 2 else [1]
     labels, proba, weights = predictions.labels, predictions.proba, predictions.weights
-    return float(np.mean([_area(labels == k, proba[:, k], weights) for k in scored]))
+    return float(np.mean([_binary_auroc(labels == k, proba[:, k], weights) for k in scored]))
 
 
-def _area(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
+def _binary_auroc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
     if weights is not None:
+        from sklearn.metrics import roc_auc_score  # It is slow to import.
+
         return roc_auc_score(is_positive, scores, sample_weight=weights)
-    # The share of pairs in the right order, with ties as halves. It is far faster, which tells with many classes.
-    others, own = np.sort(scores[~is_positive]), np.sort(scores[is_positive])
-    return np.mean(np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / (2 * len(others))
+    # The Mann-Whitney statistic, with ties as halves. It is far faster, which tells with many classes.
+    negatives, positives = np.sort(scores[~is_positive]), np.sort(scores[is_positive])
+    ranks = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
+    return np.mean(ranks) / (2 * len(negatives))
 
 
 def scores(
     y: ArrayLike, proba: ArrayLike, n_bins: int = 10, binning: str = "width", *, sample_weight: ArrayLike | None = None
 ) -> dict[str, float]:
-    """Accuracy, mean confidence, `ece`, NLL and Brier score, by name."""
+    """The usual scores at once.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes, as column numbers.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    binning : {"width", "mass"}, default="width"
+        Bins of equal width, or of equal counts. Equal probabilities share a bin.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    scores : dict of str to float
+        ``"accuracy"``, the mean ``"confidence"``, ``"ece"``, ``"nll"`` and ``"brier"``.
+    """
     predictions = LabelledProbabilities(y, proba, sample_weight=sample_weight)
     top = predictions.top_label()
     return {
@@ -79,9 +162,29 @@ def domain_table(
     classes: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> pd.DataFrame:
-    """The scores of each domain, then the rows ``(mean)``, where each domain counts once, and ``(worst)``.
+    """The scores of each domain, their mean and their worst.
 
-    ``n`` is the number of rows that have any weight. With two classes, ``ece`` is `positive_class_ece`, as in an audit.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    domains : array-like of shape (n_samples,)
+        Each row's domain.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    table : DataFrame
+        A row for each domain, then ``(mean)``, in which each domain counts once, and ``(worst)``. The columns are
+        ``n``, the number of rows that have any weight, those of `scores`, and ``auroc``. With two classes, ``ece`` is
+        `positive_class_ece`, as in an audit.
 
     Examples
     --------
@@ -116,9 +219,26 @@ def class_table(
 ) -> pd.DataFrame:
     """For each class, how far the model can be trusted when it predicts that class.
 
-    ``count`` rows were given the class, with a mean ``confidence``. A share ``accuracy`` of them were right, with the
-    95% interval ``low`` to ``high``. ``gap`` is the confidence minus the accuracy. These are NaN for a class that is
-    never predicted. ``ece`` is that of the class's probability over all rows, and its mean is `classwise_ece`.
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        The true classes: column numbers, or with ``classes`` names.
+    proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The probabilities. One column is that of class 1.
+    n_bins : int, default=10
+        The number of bins. Each is (low, high], and the first also holds 0.
+    classes : array-like of shape (n_classes,), default=None
+        The class of each column, if ``y`` holds names.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many rows each row counts as.
+
+    Returns
+    -------
+    table : DataFrame
+        A row for each class. ``count`` rows were given the class, with a mean ``confidence``. A share ``accuracy`` of
+        them were right, with the 95% interval ``low`` to ``high``. ``gap`` is the confidence minus the accuracy. These
+        are NaN for a class that is never predicted. ``ece`` is that of the class's probability over all rows, and its
+        mean is `classwise_ece`.
 
     Examples
     --------
@@ -129,7 +249,9 @@ def class_table(
     dog      2       0.5  0.25
     """
     predictions = LabelledProbabilities(y, proba, classes, sample_weight)
-    top, predicted, n_classes = predictions.top_label(), predictions.proba.argmax(axis=1), predictions.proba.shape[1]
+    top = predictions.top_label()
+    predicted = predictions.proba.argmax(axis=1)
+    n_classes = predictions.proba.shape[1]
     table = pd.DataFrame({"count": np.bincount(predicted, predictions.weights, n_classes)})
     count = table["count"].where(table["count"] > 0)
     hits = top.sums(predicted, top.outcome, n_classes)
