@@ -38,8 +38,10 @@ class Certificate(NamedTuple):
         Accept a prediction whose confidence is at least this. It is infinite if nothing is certified.
     accepted : float
         The share of the labelled rows at or above the threshold.
-    precision, level : float
-        What was asked for.
+    precision : float
+        The precision that was asked for.
+    level : float
+        The confidence level that was asked for.
     n : int
         The number of labels.
     labels_needed : int or None

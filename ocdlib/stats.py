@@ -29,8 +29,10 @@ class Estimate(NamedTuple):
     ----------
     mean : float
         The point estimate.
-    low, high : float
-        The ends of the interval, which is at 95% unless its source says otherwise. They are NaN if ``n`` is too small.
+    low : float
+        The lower end of the interval, which is at 95% unless its source says otherwise. NaN if ``n`` is too small.
+    high : float
+        The upper end.
     n : int
         The sample size.
     """

@@ -32,8 +32,10 @@ class VectorScaling(Calibrator):
     ----------
     source_temperature_ : float
         The T of plain temperature scaling.
-    scales_, offsets_ : ndarray of shape (n_classes,)
-        The scale and the offset of each class.
+    scales_ : ndarray of shape (n_classes,)
+        The scale of each class.
+    offsets_ : ndarray of shape (n_classes,)
+        The offset of each class.
 
     Examples
     --------
