@@ -64,9 +64,9 @@ def _suite(name: str, entries: Sequence[Entry]) -> Suite:
     for entry in entries:
         profile = _profile(entry)
         data = DATA_OF_INPUT[entry.header["details"].get("input", "images")]
-        if entry.experiment == catalogue.OWN_RUNS:
+        if isinstance(entry, catalogue.PredictionsEntry):
             cases[profile] = Case(name, profile, "outputs", benchmarks.OUTPUTS, role)
-        elif entry.experiment == catalogue.FINE_TUNED:
+        elif isinstance(entry, catalogue.FineTunedEntry):
             cases[profile] = Case(name, profile, "network", data, role)
         elif data == benchmarks.TABLE:
             trees = TREES + profile.removeprefix(benchmarks.FROZEN)
@@ -75,7 +75,7 @@ def _suite(name: str, entries: Sequence[Entry]) -> Suite:
             cases[profile] = Case(name, profile, "head", data, role)
     headers = {entry.path.name: entry.header for entry in entries}
     identity = [headers, frozen.HEAD_EXPERIMENT.version]
-    if role == benchmarks.YOURS and entries[0].experiment == catalogue.OWN_RUNS:
+    if role == benchmarks.YOURS and isinstance(entries[0], catalogue.PredictionsEntry):
         identity.append(USES_OF_A_ROW)
     return Suite(name, tuple(cases.values()), digest(identity)[:16])
 
@@ -88,7 +88,7 @@ def runs_of(suite: Suite) -> dict[str, list[Run]]:
 
 def subsampled(runs: Sequence[Run]) -> list[Run]:
     """The runs of one case as the leaderboard scores them: recorded predictions keep a sample of validation rows."""
-    if runs[0].header.get("experiment") != catalogue.OWN_RUNS.name:
+    if runs[0].header.get("experiment") != catalogue.PredictionsEntry.experiment.name:
         return list(runs)
     uses = USES_OF_A_ROW if benchmarks.benchmark(runs[0].benchmark).role == benchmarks.YOURS else 0
     n_targets = len({run.target for run in runs})

@@ -18,7 +18,6 @@ from ocdlib.records import benchmarks, fine_tuned, frozen, predictions
 from ocdlib.records.run import Run
 from ocdlib.records.store import Experiment, Header, Record
 
-FINE_TUNED, FROZEN, OWN_RUNS = fine_tuned.EXPERIMENT, frozen.EXPERIMENT, predictions.EXPERIMENT
 ANY = "any benchmark"
 Seeds = int | Sequence[int] | None
 
@@ -93,7 +92,7 @@ class Entry(ABC):
 class FineTunedEntry(Entry):
     """A fine-tuned network. Its record gives a run for each target that it was tested on."""
 
-    experiment = FINE_TUNED
+    experiment = fine_tuned.EXPERIMENT
 
     @classmethod
     def find(cls, **fixed: str) -> list[Self]:
@@ -123,7 +122,7 @@ class FineTunedEntry(Entry):
 class FrozenEntry(Entry):
     """The vectors of a frozen encoder, or a table's features. One record serves every head, seed and target."""
 
-    experiment = FROZEN
+    experiment = frozen.EXPERIMENT
 
     @classmethod
     def find(cls, **fixed: str) -> list[Self]:
@@ -151,7 +150,7 @@ class FrozenEntry(Entry):
 class PredictionsEntry(Entry):
     """A model from ``ocdlib record`` or `record_runs`. An argument that is left out stands for all such models."""
 
-    experiment = OWN_RUNS
+    experiment = predictions.EXPERIMENT
 
     @classmethod
     def find(cls, **fixed: str) -> list[Self]:

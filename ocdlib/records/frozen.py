@@ -93,7 +93,8 @@ def copy_numbers(arrays: dict[str, np.ndarray]) -> np.ndarray:
 def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[Run]:
     """One run for each seed and target. Whatever is fitted for a run sees only its source domains' training rows."""
     name = record.parameters["benchmark"]
-    labels, domains = record.arrays["labels"].astype(int), record.arrays["domains"]
+    labels = record.arrays["labels"].astype(int)
+    domains = record.arrays["domains"]
     recipe = frozen_recipe(name, profile)
     shared = {"benchmark": name, "head": recipe.head, "record": digest(record.header)[:12]}
     tasks = [shared | {"seed": seed} for seed in seeds]
@@ -150,7 +151,8 @@ def _splits(record: Record, seed: int) -> list[_Split]:
     imputer = SimpleImputer(strategy="median", keep_empty_features=True)
     for target in record.header["details"]["domains"]:
         test = record.arrays["domains"] == target
-        training, validation = ~test & ~is_held_out, ~test & is_held_out
+        training = ~test & ~is_held_out
+        validation = ~test & is_held_out
         filled = features
         if features is not None and np.isnan(features).any():
             filled = imputer.fit(features[training]).transform(features)

@@ -174,6 +174,8 @@ def hold_out(domains: np.ndarray, labels: np.ndarray, ranks: np.ndarray) -> np.n
 
 def with_copies(groups: np.ndarray, contents: np.ndarray) -> np.ndarray:
     """A number for each row's group, where groups that hold a copy of the same content have become one."""
-    group_numbers, content_numbers, n_rows = pd.factorize(groups)[0], pd.factorize(contents)[0], len(groups)
+    group_numbers = pd.factorize(groups)[0]
+    content_numbers = pd.factorize(contents)[0]
+    n_rows = len(groups)
     links = coo_array((np.ones(n_rows), (group_numbers, n_rows + content_numbers)), shape=(2 * n_rows, 2 * n_rows))
     return connected_components(links, directed=False)[1][group_numbers]

@@ -242,7 +242,8 @@ def to_arrays(outputs: Outputs) -> Arrays:
 
 
 def to_outputs(arrays: Mapping[str, np.ndarray]) -> Outputs:
-    views, distances = under("views", arrays), under("distances", arrays)
+    views = under("views", arrays)
+    distances = under("distances", arrays)
     outputs = Outputs(arrays["logits"], arrays.get("domains"), arrays.get("features"), views, distances)
     if "floor" in arrays:
         outputs.floor = float(arrays["floor"])

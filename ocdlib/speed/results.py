@@ -57,7 +57,8 @@ def races(timed: Sequence[Record]) -> pd.DataFrame:
     rows = []
     for record in timed:
         runners = pd.DataFrame(record.arrays).set_index("runner")
-        ours, others = runners.loc[OURS], runners.drop(OURS)
+        ours = runners.loc[OURS]
+        others = runners.drop(OURS)
         measured = {"gigabytes": ours["process_bytes"] / 1e9, "speed_up": others["seconds"].min() / ours["seconds"]}
         rows.append(record.parameters | record.header["details"] | dict(ours) | measured)
     table = pd.DataFrame(rows).set_index(["job", "size", "scale"])
@@ -150,7 +151,7 @@ def scaling_table(timed: Sequence[Record]) -> pd.DataFrame:
     for (job, size), pair in races(timed).groupby(level=["job", "size"], sort=False):
         if len(pair) < 2:
             continue
-        small, large = pair.iloc[0], pair.iloc[-1]
+        small, large = (pair.loc[job, size, scale] for scale in JOBS[job].scales)
         rows[JOBS[job].title, f"{_size(size)} → {_size(size, 10)}"] = {
             "Time": f"{_duration(small['seconds'])} → {_duration(large['seconds'])}",
             "Growth": large["growth"],

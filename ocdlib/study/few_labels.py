@@ -14,7 +14,7 @@ from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_list, check_count
 from ocdlib.evaluation import predict
 from ocdlib.records.benchmarks import FROZEN, benchmark
-from ocdlib.records.catalogue import FINE_TUNED, fingerprint, load_runs, select
+from ocdlib.records.catalogue import FineTunedEntry, fingerprint, load_runs, select
 from ocdlib.records.run import Run
 from ocdlib.records.store import Experiment, Parameters, Record, Result, nest, seed_of, under
 
@@ -39,11 +39,11 @@ class Simulations(NamedTuple):
 
     Attributes
     ----------
-    curves
+    curves : DataFrame
         The ``ece`` and ``nll`` of a ``method`` with a number of ``labels``. Half of a target is scored, and the labels
         come from the other half, or are all of it if it has fewer. ``"few_labels"`` and ``"ts_sample"`` use them.
         ``"none"``, ``"ts"`` and ``"oracle"`` do not, and are there to compare with.
-    guarantees
+    guarantees : DataFrame
         For each number of ``labels`` and ``precision``. How often the interval ``covered`` the accuracy, its
         ``width``, and the ``error`` of its mean beside the ``counting_error`` of the labels alone. How often a
         threshold was ``certified``, and how often one was ``broken``; the share of rows ``accepted``.
@@ -65,12 +65,18 @@ def simulations(
 
     Parameters
     ----------
-    benchmarks, profile
-        Benchmarks of fine-tuned models or of your own predictions, and a profile of theirs, as in `ocdlib.load_runs`.
-    frozen_benchmarks
+    benchmarks : str or sequence of str, default=("pacs", "office_caltech10")
+        Benchmarks of fine-tuned models, or of your own predictions.
+    frozen_benchmarks : str or sequence of str, default=("sentiment3", "gas_drift", "heart_disease")
         Benchmarks of heads on frozen features.
-    n_draws
+    profile : str, default=""
+        A profile of ``benchmarks``. If empty, the default of `ocdlib.load_runs`.
+    n_draws : int, default=20
         How often the labels are drawn for each target.
+
+    Returns
+    -------
+    Simulations
     """
     check_count(n_draws, "n_draws")
     pairs = [
@@ -111,12 +117,15 @@ def simulate(part: str, run: Run, n_draws: int) -> pd.DataFrame:
 
 
 def _curves(run: Run, n_draws: int, rng: np.random.Generator) -> Iterator[Row]:
-    test, y, source = run.test, run.test_labels, (run.validation, run.validation_labels)
+    test = run.test
+    y = run.test_labels
+    source = (run.validation, run.validation_labels)
     fixed = {method: predict(run, method) for method in ("none", "ts", "oracle")}
     for _ in range(n_draws):
         scored, pool = np.array_split(rng.permutation(len(y)), 2)
         for count in CURVE_LABELS:
-            chosen, others = pool[:count], np.concatenate([scored, pool[count:]])
+            chosen = pool[:count]
+            others = np.concatenate([scored, pool[count:]])
             fitted = {
                 "ts_sample": TemperatureScaling(published=True).fit(test[chosen], y[chosen]),
                 "few_labels": FewLabelCalibrator().fit(test[chosen], y[chosen], test[others], source=source),
@@ -128,12 +137,16 @@ def _curves(run: Run, n_draws: int, rng: np.random.Generator) -> Iterator[Row]:
 
 def _guarantees(run: Run, n_draws: int, rng: np.random.Generator) -> Iterator[Row]:
     """The target stands for the whole population: rows are drawn with replacement, and so the truth is known."""
-    test, y, source = run.test, run.test_labels, (run.validation, run.validation_labels)
+    test = run.test
+    y = run.test_labels
+    source = (run.validation, run.validation_labels)
     for _ in range(n_draws):
         for count in GUARANTEE_LABELS:
-            chosen, others = rng.integers(len(y), size=count), rng.integers(len(y), size=N_UNLABELLED)
+            chosen = rng.integers(len(y), size=count)
+            others = rng.integers(len(y), size=N_UNLABELLED)
             few = FewLabelCalibrator().fit(test[chosen], y[chosen], test[others], source=source)
-            confidence, correct = few.predict_proba(test).max(axis=1), few.predict(test) == y
+            confidence = few.predict_proba(test).max(axis=1)
+            correct = few.predict(test) == y
             interval = {
                 "covered": few.accuracy_.low <= correct.mean() <= few.accuracy_.high,
                 "width": few.accuracy_.high - few.accuracy_.low,
@@ -160,6 +173,7 @@ PARTS: dict[str, tuple[Callable[[Run, int, np.random.Generator], Iterator[Row]],
 
 def _table(part: str, record: Record) -> pd.DataFrame:
     name, profile = record.parameters["benchmark"], record.parameters["profile"]
-    model = "fine-tuned" if select(name, profile)[0].experiment == FINE_TUNED else profile or "your model"
-    table, role = pd.DataFrame(under(part, record.arrays)), benchmark(name).role.capitalize()
+    model = "fine-tuned" if isinstance(select(name, profile)[0], FineTunedEntry) else profile or "your model"
+    table = pd.DataFrame(under(part, record.arrays))
+    role = benchmark(name).role.capitalize()
     return table.assign(benchmark=name, profile=profile, data=f"{benchmark(name).title}, {model}", role=role)

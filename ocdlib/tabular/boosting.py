@@ -45,7 +45,19 @@ class _RealAdaBoost(ClassifierMixin, BaseEstimator, ABC):
 
 
 class BoostedRegressions(_RealAdaBoost):
-    """Two rounds of logistic regression. With ``balanced``, each weighs a class by the inverse of its count."""
+    """Real AdaBoost with two rounds of logistic regression.
+
+    Parameters
+    ----------
+    balanced : bool, default=False
+        Whether each round weighs a class by the inverse of its count.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+    rounds_ : list
+        The fitted weak learners.
+    """
 
     N_ROUNDS = 2
 
@@ -55,7 +67,8 @@ class BoostedRegressions(_RealAdaBoost):
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         self.classes_, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
         class_weight = dict(enumerate(counts.mean() / counts)) if self.balanced else None
-        self.rounds_, weights = [], np.ones(len(labels))
+        self.rounds_ = []
+        weights = np.ones(len(labels))
         for _ in range(self.N_ROUNDS):
             learner = LogisticRegression(class_weight=class_weight).fit(X, labels, weights / weights.sum())
             self.rounds_.append(learner)
@@ -64,15 +77,24 @@ class BoostedRegressions(_RealAdaBoost):
 
 
 class BoostedStumps(_RealAdaBoost):
-    """Up to 50 stumps, which was scikit-learn's default AdaBoost. The rows are sorted once, for all rounds."""
+    """Real AdaBoost with up to 50 stumps, once scikit-learn's default. The rows are sorted once, for all rounds.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+    rounds_ : list
+        The fitted weak learners.
+    """
 
     N_ROUNDS = 50
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         self.classes_, labels = np.unique(y, return_inverse=True)
         order = X.T.argsort(axis=1)
-        sorted_X, sorted_labels = np.take_along_axis(X.T, order, axis=1), labels[order]
-        self.rounds_, weights = [], np.ones(len(labels))
+        sorted_X = np.take_along_axis(X.T, order, axis=1)
+        sorted_labels = labels[order]
+        self.rounds_ = []
+        weights = np.ones(len(labels))
         for _ in range(self.N_ROUNDS):
             self.rounds_.append(stump := _best_stump(sorted_X, sorted_labels, weights[order]))
             log_odds = stump.decision_function(X)

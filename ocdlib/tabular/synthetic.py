@@ -44,19 +44,22 @@ def make_domains(
 
     Parameters
     ----------
-    n_domains, n_rows
-        ``n_rows`` is the size of every domain, or a list with the size of each.
-    n_invariant, n_spurious
+    n_domains : int, default=8
+    n_rows : int or sequence of shape (n_domains,), default=6000
+        The size of every domain, or of each.
+    n_invariant, n_spurious : int, default=4
         The numbers of features.
-    scale
+    scale : float, default=None
         Multiplies the invariant features. By default it is drawn from 16 values between 10 and 4,000.
-    mean_range
+    mean_range : float, default=500
         Each coordinate of ``means`` is uniform between minus and plus this.
+    random_state : int, default=None
 
     Returns
     -------
     SyntheticDomains
-        With the attributes ``X``, ``y``, ``domains``, ``invariant``, ``means`` and ``covariances``.
+        With ``X`` of shape (n_samples, n_invariant + n_spurious), its first columns as ``invariant``, ``y`` and
+        ``domains`` of shape (n_samples,), ``means`` of shape (n_domains, n_spurious), and ``covariances``.
 
     Examples
     --------

@@ -51,7 +51,8 @@ class Progress:
     """The progress of the run ``name``, in whole lines, since the bars of several processes overwrite each other."""
 
     def __init__(self, name: str, epochs: int) -> None:
-        self.name, self.epochs = name, epochs
+        self.name = name
+        self.epochs = epochs
         self._first: tuple[int, float] | None = None  # The first batch of this process, and when it ended.
         self._last_line = 0.0
 

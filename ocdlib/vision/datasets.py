@@ -20,6 +20,7 @@ from ocdlib.records.run import hold_out, with_copies
 from ocdlib.vision.layouts import Listing, open_listing
 
 CACHE_VERSION = 2  # Raise it when a file would be decoded to other pixels.
+BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def load_images(path: StrPath, size: int) -> ImageDomains:
     given = np.array([entry.split or "train" for entry in listing.entries], "U5")
     splits = _with_validation(given, domains, labels, pd.Series(hashes).groupby(groups).transform("min").to_numpy())
     fingerprint = digest(sorted(zip(hashes, domains, labels.tolist(), splits, strict=True)))[:16]
-    images, has_groups = np.load(cached, mmap_mode="r"), any(named)
+    images = np.load(cached, mmap_mode="r")
+    has_groups = any(named)
     return ImageDomains(images, labels, domains, splits, classes.tolist(), fingerprint, groups if has_groups else None)
 
 
@@ -130,9 +132,6 @@ def _with_validation(splits: np.ndarray, domains: np.ndarray, labels: np.ndarray
     return splits
 
 
-BATCH_SIZE = 64
-
-
 def as_pixels(images: np.ndarray | Tensor, device: torch.device | None = None) -> Tensor:
     """(n, H, W, 3) bytes to (n, 3, H, W) floats in [0, 1]. The memory stays channels-last, which is faster."""
     return torch.as_tensor(images, device=device).permute(0, 3, 1, 2) / 255
@@ -140,7 +139,7 @@ def as_pixels(images: np.ndarray | Tensor, device: torch.device | None = None) -
 
 @dataclass(frozen=True)
 class ImageBatches:
-    """Some rows of a benchmark."""
+    """Some rows of a benchmark, as batches that can be read many times, in one order, without being held in memory."""
 
     data: ImageDomains
     rows: np.ndarray

@@ -17,14 +17,27 @@ FONTS = ["DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono"
 
 
 def make_digit_domains(n_images: int = 800, random_state: int = 0) -> ImageDomains:
-    """Digits of 24 pixels in four domains of ``n_images`` each (50 to 898), a fifth of them for validation.
+    """Digits of 24 pixels in four domains of ``n_images`` each, a fifth of them for validation.
 
     ``chalk`` is handwriting, light on dark. ``graffiti`` is other handwriting, cut into photos. ``print`` is type in
     colour on plain paper. ``street`` is type on photos.
+
+    Parameters
+    ----------
+    n_images : int, default=800
+        The size of each domain, from 50 to 898.
+    random_state : int, default=0
+
+    Returns
+    -------
+    ImageDomains
+        With ``images`` of shape (n_samples, 24, 24, 3) as bytes, and ``labels`` and ``domains`` of shape (n_samples,).
+        ``rows(split, domains)`` gives the rows of ``"train"`` or ``"val"`` in some domains.
     """
     check_number(n_images, "n_images", 50, 898)
     rng = np.random.default_rng(random_state)
-    handwriting, photos = load_digits(), load_sample_images().images
+    handwriting = load_digits()
+    photos = load_sample_images().images
     chalk, graffiti = rng.permutation(len(handwriting.target))[: 2 * n_images].reshape(2, -1)
     typed = rng.integers(10, size=(2, n_images))
 
@@ -66,7 +79,8 @@ def _glyph(digit: int, rng: np.random.Generator) -> Image.Image:
 
 def _placed(glyph: Image.Image, rng: np.random.Generator) -> np.ndarray:
     """The glyph at a random size, place and slant, as ink from 0 to 1, (SIZE, SIZE, 1)."""
-    side, canvas = int(rng.integers(17, SIZE)), Image.new("L", (SIZE, SIZE))
+    side = int(rng.integers(17, SIZE))
+    canvas = Image.new("L", (SIZE, SIZE))
     left, top = rng.integers(SIZE - side + 1, size=2).tolist()
     canvas.paste(glyph.resize((side, side), Image.Resampling.BICUBIC), (left, top))
     return np.asarray(canvas.rotate(rng.uniform(-15, 15), Image.Resampling.BILINEAR))[..., None] / 255

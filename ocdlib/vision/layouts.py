@@ -85,10 +85,12 @@ def _tree_listing(names: list[str], read: Callable[[str], bytes], source: Path) 
 def _check_nothing_is_lost(names: list[str], images: list[str]) -> None:
     """Refuse a domain or a class that would drop out in silence, because its folder holds no image that we know."""
     folders = {posixpath.dirname(name) for name in images}
-    root, depth = posixpath.commonpath(list(folders)), images[0].count("/")
+    root = posixpath.commonpath(list(folders))
+    depth = images[0].count("/")
     parents = {posixpath.dirname(name.removesuffix("/")) for name in names}
     for name in names:
-        folder, is_folder = posixpath.dirname(name), name.endswith("/")
+        folder = posixpath.dirname(name)
+        is_folder = name.endswith("/")
         if is_folder and posixpath.dirname(folder) == root and folder not in parents:
             raise ValueError(f"The folder {name} lies among the domains, and is empty. Fill or remove it.")
         lies_like_an_image = not is_folder and name.startswith(root and f"{root}/") and name.count("/") == depth
@@ -105,7 +107,8 @@ def _entries(images: list[str]) -> list[Entry]:
     depth = Counter(map(len, folders)).most_common(1)[0][0]
     levels = zip(*(parts for parts in folders if len(parts) == depth), strict=True)
     prefix = next((level for level, names in enumerate(levels) if len(set(names)) > 1), depth)
-    entries, middles = [], {"/".join(parts[prefix + 1 : -1]).lower() for parts in folders if len(parts) == depth}
+    entries = []
+    middles = {"/".join(parts[prefix + 1 : -1]).lower() for parts in folders if len(parts) == depth}
     for name, parts in zip(images, folders, strict=True):
         if len(parts) != depth or depth - prefix < 2:
             raise ValueError(

@@ -130,9 +130,12 @@ def _drop_idle_weights(model: nn.Module, size: int) -> None:
 
     def cut(conv: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         if type(conv) is nn.Conv2d and output.shape[2:] == (1, 1) and conv.dilation == (1, 1):
-            (top, left), (height, width) = map(int, conv.padding), inputs[0].shape[2:]
+            top, left = map(int, conv.padding)
+            height, width = inputs[0].shape[2:]
             kept = conv.weight.detach()[..., top : top + height, left : left + width].clone()
-            conv.weight, conv.kernel_size, conv.padding = nn.Parameter(kept), kept.shape[2:], (0, 0)
+            conv.weight = nn.Parameter(kept)
+            conv.kernel_size = kept.shape[2:]
+            conv.padding = (0, 0)
 
     hooks = [layer.register_forward_hook(cut) for layer in model.modules()]
     with torch.no_grad():

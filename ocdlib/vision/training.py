@@ -21,12 +21,8 @@ from ocdlib.records.benchmarks import TRAINING_VARIANTS, Recipe
 from ocdlib.vision.datasets import ImageDomains, as_pixels
 from ocdlib.vision.devices import autocast, best_device
 from ocdlib.vision.models import build_model
-from ocdlib.vision.variants import LOSSES, Edit, cross_entropy, dsu, editing, mixstyle
+from ocdlib.vision.variants import LOSSES, STYLE_AUGMENTATIONS, Edit, cross_entropy, editing
 
-STYLE_AUGMENTATIONS: dict[str, dict[str, Edit]] = {
-    "mixstyle": dict.fromkeys(["layer1", "layer2", "layer3"], mixstyle),
-    "dsu": dict.fromkeys(["conv1", "maxpool", "layer1", "layer2", "layer3", "layer4"], dsu),
-}
 CROP_SHARE = 224 / 252
 
 
@@ -49,7 +45,8 @@ def train(
     the same result. ``on_batch`` is told how many batches are done, and how many there are in all.
     """
     check_choice(augmentation, "augmentation", TRAINING_VARIANTS)
-    device, loss_of = best_device(), LOSSES.get(augmentation, cross_entropy)
+    device = best_device()
+    loss_of = LOSSES.get(augmentation, cross_entropy)
     edits = {name: partial(_half_the_time, edit) for name, edit in STYLE_AUGMENTATIONS.get(augmentation, {}).items()}
     batch_size = min(recipe.batch_size, len(rows))
     batches = len(rows) // batch_size  # A short last batch is dropped: batch norm cannot train on one image.
@@ -129,7 +126,10 @@ def _optimizer(
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that the next epoch depends on. A finished training has no ``optimizer``, which is most of the size."""
+    """All that the next epoch depends on, so that a killed training goes on as if it had never stopped.
+
+    A finished training has no ``optimizer``, which is most of the size.
+    """
 
     epochs: int
     model: dict[str, Tensor]

@@ -13,6 +13,8 @@ from torch.nn import functional as F
 from ocdlib.probing.perturbations import restyle, style_of
 
 Edit = Callable[[Tensor], Tensor]
+Model = Callable[[Tensor], Tensor]
+Loss = Callable[[Model, Tensor, Tensor], Tensor]
 
 
 def mixstyle(features: Tensor) -> Tensor:
@@ -37,10 +39,6 @@ def editing(model: nn.Module, edits: Mapping[str, Edit]) -> Iterator[None]:
             layer = model.get_submodule(name)
             hooks.enter_context(layer.register_forward_hook(lambda _layer, _input, output, edit=edit: edit(output)))
         yield
-
-
-Model = Callable[[Tensor], Tensor]
-Loss = Callable[[Model, Tensor, Tensor], Tensor]
 
 
 def cross_entropy(model: Model, images: Tensor, labels: Tensor) -> Tensor:
@@ -78,4 +76,9 @@ def mbls(model: Model, images: Tensor, labels: Tensor, margin: float = 6, weight
     return F.cross_entropy(logits, labels) + weight * F.relu(below_largest - margin).mean()
 
 
+# For each style augmentation, the layers whose outputs it edits.
+STYLE_AUGMENTATIONS: dict[str, dict[str, Edit]] = {
+    "mixstyle": dict.fromkeys(["layer1", "layer2", "layer3"], mixstyle),
+    "dsu": dict.fromkeys(["conv1", "maxpool", "layer1", "layer2", "layer3", "layer4"], dsu),
+}
 LOSSES: dict[str, Loss] = {"mixup": mixup, "focal": focal, "mdca": mdca, "mbls": mbls}

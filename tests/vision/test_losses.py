@@ -8,8 +8,7 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss
 
 from ocdlib.records.benchmarks import CALIBRATING_LOSSES, TRAINING_VARIANTS
-from ocdlib.vision.training import STYLE_AUGMENTATIONS
-from ocdlib.vision.variants import LOSSES, focal, mbls, mdca, mixup
+from ocdlib.vision.variants import LOSSES, STYLE_AUGMENTATIONS, focal, mbls, mdca, mixup
 
 N, K = 12, 5
 

@@ -39,7 +39,8 @@ AS_GOOD = (
 )
 MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one point of ECE.
 
-ON_PACS, ELSEWHERE = "cts_paper_training#the-verdicts", "cts_paper_training#three-more-benchmarks"
+ON_PACS = "cts_paper_training#the-verdicts"
+ELSEWHERE = "cts_paper_training#three-more-benchmarks"
 RESCALED = "cts_paper_training#two-further-checks"
 HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAIN["pacs"]["mean"]["ts"]) / 2)
 
@@ -65,6 +66,17 @@ def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
     """The claims that the paper rests on its Table 1, judged on some runs of PACS as the scorecard judges them.
 
     MDTS and CCDG count as published: see `published_contests`.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+        Fine-tuned runs of PACS, of one profile.
+    n_bins : int, default=10
+        The bins of the ECE.
+
+    Returns
+    -------
+    list of Claim
     """
     paper = papers.CTS_MAIN["pacs"]
     gain = _quoted(paper["mean"], ["cts"], ["ts"])
@@ -192,7 +204,8 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
 def _figure_3() -> Iterator[Claim]:
     for augmentation in ("mixstyle", "dsu"):
         text = f"CTS beats every baseline on top of {TRAINING_VARIANTS[augmentation]}."
-        runs, pairs = load_runs("pacs", "cpu", augmentation), {rival: ("cts", rival) for rival in papers.CTS_RIVALS}
+        runs = load_runs("pacs", "cpu", augmentation)
+        pairs = {rival: ("cts", rival) for rival in papers.CTS_RIVALS}
         yield _judged_as_published(Claim(text, "cts_generalization#verdicts", "in a picture"), runs, pairs)
 
 

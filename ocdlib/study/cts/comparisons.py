@@ -15,8 +15,11 @@ from ocdlib.metrics import ece
 from ocdlib.records.run import Run, as_runs, case_keys
 from ocdlib.stats import Estimate
 
-THESE, OTHERS = "These domains", "Other domains"
-CLASS_WISE, STYLE_ONLY, CONTENT_ONLY = "CTS class-wise", "CTS style only", "CTS content only"
+THESE = "These domains"
+OTHERS = "Other domains"
+CLASS_WISE = "CTS class-wise"
+STYLE_ONLY = "CTS style only"
+CONTENT_ONLY = "CTS content only"
 
 
 def contests(
@@ -26,9 +29,12 @@ def contests(
 
     Parameters
     ----------
-    pairs
-        For each row's name, a first and a second method.
-    rule
+    runs : sequence of Run
+    pairs : mapping of str to tuple
+        For each row's name, a first and a second method: ids, `Method` objects or calibrators.
+    n_bins : int, default=10
+        The bins of the ECE.
+    rule : callable, default=below_zero
         The claim about the first's ECE minus the second's, from `ocdlib.evaluation.verdicts`. By default, that the
         first is better.
 
@@ -44,7 +50,8 @@ def contests(
     >>> contests(ocdlib.load_runs("pacs", seeds=0), {"CTS beats TS": ("cts", "ts")})["Verdict"].to_dict()
     {'CTS beats TS': 'holds'}
     """
-    runs, rows = as_runs(runs), {}
+    runs = as_runs(runs)
+    rows = {}
     fingerprint = joblib.hash([joblib.hash(run, "sha1") for run in runs])
     for name, pair in pairs.items():
         methods = [as_method(method) for method in pair]
@@ -58,7 +65,17 @@ def contests(
 
 
 def variants(weight: float = 0.3) -> dict[str, Method]:
-    """The four kinds of CTS in the paper's Table 2. Each is reversed, and has a total weight of twice ``weight``."""
+    """The four kinds of CTS in the paper's Table 2. Each is reversed, and has a total weight of twice ``weight``.
+
+    Parameters
+    ----------
+    weight : float, default=0.3
+        That of each term, where there are two.
+
+    Returns
+    -------
+    dict of str to Method
+    """
     cts = METHODS["cts"].with_parameters
     return {
         CLASS_WISE: cts(style_weight=0, content_weight=0, partner_weight=2 * weight),
@@ -70,6 +87,13 @@ def variants(weight: float = 0.3) -> dict[str, Method]:
 
 def gain_by_shift(runs: Sequence[Run], method: Any, n_bins: int = 10) -> pd.DataFrame:
     """How far each target lies from its sources, and what a method gains there.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+    method : str, Method or calibrator
+    n_bins : int, default=10
+        The bins of the ECE.
 
     Returns
     -------

@@ -17,13 +17,20 @@ from ocdlib.study.cts.comparisons import OTHERS, THESE
 from ocdlib.study.cts.runs import closest_profile
 
 KINDS = ("style", "content")
-STEADIEST, LEAST_STEADY = "steadiest", "least steady"
-RISE, EXCESS = "ECE rises with the variance", "The least steady are more over-confident"
+STEADIEST = "steadiest"
+LEAST_STEADY = "least steady"
+RISE = "ECE rises with the variance"
+EXCESS = "The least steady are more over-confident"
 N_RESAMPLES = 300
 
 
 def closest_measured() -> list[Run]:
-    """The runs of PACS that hold the variances: those with the paper's training, or else the small models."""
+    """The runs of PACS that hold the variances: those with the paper's training, or else the small models.
+
+    Returns
+    -------
+    list of Run
+    """
     return _measured(load_runs("pacs", closest_profile())) or load_runs("pacs", "cpu", seeds=0)
 
 
@@ -32,11 +39,11 @@ def steadiness(runs: Sequence[Run], n_groups: int = 8, tail: float = 0.05) -> pd
 
     Parameters
     ----------
-    runs
+    runs : sequence of Run
         Those whose ``extras`` hold the variances are used. Training measures them for seed 0.
-    n_groups
+    n_groups : int, default=8
         The number of equal groups that a target's images are cut into.
-    tail
+    tail : float, default=0.05
         The share of a target's images at each end of the ranking.
 
     Returns
@@ -58,7 +65,20 @@ def steadiness(runs: Sequence[Run], n_groups: int = 8, tail: float = 0.05) -> pd
 
 
 def group_errors(images: pd.DataFrame, n_bins: int = 10) -> pd.DataFrame:
-    """A row for each group of `steadiness`, with its mean ``variance`` and its ``ece``."""
+    """The ECE of each group of images that `steadiness` makes.
+
+    Parameters
+    ----------
+    images : DataFrame
+        From `steadiness`.
+    n_bins : int, default=10
+        The bins of the ECE.
+
+    Returns
+    -------
+    DataFrame
+        A row for each ``benchmark``, ``target``, ``kind`` and ``group``, with its mean ``variance`` and its ``ece``.
+    """
     keys = ["benchmark", "target", "kind", "group"]
     return pd.DataFrame(
         dict(zip(keys, key, strict=True))
@@ -73,6 +93,13 @@ def steadiness_verdicts(images: pd.DataFrame, n_bins: int = 10) -> pd.DataFrame:
     The first is measured by how far a straight line through the groups' ECE climbs from the first group to the last.
     The second is the over-confidence, mean confidence minus accuracy, of the least steady end minus the steadiest's.
 
+    Parameters
+    ----------
+    images : DataFrame
+        From `steadiness`.
+    n_bins : int, default=10
+        The bins of the ECE.
+
     Returns
     -------
     DataFrame
@@ -86,7 +113,8 @@ def steadiness_verdicts(images: pd.DataFrame, n_bins: int = 10) -> pd.DataFrame:
             for kind, ranked in of_benchmark.groupby("kind", sort=False):
                 targets = [of_target for _, of_target in ranked.groupby("target")]
                 values, errors = np.transpose([_rise(t, n_bins) if claim == RISE else _excess(t) for t in targets])
-                mean, half_width = values.mean(), Z_95 * np.linalg.norm(errors) / len(errors)
+                mean = values.mean()
+                half_width = Z_95 * np.linalg.norm(errors) / len(errors)
                 these = Estimate(float(mean), float(mean - half_width), float(mean + half_width), len(ranked))
                 rows[name, claim, kind] = {"Verdict": above_zero(these), THESE: these, OTHERS: mean_interval(values)}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["benchmark", "claim", "kind"])
@@ -125,9 +153,13 @@ def _ranked(run: Run, kind: str, n_groups: int, tail: float) -> pd.DataFrame:
 
 def _rise(images: pd.DataFrame, n_bins: int) -> tuple[float, float]:
     """One target's climb, and its standard error when the images of each group are drawn again."""
-    rng, values, errors = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    values = []
+    errors = []
     for _, group in images.groupby("group"):
-        confidence, correct, n_images = group["confidence"].to_numpy(), group["correct"].to_numpy(), len(group)
+        confidence = group["confidence"].to_numpy()
+        correct = group["correct"].to_numpy()
+        n_images = len(group)
         in_bin = np.eye(n_bins)[Forecasts(confidence, correct, None, 0.0).bin_numbers(n_bins, "width")]
         gaps = in_bin * (confidence - correct)[:, None] / n_images
         times_drawn = rng.multinomial(n_images, np.full(n_images, 1 / n_images), N_RESAMPLES)

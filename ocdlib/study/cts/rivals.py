@@ -1,8 +1,8 @@
 """CTS's rivals whose predictions were made elsewhere, and are replayed here.
 
 To stay small, a record keeps 32 principal components of the features, on which MDTS and CCDG can do worse than as
-published. Many records also keep the temperatures that all features gave.
-A loss that calibrates has a model of its own.
+published. Many records also keep the temperatures that all features gave. A loss that calibrates has a model of its
+own, whose logits stand beside those of the plain model.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,12 @@ from ocdlib.records.fine_tuned import ALL_FEATURES
 from ocdlib.records.run import Run
 from ocdlib.study.cts.comparisons import contests
 
+FEATURE_METHODS = tuple(ALL_FEATURES)
+JUDGED_ON = "Judged on"
+CUT_DOWN = "32 components only"
+ALONE = "Alone"
+THEN_TS = "Followed by TS"
+
 
 class Replayed(BaseEstimator):
     """Answers with the logits that `with_answers` has kept under the name ``view``."""
@@ -42,17 +48,26 @@ def with_answers(run: Run, answers: Mapping[str, np.ndarray]) -> Run:
     return replace(run, test=run.test.with_views({name: [logits] for name, logits in answers.items()}))
 
 
-FEATURE_METHODS = tuple(ALL_FEATURES)
-JUDGED_ON, CUT_DOWN = "Judged on", "32 components only"
-
-
 def published_rivals() -> dict[str, Method]:
-    """MDTS and the three forms of CCDG on all features, by id. They apply to the runs of `with_all_features`."""
+    """MDTS and the three forms of CCDG on all features, by id. They apply to the runs of `with_all_features`.
+
+    Returns
+    -------
+    dict of str to Method
+    """
     return {name: replace(METHODS[name], calibrator=Replayed(name), inputs=VIEWS) for name in FEATURE_METHODS}
 
 
 def with_all_features(runs: Sequence[Run]) -> list[Run]:
     """Those of the runs whose records say what MDTS and CCDG gave on all features, ready for `published_rivals`.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+
+    Returns
+    -------
+    list of Run
 
     Examples
     --------
@@ -71,8 +86,21 @@ def with_all_features(runs: Sequence[Run]) -> list[Run]:
 
 
 def as_published(runs: Sequence[Run], methods: Mapping[str, Any]) -> tuple[list[Run], dict[str, Any]]:
-    """The runs and methods for `ocdlib.evaluate`, with MDTS and CCDG on all features if every run allows that."""
-    whole, published = with_all_features(runs), published_rivals()
+    """The runs and methods for `ocdlib.evaluate`, with MDTS and CCDG on all features if every run allows that.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+    methods : mapping of str to method
+        By id. Those other than MDTS and CCDG stay as they are.
+
+    Returns
+    -------
+    runs : list of Run
+    methods : dict
+    """
+    whole = with_all_features(runs)
+    published = published_rivals()
     if len(whole) < len(runs):
         return list(runs), dict(methods)
     return whole, {name: published.get(name, method) for name, method in methods.items()}
@@ -85,8 +113,26 @@ def published_contests(
 
     Both sides of such a pair are scored on the runs `with_all_features`. If there are none, the pair is scored on 32
     components and is undecided. The further column ``Judged on`` says which it was.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+    pairs : mapping of str to tuple
+        For each row's name, a first and a second method: ids, `Method` objects or calibrators.
+    n_bins : int, default=10
+        The bins of the ECE.
+    rule : callable, default=below_zero
+        The claim about the first's ECE minus the second's, from `ocdlib.evaluation.verdicts`. By default, that the
+        first is better.
+
+    Returns
+    -------
+    DataFrame
+        The columns of `contests`, and ``Judged on``.
     """
-    whole, published, rows = with_all_features(runs), published_rivals(), []
+    whole = with_all_features(runs)
+    published = published_rivals()
+    rows = []
     for name, pair in pairs.items():
         needs_features = any(method in FEATURE_METHODS for method in pair)
         judged_on = whole if needs_features and whole else runs
@@ -100,14 +146,23 @@ def published_contests(
     return pd.concat(rows)
 
 
-ALONE, THEN_TS = "Alone", "Followed by TS"
-
-
 def training_contests(runs: Sequence[Run], method: Any, n_bins: int = 10, rule: Rule = below_zero) -> pd.DataFrame:
     """`contests` of a method on the plain models of one benchmark, against each other training among the runs.
 
     The two sides are different models, scored on the same images. A model meets the plain one of its target and seed,
     and is left out if there is none.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+        Plain models, and models of other training variants.
+    method : str, Method or calibrator
+        What calibrates the plain models.
+    n_bins : int, default=10
+        The bins of the ECE.
+    rule : callable, default=below_zero
+        The claim about the first's ECE minus the second's, from `ocdlib.evaluation.verdicts`. By default, that the
+        first is better.
 
     Returns
     -------
@@ -136,7 +191,17 @@ def training_contests(runs: Sequence[Run], method: Any, n_bins: int = 10, rule: 
 
 
 def training_title(augmentation: str) -> str:
-    """How a table names a run's ``augmentation``. One that the book does not know keeps its name."""
+    """How a table names a run's ``augmentation``. One that the book does not know keeps its name.
+
+    Parameters
+    ----------
+    augmentation : str
+        A training variant, such as ``"focal"``.
+
+    Returns
+    -------
+    str
+    """
     return TRAINING_VARIANTS.get(augmentation, augmentation)
 
 

@@ -22,18 +22,37 @@ def closest_profile(name: str = "pacs") -> str:
     """The profile nearest to the paper's training that has a whole seed of a benchmark.
 
     That is ``"paper"``, else the longest of the same training for 20, 10 or 5 epochs, else ``"cpu"``.
+
+    Parameters
+    ----------
+    name : str, default="pacs"
+        The benchmark.
+
+    Returns
+    -------
+    str
     """
     return next((profile for profile in PAPER_PROFILES if whole_seeds(name, profile)), "cpu")
 
 
 def closest_runs() -> dict[str, list[Run]]:
-    """For each of the paper's four benchmarks that has a whole seed, its runs of `closest_profile`."""
+    """For each of the paper's four benchmarks that has a whole seed, its runs of `closest_profile`.
+
+    Returns
+    -------
+    dict of str to list of Run
+    """
     profiles = {name: closest_profile(name) for name in CTS_MAIN}
     return {name: load_runs(name, profile) for name, profile in profiles.items() if whole_seeds(name, profile)}
 
 
 def paper_runs() -> list[Run]:
-    """Every run of PACS with the paper's training, for any of its lengths, also where a seed lacks some targets."""
+    """Every run of PACS with the paper's training, for any of its lengths, also where a seed lacks some targets.
+
+    Returns
+    -------
+    list of Run
+    """
     records = [
         record
         for profile in PAPER_PROFILES
@@ -49,6 +68,19 @@ def with_records(
 
     An unknown name stays, and so do all if none has records. `ocdlib.load_runs` then says what is missing.
 
+    Parameters
+    ----------
+    names : str or sequence of str
+        Benchmarks.
+    profile : str
+    augmentations : str or sequence of str, default="plain"
+    single_source : bool, default=False
+        These three are as in `ocdlib.load_runs`.
+
+    Returns
+    -------
+    list of str
+
     Examples
     --------
     >>> with_records(["pacs", "vlcs"], "cpu")
@@ -60,7 +92,18 @@ def with_records(
 
 
 def recipes(runs: Sequence[Run]) -> pd.DataFrame:
-    """A row for each benchmark of some fine-tuned runs: how many there are, and how their models were trained."""
+    """How many runs of each benchmark there are, and how their models were trained.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+        Of fine-tuned networks.
+
+    Returns
+    -------
+    DataFrame
+        A row for each benchmark.
+    """
     rows = {}
     for name in dict.fromkeys(run.benchmark for run in runs):
         of_benchmark = [run for run in runs if run.benchmark == name]
@@ -81,6 +124,16 @@ def rescaled(run: Run, temperature: float = 1.0) -> Run:
 
     At 1 the model is calibrated on its validation data, and above 1 it is over-confident there. No prediction changes,
     and nothing of the target is used. The run's extras are dropped.
+
+    Parameters
+    ----------
+    run : Run
+    temperature : float, default=1.0
+        What TS is to find on the validation data.
+
+    Returns
+    -------
+    Run
 
     Examples
     --------

@@ -24,7 +24,8 @@ VIEWS = ["style", "content"]
 # From none at all to so large that the labels no longer count.
 ANY_WEIGHT = (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1000)
 # The printed loss is computed at the coarse temperatures, and interpolated to the fine ones, which are 1% apart.
-COARSE, FINE = np.geomspace(0.01, 1000, 47), np.geomspace(0.01, 1000, 1151)
+COARSE = np.geomspace(0.01, 1000, 47)
+FINE = np.geomspace(0.01, 1000, 1151)
 
 Pairs = Sequence[tuple[float, float]]
 
@@ -38,12 +39,14 @@ def weight_grid(
 
     Parameters
     ----------
-    runs
+    runs : sequence of Run
         With the validation views ``"style"`` and ``"content"``.
-    divergence
-        ``"reversed"`` or ``"printed"``. The printed T is found to within 1%, between 0.01 and 1,000.
-    weights
+    divergence : {"reversed", "printed"}, default="reversed"
+        The printed T is found to within 1%, between 0.01 and 1,000.
+    weights : sequence of float, default=(0, 0.01, 0.03, ..., 1000)
         The values that each of the two weights takes.
+    n_bins : int, default=10
+        The bins of the ECE.
 
     Returns
     -------
@@ -66,7 +69,19 @@ def weight_grid(
 
 
 def best_pair(grid: pd.DataFrame, divergence: str) -> Method:
-    """CTS at the pair of a `weight_grid` with the lowest mean ECE on the targets: an oracle."""
+    """CTS at the pair of a `weight_grid` with the lowest mean ECE on the targets: an oracle.
+
+    Parameters
+    ----------
+    grid : DataFrame
+        From `weight_grid`.
+    divergence : {"reversed", "printed"}
+        That of the grid.
+
+    Returns
+    -------
+    Method
+    """
     style_weight, content_weight = grid.groupby(PAIR)["ece"].mean().idxmin()
     calibrator = ConsistencyTemperatureScaling(float(style_weight), float(content_weight), divergence)
     return Method(calibrator, f"CTS {divergence}, best weights", selection=ORACLE)
@@ -81,7 +96,7 @@ class ValidatedCTS(Calibrator):
 
     Parameters
     ----------
-    weights
+    weights : tuple of float, default=(0, 0.1, 0.3, 1)
         The candidates.
 
     Attributes
@@ -146,7 +161,8 @@ def _scores(run: Run, temperatures: np.ndarray, n_bins: int) -> pd.DataFrame:
     validation = centre(run.validation.logits)
     labels = label_target(validation, run.validation_labels)
     correct = (run.test.logits.argmax(axis=1) == run.test_labels).astype(int)
-    validation_columns, test_columns = validation.T.copy(), centre(run.test.logits).T.copy()
+    validation_columns = validation.T.copy()
+    test_columns = centre(run.test.logits).T.copy()
     rows = []
     for temperature in temperatures:
         confidence = 1 / np.exp(test_columns / temperature).sum(axis=0)

@@ -13,7 +13,8 @@ METRICS = {"accuracy": "accuracy", "auroc": "AUROC"}
 HIGH = 0.8  # The thesis calls a correlation above this high.
 HIGHLIGHTED_GAIN = 0.02
 HELPED_BY_DOMAINS = list(THESIS_DOMAINS.index[THESIS_DOMAINS["partial"] > HIGH])
-HELPED_BY_ROWS, LINEAR = ["svm", "forest", "tree", "bayes"], ["logistic", "svm"]
+HELPED_BY_ROWS = ["svm", "forest", "tree", "bayes"]
+LINEAR = ["logistic", "svm"]
 NO_CHANGE = f"{100 * thesis.MARGIN:g} point"
 IN_A_SENTENCE = {
     "logistic": "logistic regression",
@@ -28,8 +29,10 @@ IN_A_SENTENCE = {
 
 def claims() -> dict[str, list[Claim]]:
     """By the question that they answer, in the order of the thesis's Experiments A, B and C."""
-    counts, networks = thesis.experiment_b().query("n_spurious == 4"), thesis.experiment_c_repeated()
-    effects, correlations = thesis.doubling_effects(counts), thesis.network_correlations(networks)
+    counts = thesis.experiment_b().query("n_spurious == 4")
+    networks = thesis.experiment_c_repeated()
+    effects = thesis.doubling_effects(counts)
+    correlations = thesis.network_correlations(networks)
     picks = thesis.picks(networks)
     return {
         "Does calibration raise accuracy?": list(about_calibration(thesis.experiment_a())),
@@ -41,7 +44,8 @@ def claims() -> dict[str, list[Claim]]:
 
 def about_calibration(scores: pd.DataFrame) -> Iterator[Claim]:
     for metric, title in METRICS.items():
-        paper, page = THESIS_GAINS[metric], f"naive_calibration#the-change-in-{metric}"
+        paper = THESIS_GAINS[metric]
+        page = f"naive_calibration#the-change-in-{metric}"
         gainers, others = paper.index[paper["p"] < 0.05], paper.index[paper["p"] >= 0.05]
         changes = {arm: thesis.paired_changes(scores, metric, "before", arm) for arm in ("refit", "frozen")}
         for arm, text in {
@@ -96,7 +100,8 @@ def about_domains(correlations: pd.DataFrame, effects: pd.DataFrame) -> Iterator
 
 
 def about_selection(correlations: pd.DataFrame, picks: pd.DataFrame) -> Iterator[Claim]:
-    page, paper = "ece_selection#the-mean-correlations", THESIS_SELECTION
+    page = "ece_selection#the-mean-correlations"
+    paper = THESIS_SELECTION
     strong = at_most(paper["error"].max())
     for text, column, rule in [
         ("A low mean ECE goes with high accuracy (a correlation).", "error", below_zero),

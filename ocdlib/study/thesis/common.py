@@ -24,6 +24,15 @@ from ocdlib.tabular.boosting import BoostedRegressions
 from ocdlib.tabular.synthetic import SyntheticDomains
 
 MIN_ROWS = 500  # A fifth of one domain has to feed five folds, each with a tenth held out for early stopping.
+CLASSIFIERS = {
+    "logistic": "Logistic regression",
+    "svm": "Linear SVM",
+    "tree": "Decision tree",
+    "forest": "Random forest",
+    "network": "Neural network",
+    "adaboost": "AdaBoost",
+    "bayes": "Naive Bayes",
+}
 
 
 def domain_scores(y: np.ndarray, scores: np.ndarray, domains: np.ndarray) -> dict[str, float]:
@@ -38,7 +47,7 @@ def domain_scores(y: np.ndarray, scores: np.ndarray, domains: np.ndarray) -> dic
 
 
 @contextmanager
-def converged_or_not() -> Iterator[None]:
+def ignoring_convergence() -> Iterator[None]:
     """The thesis stops each solver at a fixed number of iterations, converged or not. So do we."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         yield
@@ -72,17 +81,6 @@ def with_ids(table: pd.DataFrame, **titles: Mapping[str, str]) -> pd.DataFrame:
     )
 
 
-CLASSIFIERS = {
-    "logistic": "Logistic regression",
-    "svm": "Linear SVM",
-    "tree": "Decision tree",
-    "forest": "Random forest",
-    "network": "Neural network",
-    "adaboost": "AdaBoost",
-    "bayes": "Naive Bayes",
-}
-
-
 def thesis_classifiers(random_state: int = 0, tree_depth: int | None = None) -> dict[str, Any]:
     """The classifiers by id, unfitted, with the settings of the thesis's Experiment A."""
     return {
@@ -97,5 +95,18 @@ def thesis_classifiers(random_state: int = 0, tree_depth: int | None = None) -> 
 
 
 def five_fold_refit(classifier: Any, X: np.ndarray, y: np.ndarray) -> CalibratedClassifierCV:
-    """What the thesis's code calls calibration: five new models, each with an isotonic map from its held-out fold."""
+    """What the thesis's code calls calibration: five new models, each with an isotonic map from its held-out fold.
+
+    Parameters
+    ----------
+    classifier : scikit-learn classifier
+        It is cloned, so an earlier fit is not used.
+    X : ndarray of shape (n_samples, n_features)
+    y : ndarray of shape (n_samples,)
+
+    Returns
+    -------
+    CalibratedClassifierCV
+        Fitted.
+    """
     return CalibratedClassifierCV(clone(classifier), method="isotonic", cv=5).fit(X, y)

@@ -24,8 +24,17 @@ from ocdlib.study.thesis.common import CLASSIFIERS, five_fold_refit, thesis_clas
 from ocdlib.tabular.boosting import BoostedRegressions, BoostedStumps
 from ocdlib.tabular.synthetic import SyntheticDomains, add_spurious_features, split_rows
 
-N_SOURCES, N_UNSEEN, N_INVARIANT = 10, 5, 3
+N_SOURCES = 10
+N_UNSEEN = 5
+N_INVARIANT = 3
 TREE_DEPTH = 5
+EXPERIMENT = Experiment("domain_count", 2)
+N_SPURIOUS = 4
+OTHER_SPURIOUS = (2, 7)
+STEPS = range(1, N_SOURCES + 1)
+# With k as the step: how many domains each design takes, and how many domains' worth of rows in all.
+DESIGNS = {"growing": lambda k: (k, k), "one_domain": lambda k: (1, k), "fixed_total": lambda k: (k, 1)}
+Rows = list[dict[str, Any]]
 
 
 @cache
@@ -38,7 +47,8 @@ def draw_like_stored(n_rows: int, n_spurious: int, first: int, seed: int) -> Syn
     """New domains on `invariant_task`. The domain ``first`` is large enough to be the one-domain control."""
     sizes = np.full(N_SOURCES + N_UNSEEN, n_rows)
     sizes[first] *= N_SOURCES
-    domains, rng = np.repeat(np.arange(len(sizes)), sizes), np.random.default_rng(seed)
+    domains = np.repeat(np.arange(len(sizes)), sizes)
+    rng = np.random.default_rng(seed)
     invariant, y = invariant_task()
     rows = rng.choice(len(y), len(domains), replace=len(domains) > len(y))
     return add_spurious_features(invariant[rows], y[rows], domains, n_spurious, 200, rng)
@@ -70,14 +80,6 @@ STORED = Settings(draw_like_stored, StandardScaler, classifiers_of_stored)
 SCRIPT = Settings(draw_like_stored, Normalizer, classifiers_of_script)
 
 
-EXPERIMENT = Experiment("domain_count", 2)
-N_SPURIOUS, OTHER_SPURIOUS = 4, (2, 7)
-STEPS = range(1, N_SOURCES + 1)
-# With k as the step: how many domains each design takes, and how many domains' worth of rows in all.
-DESIGNS = {"growing": lambda k: (k, k), "one_domain": lambda k: (1, k), "fixed_total": lambda k: (k, 1)}
-Rows = list[dict[str, Any]]
-
-
 class OrderedDomains:
     """One data set with its source domains in one order. Classifiers are fitted on the first few of these."""
 
@@ -86,7 +88,8 @@ class OrderedDomains:
         seed = seed_of({"dataset": task["dataset"], "n_spurious": task["n_spurious"]})
         self.rng = np.random.default_rng(seed_of(draw))  # Every classifier meets the same order and splits.
         self.order = self.rng.permutation(N_SOURCES)
-        self.n_rows, self.scaler = task["n_rows"], settings.scaler
+        self.n_rows = task["n_rows"]
+        self.scaler = settings.scaler
         self.data = settings.draw(self.n_rows, task["n_spurious"], self.order[0], seed)
         self.classifiers = {
             name: settings.classifiers(seed)[name] if own is None else common.seeded(own, seed) for name in classifiers
@@ -111,12 +114,14 @@ class OrderedDomains:
         each = self.n_rows * size // n_domains
         chosen = np.concatenate([np.flatnonzero(domains == domain)[:each] for domain in self.order[:n_domains]])
         train, validation = split_rows(chosen, domains, self.rng)
-        validation, unseen = self.rng.permutation(validation), domains >= N_SOURCES
+        validation = self.rng.permutation(validation)
+        unseen = domains >= N_SOURCES
         scaler = self.scaler().fit(X[train])
-        X_validation, X_unseen = scaler.transform(X[validation]), scaler.transform(X[unseen])
+        X_validation = scaler.transform(X[validation])
+        X_unseen = scaler.transform(X[unseen])
         rows = []
         for name, classifier in self.classifiers.items():
-            with common.converged_or_not():
+            with common.ignoring_convergence():
                 refit = five_fold_refit(classifier, X_validation, y[validation])
             accuracy = np.mean((positive_probability(refit, X_unseen) > 0.5) == y[unseen])
             rows.append({"n_domains": n_domains, "size": size, "classifier": name, "accuracy": accuracy})
@@ -146,14 +151,16 @@ def experiment_b(
 
     Parameters
     ----------
-    n_datasets, n_orders
-        The number of synthetic data sets, and of random orders in which each one's domains are added.
-    n_rows
+    n_datasets : int, default=10
+        The number of synthetic data sets.
+    n_orders : int, default=1
+        The number of random orders in which each one's domains are added.
+    n_rows : int, default=5000
         The size of a domain, at least 500.
-    classifiers
+    classifiers : sequence of str, or mapping of str to classifier, default=all of CLASSIFIERS
         Ids from `CLASSIFIERS`, or any scikit-learn classifiers by name. One that is not the thesis's is run on the same
         data sets and splits, and recorded under its name and settings.
-    scheduler
+    scheduler : str, default=None
         A Dask scheduler's address, on which to compute the records that are missing.
 
     Returns
@@ -171,7 +178,8 @@ def experiment_b(
     check_count(n_orders, "n_orders")
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     check_count(len(classifiers), "The number of classifiers")
-    shipped, frames = STORED.classifiers(0), []
+    shipped = STORED.classifiers(0)
+    frames = []
     if not isinstance(classifiers, Mapping):
         for name in classifiers:
             check_choice(name, "A classifier", CLASSIFIERS)

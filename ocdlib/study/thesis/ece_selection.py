@@ -43,9 +43,13 @@ def draw(shape: Shape, n_rows: int, seed: int) -> SyntheticDomains:
 def compute(task: Parameters) -> Result:
     from ocdlib.study.thesis.networks import NetworkRecipe, train_networks  # Reading records must not load torch.
 
-    shape, seed = SHAPES[task["shape"]], seed_of({"shape": task["shape"], "dataset": task["dataset"]})
-    data, recipe = draw(shape, task["n_rows"], seed), NetworkRecipe(shape.hidden)
-    y, domains, source = data.y, data.domains, data.domains < shape.n_sources
+    shape = SHAPES[task["shape"]]
+    seed = seed_of({"shape": task["shape"], "dataset": task["dataset"]})
+    data = draw(shape, task["n_rows"], seed)
+    recipe = NetworkRecipe(shape.hidden)
+    y = data.y
+    domains = data.domains
+    source = data.domains < shape.n_sources
     seeds = seed + 1 + np.arange(task["n_networks"])
     splits = [split_rows(np.flatnonzero(source), domains, np.random.default_rng(own)) for own in seeds]
     train = np.stack([rows for rows, _ in splits])
@@ -71,9 +75,11 @@ def experiment_c(n_networks: int = 400, n_rows: int = 5000, scheduler: str | Non
 
     Parameters
     ----------
-    n_networks, n_rows
-        The number of networks on each data set, and the size of a domain, at least 500.
-    scheduler
+    n_networks : int, default=400
+        The number of networks on each data set.
+    n_rows : int, default=5000
+        The size of a domain, at least 500.
+    scheduler : str, default=None
         A Dask scheduler's address, on which to compute the records that are missing.
 
     Returns
@@ -91,7 +97,23 @@ def experiment_c(n_networks: int = 400, n_rows: int = 5000, scheduler: str | Non
 def experiment_c_repeated(
     n_datasets: int = 30, n_networks: int = 100, n_rows: int = 5000, scheduler: str | None = None
 ) -> pd.DataFrame:
-    """`experiment_c` on ``n_datasets`` further data sets, which take the three shapes in turn."""
+    """`experiment_c` on ``n_datasets`` further data sets, which take the three shapes in turn.
+
+    Parameters
+    ----------
+    n_datasets : int, default=30
+    n_networks : int, default=100
+        The number of networks on each data set.
+    n_rows : int, default=5000
+        The size of a domain, at least 500.
+    scheduler : str, default=None
+        A Dask scheduler's address, on which to compute the records that are missing.
+
+    Returns
+    -------
+    DataFrame
+        With the columns of `experiment_c`.
+    """
     check_count(n_datasets, "n_datasets", 2)
     return _run([("ABC"[number % 3], number + 1) for number in range(n_datasets)], n_networks, n_rows, scheduler)
 

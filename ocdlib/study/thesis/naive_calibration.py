@@ -25,13 +25,15 @@ def compute(task: Parameters, own: Any = None) -> Result:
     classifiers = {CLASSIFIERS[name]: classifier for name, classifier in thesis_classifiers(seed).items()}
     classifiers = classifiers if own is None else {task["classifier"]: common.seeded(own, seed)}
     data = make_domains(N_SOURCES + N_UNSEEN, task["n_rows"], 4, 4, random_state=seed)
-    X, y, unseen = normalize(data.X), data.y, data.domains >= N_SOURCES
+    X = normalize(data.X)
+    y = data.y
+    unseen = data.domains >= N_SOURCES
     rng = np.random.default_rng(seed)
     train, validation = split_rows(np.flatnonzero(~unseen), data.domains, rng)
     validation = rng.permutation(validation)  # Folds are cut in order, and none should leave out a whole domain.
     rows = []
     for name, classifier in classifiers.items():
-        with common.converged_or_not():
+        with common.ignoring_convergence():
             classifier.fit(X[train], y[train])
             refit = five_fold_refit(classifier, X[validation], y[validation])
         frozen = MultiDomainCalibrator(classifier, "naive").fit(X[validation], y[validation])
@@ -59,11 +61,13 @@ def experiment_a(
 
     Parameters
     ----------
-    n_datasets, n_rows
-        The number of synthetic data sets, and the size of a domain, at least 500.
-    scheduler
+    n_datasets : int, default=200
+        The number of synthetic data sets.
+    n_rows : int, default=6000
+        The size of a domain, at least 500.
+    scheduler : str, default=None
         A Dask scheduler's address, on which to compute the records that are missing.
-    classifiers
+    classifiers : mapping of str to classifier, default=None
         Any scikit-learn classifiers by name, by default the thesis's seven. Those seven have shipped records. Any other
         is run on the same data sets and splits, and recorded under its name and settings.
 
@@ -78,7 +82,8 @@ def experiment_a(
     check_count(n_datasets, "n_datasets", 2)
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     tasks = [{"dataset": number, "n_rows": n_rows} for number in range(n_datasets)]
-    shipped, frames = thesis_classifiers(), []
+    shipped = thesis_classifiers()
+    frames = []
 
     @cache
     def recorded() -> pd.DataFrame:

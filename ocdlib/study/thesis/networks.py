@@ -21,7 +21,9 @@ from torch.nn import functional as F
 DROPOUT = 0.2
 NORM_EPSILON = 1e-3
 NORM_MOMENTUM = 0.01
-LEARNING_RATE, DECAY, RMS_EPSILON = 1e-3, 0.9, 1e-7
+LEARNING_RATE = 1e-3
+DECAY = 0.9
+RMS_EPSILON = 1e-7
 KERNEL_WIDTH = 0.4
 GROUP = 200  # Networks at a time. More would outgrow the processor's cache.
 
@@ -37,7 +39,8 @@ class NetworkRecipe:
 
     def shapes(self, n_features: int) -> list[tuple[int, int]]:
         """The weight and the bias of batch norm, the two hidden layers, layer norm and the output."""
-        d, (a, b) = n_features, self.hidden
+        d = n_features
+        a, b = self.hidden
         return [(d, 1), (d, 1), (a, d), (a, 1), (b, a), (b, 1), (b, 1), (b, 1), (1, b), (1, 1)]
 
     def initial_weights(self, n_features: int, seed: int) -> Tensor:
@@ -142,18 +145,23 @@ def _columns(table: Tensor, rows: Tensor) -> Tensor:
 def _train_group(
     data: _Data, rows: Tensor, seeds: np.ndarray, recipe: NetworkRecipe, random_state: int
 ) -> tuple[Tensor, Tensor]:
-    n_features, n_networks = len(data.columns), len(seeds)
+    n_features = len(data.columns)
+    n_networks = len(seeds)
     rng = np.random.default_rng(random_state)
     all_weights = torch.stack([recipe.initial_weights(n_features, seed) for seed in seeds])
     all_squares = torch.zeros_like(all_weights)
     all_statistics = torch.stack([torch.zeros(n_networks, n_features), torch.ones(n_networks, n_features)])
-    best, stale = torch.full((n_networks,), torch.inf), torch.zeros(n_networks)
+    best = torch.full((n_networks,), torch.inf)
+    stale = torch.zeros(n_networks)
 
     for _ in range(recipe.epochs):
         if not (active := stale < recipe.patience).any():
             break
-        weights, squares, own_rows = all_weights[active].requires_grad_(), all_squares[active], rows[active]
-        statistics, total = all_statistics[:, active].contiguous(), torch.zeros(len(weights))
+        weights = all_weights[active].requires_grad_()
+        squares = all_squares[active]
+        own_rows = rows[active]
+        statistics = all_statistics[:, active].contiguous()
+        total = torch.zeros(len(weights))
         for positions, mask in recipe.batches(rows.shape[1], n_features, rng):
             batch = own_rows.gather(1, positions.expand(len(weights), -1))
             losses = data.losses(_forward(recipe, weights, statistics, _columns(data.columns, batch), mask), batch)
@@ -162,7 +170,9 @@ def _train_group(
                 squares.lerp_(gradient.square(), 1 - DECAY)
                 weights -= LEARNING_RATE * gradient / (squares.sqrt() + RMS_EPSILON)
                 total += losses * len(positions)
-        all_weights[active], all_squares[active], all_statistics[:, active] = weights.detach(), squares, statistics
+        all_weights[active] = weights.detach()
+        all_squares[active] = squares
+        all_statistics[:, active] = statistics
         stale[active] = torch.where(total < best[active], 0, stale[active] + 1)
         best[active] = torch.minimum(best[active], total)
     return all_weights, all_statistics
@@ -176,7 +186,8 @@ def _forward(
     parts = weights.split([height * width for height, width in shapes], dim=1)
     gain, shift, w1, b1, w2, b2, gain2, shift2, w3, b3 = (p.view(-1, *s) for p, s in zip(parts, shapes, strict=True))
     mean, variance = statistics.flatten(1)
-    channels, training = x.flatten(0, 1)[None], mask is not None
+    channels = x.flatten(0, 1)[None]
+    training = mask is not None
     x = F.batch_norm(
         channels, mean, variance, gain.flatten(), shift.flatten(), training, NORM_MOMENTUM, NORM_EPSILON
     ).view(x.shape)
@@ -191,16 +202,23 @@ def _forward(
 def train_alone(
     X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int, recipe: NetworkRecipe, random_state: int = 0
 ) -> np.ndarray:
-    """Train on ``rows`` with the same random draws as the batched model, and return P(class 1) for all of ``X``."""
-    inputs, labels = torch.tensor(X, dtype=torch.float32), torch.tensor(y, dtype=torch.float32)
-    n_features, (a, b) = X.shape[1], recipe.hidden
+    """One network in ordinary PyTorch, which the batched model is checked and timed against.
+
+    It trains on ``rows`` with the same random draws, and returns P(class 1) for all of ``X``.
+    """
+    inputs = torch.tensor(X, dtype=torch.float32)
+    labels = torch.tensor(y, dtype=torch.float32)
+    n_features = X.shape[1]
+    a, b = recipe.hidden
     norm = nn.BatchNorm1d(n_features, NORM_EPSILON, NORM_MOMENTUM)
     hidden = [nn.Linear(n_features, a), nn.ReLU(), nn.Linear(a, b), nn.ReLU()]
     model = nn.Sequential(norm, *hidden, nn.LayerNorm(b, NORM_EPSILON), nn.Linear(b, 1), nn.Flatten(0))
     after_dropout = model[1:]
     nn.utils.vector_to_parameters(recipe.initial_weights(n_features, seed), model.parameters())
     optimizer = torch.optim.RMSprop(model.parameters(), LEARNING_RATE, DECAY, RMS_EPSILON)
-    rng, own_rows, history = np.random.default_rng(random_state), torch.tensor(rows), []
+    rng = np.random.default_rng(random_state)
+    own_rows = torch.tensor(rows)
+    history = []
 
     for epoch in range(recipe.epochs):
         history.append(0.0)

@@ -110,7 +110,21 @@ def read_domain_table(
 
 
 def maps_on_synthetic(n_datasets: int = 10, n_rows: int = 2000, scheduler: str | None = None) -> pd.DataFrame:
-    """`maps_on_table` on synthetic data sets of five domains of ``n_rows`` rows. Each data set is a ``seed``."""
+    """`maps_on_table` on synthetic data sets of five domains of ``n_rows`` rows. Each data set is a ``seed``.
+
+    Parameters
+    ----------
+    n_datasets : int, default=10
+    n_rows : int, default=2000
+        The size of a domain, at least 500.
+    scheduler : str, default=None
+        A Dask scheduler's address, on which to compute the records that are missing.
+
+    Returns
+    -------
+    DataFrame
+        With the columns of `maps_on_table`.
+    """
     check_count(n_datasets, "n_datasets", 2)
     check_count(n_rows, "n_rows", common.MIN_ROWS)
     tasks = [{"table": "synthetic", "seed": number, "n_rows": n_rows} for number in range(n_datasets)]
@@ -126,14 +140,16 @@ def maps_on_table(
 
     Parameters
     ----------
-    name
+    name : str
         A recorded table, such as ``"heart_disease"`` or ``"oulad"``, or your name for ``table``.
-    table
-        What `read_domain_table` returns. Without it, the records of ``name`` are read.
-    n_splits
+    table : DomainTable, default=None
+        From `read_domain_table` or `load_real_table`. Without it, the records of ``name`` are read.
+    n_splits : int, default=5
         The number of random splits of ``table`` into training and validation rows.
-    scheduler
+    scheduler : str, default=None
         A Dask scheduler's address, on which to compute the records that are missing.
+    redo : bool, default=False
+        Whether to compute records of your own where ocdlib ships some of the same ``table``.
 
     Returns
     -------
@@ -224,7 +240,8 @@ def _networks(X: np.ndarray, table: DomainTable, train: np.ndarray, seed: int) -
 
     epochs = int(np.ceil(STEPS / np.ceil(len(train) / NetworkRecipe.batch_size)))
     recipe = NetworkRecipe(hidden=(8, 8), epochs=epochs, patience=epochs)
-    rows, seeds = np.tile(train, (N_NETWORKS, 1)), seed + np.arange(N_NETWORKS)
+    rows = np.tile(train, (N_NETWORKS, 1))
+    seeds = seed + np.arange(N_NETWORKS)
     return {
         ("network", method): train_networks(
             X, table.y, rows, seeds, recipe, domains=table.domains, clove=weight, random_state=seed
