@@ -13,6 +13,7 @@ parts:
       - file: cts_walkthrough
       - file: cts_tables
       - file: cts_paper_training
+      - file: cts_sweep
       - file: cts_consistency
       - file: cts_ablations
       - file: cts_generalization

@@ -17,7 +17,17 @@ class _WithoutTorch:
         import_module("ocdlib.probing")  # This fails, and says how to install torch.
 
 
+def _sweep_without_book(*arguments: Any, **options: Any) -> None:
+    """Stands in for `sweep` likewise."""
+    import_module("ocdlib.book.builder.sweeps")  # This fails, and says what to install.
+
+
 def __getattr__(name: str) -> Any:
+    if name == "sweep":
+        try:
+            return _lazy_attribute(name)
+        except ImportError:
+            return _sweep_without_book
     if name in ("calibrate", "CalibratedModel"):
         return getattr(import_module("ocdlib.probing"), name) if find_spec("torch") else _WithoutTorch
     if name == "vision":

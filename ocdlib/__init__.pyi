@@ -10,6 +10,7 @@ from . import plots as plots
 from . import ranking as ranking
 from . import stats as stats
 from . import tabular as tabular
+from .book.builder.sweeps import sweep as sweep
 from .calibrators.atc import ATCTemperatureScaling as ATCTemperatureScaling
 from .calibrators.auto import AutoCalibrator as AutoCalibrator
 from .calibrators.ccdg import ClusterTemperatureScaling as ClusterTemperatureScaling

@@ -36,7 +36,7 @@ columns = ["--label", "label", "--domain", "site", "--logits", "0,1,2"]
 assert main(["audit", "mine.csv", *columns, "--save", "audit.npz"]) == 0
 assert main(["apply", "audit.npz", "mine.csv", "--output", "calibrated.csv"]) == 0
 
-needs = {"book": "book", "run primer": "book", "notebooks": "book", "train x": "train", "speed": "speed"}
+needs = dict.fromkeys(["book", "run primer", "notebooks"], "notebooks") | {"train x": "train", "speed": "speed"}
 for command, part in needs.items():
     with contextlib.redirect_stderr(io.StringIO()) as message:
         assert main(command.split()) == 1
@@ -46,6 +46,7 @@ for call, part in {
     "calibrate(None, [])": "ocdlib[torch] @ git+file:",
     "load(TORCH_CALIBRATION)": "ocdlib[torch] @ git+file:",
     "from ocdlib.vision import probe": "ocdlib[torch] @ git+file:",
+    "sweep('primer', {'seed': [0]})": "ocdlib[notebooks] @ git+file:",
     "load_runs()": "ocdlib-records @ git+file:",
     "load_runs('pacs')": "ocdlib-records @ git+file:",
 }.items():

@@ -18,6 +18,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 
+from ocdlib.core.exports import TextTable
 from ocdlib.core.files import StrPath
 from ocdlib.core.markup import Link
 
@@ -28,7 +29,6 @@ TABLE = "application/vnd.ocdlib.table+json"
 FIGURE = "application/vnd.ocdlib.figure+json"
 SOLUTION = "# Solution"  # The first line of a cell that solves an exercise.
 FOLDED = '<details class="ocd-solution"><summary>Show the result</summary>{}</details>'
-FORMULA = re.compile(r"\s*[=+@-]")  # A spreadsheet would evaluate a text that starts like this.
 
 
 @dataclass(frozen=True)
@@ -113,12 +113,7 @@ def figure_bundle(figure: "Figure", name: str) -> dict[str, Any]:
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """A CSV file that a spreadsheet opens as text: a name such as ``=1+1`` gets an apostrophe in front."""
-
-    def as_text(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
-
-    return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n").encode()
+    return str(TextTable(frame).to_csv(index=False, lineterminator="\n")).encode()
 
 
 def file_name(text: str) -> str:

@@ -16,23 +16,60 @@ from ocdlib.records.run import case_keys
 
 __all__ = ["by_method", "colour", "image_grid", "intervals", "legend_above", "palette", "panels", "percent_axis"]
 
-BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
-
 
 def colour(method: str) -> str:
-    """A method's one colour in the book, from its id or its title. "CTS style only" has the colour of its family."""
+    """Give a method's one colour in the book.
+
+    Parameters
+    ----------
+    method : str
+        Its id or its title. A variant such as "CTS style only" has the colour of its family.
+
+    Returns
+    -------
+    str
+        The colour in hex.
+    """
     ids = {known.title: name for name, known in method_table.METHODS.items()}
     family = method.partition(" ")[0].lower().replace("-", "_")
     return method_table.colour(ids.get(method) or ids.get(method.partition(",")[0], family))
 
 
 def palette(methods: Iterable[str]) -> dict[str, str]:
-    """The colours of several methods, by id and by title, for seaborn's ``palette``."""
+    """Give the colours of several methods, for seaborn's ``palette``.
+
+    Parameters
+    ----------
+    methods : iterable of str
+        Their ids or titles.
+
+    Returns
+    -------
+    dict of str to str
+        Each colour under the method's id, and under its title.
+    """
     return {name: colour(method) for method in methods for name in (method, title(method))}
 
 
 def panels(count: int, height: float = 3.0, columns: int = 4, **options: bool) -> tuple[Figure, list[Axes]]:
-    """``count`` panels, at most ``columns`` in a row, as wide as the page. ``options`` go to ``plt.subplots``."""
+    """Make a grid of panels as wide as the page.
+
+    Parameters
+    ----------
+    count : int
+        The number of panels.
+    height : float, default=3.0
+        The height of a row, in inches.
+    columns : int, default=4
+        The most panels in a row.
+    **options : bool
+        For ``plt.subplots``, such as ``sharey=True``.
+
+    Returns
+    -------
+    figure : Figure
+    axes : list of Axes
+    """
     columns = min(count, columns)
     rows = -(-count // columns)
     figure, axes = plt.subplots(
@@ -44,7 +81,13 @@ def panels(count: int, height: float = 3.0, columns: int = 4, **options: bool) -
 
 
 def percent_axis(ax: Axes, which: str = "y") -> None:
-    """Label the fractions on the axis ``"x"``, ``"y"`` or ``"xy"`` in percent."""
+    """Label an axis of fractions in percent.
+
+    Parameters
+    ----------
+    ax : Axes
+    which : {"x", "y", "xy"}, default="y"
+    """
     for name in which:
         getattr(ax, f"{name}axis").set_major_formatter(
             FuncFormatter(lambda value, _: f"{round(100 * value, 8):zg}".replace("-", "−"))
@@ -52,9 +95,19 @@ def percent_axis(ax: Axes, which: str = "y") -> None:
 
 
 def by_method(scores: pd.DataFrame, metric: str = "ece") -> Figure:
-    """A panel for each benchmark and kind of model: each method's mean as a bar, and each target's score as a dot.
+    """Draw each method's mean as a bar, and each target's score as a dot.
 
-    ``scores`` comes from `ocdlib.evaluate`. For ECE, a dashed line marks the mean floor.
+    Parameters
+    ----------
+    scores : DataFrame
+        From `ocdlib.evaluate`.
+    metric : str, default="ece"
+        The column to draw. For ECE, a dashed line marks the mean floor.
+
+    Returns
+    -------
+    Figure
+        A panel for each benchmark and kind of model.
     """
     methods, cases = list(scores["method"].unique()), scores.groupby(case_keys(scores), sort=False)
     figure, axes = panels(len(cases), 1 + 0.24 * len(methods), 3, sharex=True, sharey=True)
@@ -74,7 +127,14 @@ def by_method(scores: pd.DataFrame, metric: str = "ece") -> Figure:
 
 
 def intervals(ax: Axes, estimates: pd.DataFrame) -> None:
-    """A table of `Estimate` as points with whiskers: a line for each row, and a colour for each column."""
+    """Draw estimates as points with whiskers.
+
+    Parameters
+    ----------
+    ax : Axes
+    estimates : DataFrame of Estimate
+        Each row gets a line, and each column a colour.
+    """
     offsets = (np.arange(estimates.shape[1]) - (estimates.shape[1] - 1) / 2) * 0.7 / estimates.shape[1]
     for number, (offset, (name, column)) in enumerate(zip(offsets, estimates.items(), strict=True)):
         mean, low, high = np.array([(each.mean, each.low, each.high) for each in column]).T
@@ -86,7 +146,16 @@ def intervals(ax: Axes, estimates: pd.DataFrame) -> None:
 
 
 def legend_above(figure: Figure, ax: Axes, columns: int = 4) -> None:
-    """One legend for the whole figure, from the labels of ``ax``."""
+    """Replace the panels' legends by one above the figure.
+
+    Parameters
+    ----------
+    figure : Figure
+    ax : Axes
+        The panel whose labels to take.
+    columns : int, default=4
+        The entries in a row.
+    """
     handles, labels = ax.get_legend_handles_labels()
     for each in figure.axes:
         if legend := each.get_legend():
@@ -95,12 +164,22 @@ def legend_above(figure: Figure, ax: Axes, columns: int = 4) -> None:
 
 
 def image_grid(rows: Mapping[str, np.ndarray]) -> Figure:
-    """A labelled row for each array of images, (n, height, width) or (n, height, width, 3)."""
+    """Draw labelled rows of images.
+
+    Parameters
+    ----------
+    rows : dict of str to array of shape (n_images, height, width) or (n_images, height, width, 3)
+        The images under each label.
+
+    Returns
+    -------
+    Figure
+    """
     count = len(next(iter(rows.values())))
     figure, axes = plt.subplots(len(rows), count, figsize=(1.4 + 0.6 * count, 0.62 * len(rows)), squeeze=False)
     for row, (name, images) in zip(axes, rows.items(), strict=True):
         for ax, image in zip(row, images, strict=True):
-            ax.imshow(image, cmap="gray")
+            ax.imshow(image, cmap="gray", interpolation="none")
             ax.set(xticks=[], yticks=[], frame_on=False)
         row[0].set_ylabel(name, rotation=0, ha="right", va="center")
     return figure

@@ -38,7 +38,19 @@ class Link:
 
 
 def cell(value: Any, spec: str) -> str:
-    """A number or an estimate in the format ``spec``, a dash for a missing value, and anything else as it is."""
+    """Format a table's cell.
+
+    Parameters
+    ----------
+    value : object
+        A float or an `Estimate` is formatted, a missing value becomes a dash, and anything else stays as it is.
+    spec : str
+        The format, such as ``".1f"``.
+
+    Returns
+    -------
+    str
+    """
     if value is pd.NA or value is None or value != value:
         return "–"
     if isinstance(value, float | np.floating):
@@ -118,4 +130,5 @@ def _value_html(value: Any, spec: str, kind: str) -> str:
     text = cell(value, spec)
     is_sentence = not hasattr(value, "low") and len(text) > SHORT
     markup = re.sub(r"\[[^\]]{1,24}\]$|± ?\S+$", r'<span class="interval">\g<0></span>', escape(text))
-    return f'<span class="{kind}{" sentence" * is_sentence}">{markup}</span>'
+    classes = f"{kind} sentence" if is_sentence else kind
+    return f'<span class="{classes}">{markup}</span>'

@@ -45,7 +45,9 @@ def is_installed(part: str) -> bool:
 def _how_to_install(parts: Sequence[str]) -> str:
     origin = json.loads(distribution("ocdlib").read_text("direct_url.json") or "{}")  # pip writes this file.
     extras = ",".join(part for part in parts if part != RECORDS)
-    wanted = ["library"] * bool(extras) + [RECORDS] * (RECORDS in parts)
+    wanted = ["library"] if extras else []
+    if RECORDS in parts:
+        wanted.append(RECORDS)
     where, sources = "Run", _sources(origin, extras)
     if not all(name in sources for name in wanted):
         where, sources = "In a clone of ocdlib, run", {"library": f".[{extras}]", RECORDS: "./results"}

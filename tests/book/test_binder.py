@@ -5,7 +5,7 @@ import tomllib
 
 import yaml
 
-from ocdlib.book.pages import ON_BINDER, launch_button
+from ocdlib.book.builder.pages import ON_BINDER, launch_button
 from ocdlib.core.files import shipped
 
 ROOT = shipped("book").parent

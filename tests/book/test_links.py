@@ -4,8 +4,8 @@ import re
 import nbformat
 import pytest
 
-from ocdlib.book.glossary import link_terms, terms
-from ocdlib.book.links import flatten_links, keep_links, link_citations, unknown_citations
+from ocdlib.book.builder.notebooks import flatten_links, keep_links
+from ocdlib.book.builder.pages import link_citations, link_terms, terms, unknown_citations
 from ocdlib.core.files import shipped
 
 TEXT = "[a](primer.ipynb#x), [b\nc](../book/api.md#y), [d](#z), [e](https://example.org/f.md), `g[0](h)`"

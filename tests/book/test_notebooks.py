@@ -1,20 +1,32 @@
 """The notebooks' form, and the commands that run them."""
 
+import ast
+import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import nbformat
+import pandas as pd
 import pytest
 import yaml
 from bs4 import BeautifulSoup
 from papermill import execute_notebook
 
-from ocdlib.book import build
-from ocdlib.book.chapters import describe_parameters, shipped_notebooks
-from ocdlib.book.jupyterlab import set_parameters
-from ocdlib.book.links import PAGE_LINK, SECTION_LINK
-from ocdlib.book.pictures import attach_pictures, detach_pictures
+from ocdlib.book import show
+from ocdlib.book.builder import runs
+from ocdlib.book.builder.notebooks import (
+    PAGE_LINK,
+    SECTION_LINK,
+    attach_pictures,
+    copy_notebooks,
+    describe_parameters,
+    detach_pictures,
+    set_parameters,
+    shipped_notebooks,
+)
+from ocdlib.book.exports import table_bundle
 from ocdlib.cli import main
+from ocdlib.core import parts
 from ocdlib.core.files import shipped
 
 NOTEBOOKS = shipped_notebooks()
@@ -39,6 +51,52 @@ def test_a_chapter_is_listed_has_no_outputs_and_checks_its_commented_parameters(
     assert all(comment for _, _, comment in describe_parameters(NOTEBOOKS[name]))
 
 
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_chapters_answer_stands_under_its_own_heading_before_the_exercises(name):
+    cells = nbformat.read(NOTEBOOKS[name], 4).cells
+    (place,) = [place for place, cell in enumerate(cells) if "answer" in cell.metadata.get("tags", [])]
+    assert cells[place - 1].source == "## The answer"
+    assert cells[place + 1].source.startswith("## ")
+    assert not any("## Exercises" in cell.source for cell in cells[:place])
+
+
+@pytest.mark.parametrize("path", [*NOTEBOOKS.values(), *sorted(shipped("book").glob("*.ipynb"))], ids=lambda p: p.stem)
+def test_each_table_and_figure_has_a_name_of_its_own(path):
+    code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+    for function in ("show.table", "show.figure"):
+        calls = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
+        calls = [call for call in calls if ast.unparse(call.func) == function]
+        names = {ast.unparse(keyword.value) for call in calls for keyword in call.keywords if keyword.arg == "name"}
+        assert len(names) == len(calls)
+
+
+def test_a_chapter_on_torch_is_refused_without_it_in_one_message(monkeypatch, capsys):
+    monkeypatch.setattr(runs, "execute", None)
+    monkeypatch.setitem(parts.EXTRAS, "torch", ("no_such_module",))
+    for arguments in (["cts_walkthrough"], ["your_own_model", "--sweep", "target", "chalk"]):
+        assert main(["run", *arguments]) == 1
+        assert re.fullmatch(r"ocdlib: .* needs the extra `torch`.*\n\n.*pip install.*\n", capsys.readouterr().err)
+    with pytest.raises(ImportError, match="pip install"):
+        show.begin({}, needs="torch")
+
+
+def test_a_run_keeps_an_edited_notebook_and_a_readers_files_and_drops_its_own_old_tables(tmp_path):
+    def run(table):
+        output = nbformat.v4.new_output("display_data", table_bundle(pd.DataFrame({"x": [1]}), table, ""))
+        cell = nbformat.v4.new_code_cell(f"show({table!r})", outputs=[output])
+        return runs.save_run(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "mine.ipynb").name
+
+    assert [run("first"), run("second")] == ["mine.ipynb"] * 2
+    edited = (tmp_path / "mine.ipynb").read_text().replace("show(", "my_own(")
+    (tmp_path / "mine.ipynb").write_text(edited)
+    (tmp_path / "tables" / "notes.csv").write_text("mine")
+    assert [run("third"), run("fourth")] == ["mine-2.ipynb"] * 2
+    with pytest.raises(ValueError, match=r"would overwrite .*notes\.csv"):
+        run("notes")
+    assert (tmp_path / "mine.ipynb").read_text() == edited
+    assert sorted(path.name for path in (tmp_path / "tables").iterdir()) == ["fourth.csv", "notes.csv"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -46,10 +104,18 @@ def test_a_chapter_is_listed_has_no_outputs_and_checks_its_commented_parameters(
         (["cts_tables", "-p", "n_bins", "many"], "type of its default, 10"),
         (["cts_table"], "Did you mean 'cts_tables'"),
         (["primer", "--output", str(shipped("notebooks"))], "would overwrite"),
+        (["primer", "--sweep", "n_bin", "5", "10"], "Did you mean 'n_bins'"),
+        (["primer", "--sweep", "n_bins", "5", "2.5"], "n_bins is '2.5'"),
+        (["primer", "--sweep", "n_bins"], "one or more"),
+        (["primer", "--sweep", "shift", "0.1", "0.10"], "twice"),
+        (["primer", "--sweep", "seed", "0", "--sweep", "seed", "1"], "in one --sweep"),
+        (["primer", "--sweep", "seed", "0", "-p", "seed", "1"], "seed is swept"),
+        (["primer", "--sweep", "seed", "0", "--workers", "0"], "workers is 0"),
+        (["primer", "--workers", "2"], "need --sweep"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(arguments, message, capsys, monkeypatch):
-    monkeypatch.setattr(build, "execute", None)
+    monkeypatch.setattr(runs, "execute", None)
     assert main(["run", *arguments]) == 1
     assert message in capsys.readouterr().err
 
@@ -57,7 +123,7 @@ def test_a_mistake_is_refused_before_any_work(arguments, message, capsys, monkey
 def test_an_output_that_is_unwritable_or_holds_a_readers_files_is_refused_before_any_work(
     tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(build, "execute", None)
+    monkeypatch.setattr(runs, "execute", None)
     monkeypatch.chdir(tmp_path)
     mine = [Path("primer.ipynb"), Path("site/html/index.html"), Path("file")]
     for path in mine:
@@ -86,7 +152,7 @@ def test_copies_keep_a_readers_edits_and_link_only_to_each_other(tmp_path):
 
 
 def test_copies_have_folded_solutions_and_name_sections_as_jupyterlab_does(tmp_path):
-    copies = build.copy_notebooks(tmp_path)
+    copies = copy_notebooks(tmp_path)
     links = [(path, link) for path in copies for link in SECTION_LINK.finditer(prose(path))]
     assert links
     for path, link in links:
@@ -157,7 +223,7 @@ def test_a_readers_notebook_runs_beside_its_files_and_a_failure_keeps_the_last_g
         Path(name).write_text(text)
     plt.imsave("work/beside.png", [[0, 1]])
 
-    executed, page = build.run_notebook("work/mine.ipynb", {"names": "<script>x,b", "table": "typed.txt"}, Path())
+    executed, page = runs.run_notebook("work/mine.ipynb", {"names": "<script>x,b", "table": "typed.txt"}, Path())
     good = page.read_text() + executed.read_text()
     assert "Saw <strong>&lt;script&gt;x and b</strong> here too." in page.read_text()
     pictures = BeautifulSoup(page.read_text(), "html.parser").select("article img")
@@ -169,6 +235,6 @@ def test_a_readers_notebook_runs_beside_its_files_and_a_failure_keeps_the_last_g
     assert all("it/s" in line for line in capfd.readouterr().err.splitlines() if line.strip())
 
     with pytest.raises(ValueError, match=r"(?s)FileNotFoundError.*mine\.failed\.ipynb"):
-        build.run_notebook("work/mine.ipynb", {"table": "absent.txt"}, Path())
+        runs.run_notebook("work/mine.ipynb", {"table": "absent.txt"}, Path())
     assert page.read_text() + executed.read_text() == good
     assert "FileNotFoundError" in Path("mine.failed.ipynb").read_text()

@@ -1,6 +1,7 @@
 """Every page of the built book, and a page of `ocdlib run`, in a real browser."""
 
 import re
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -11,7 +12,8 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from ocdlib.book.build import run_notebook
+from ocdlib.book import read_tables
+from ocdlib.book.builder.runs import run_notebook
 from ocdlib.core.files import shipped
 from ocdlib.core.markup import figure_html, table_html
 
@@ -33,6 +35,11 @@ OUT_OF_VIEW = """() => [...document.querySelectorAll("figure.ocd .scroll")].flat
     table.scrollLeft = table.scrollWidth;
     return [...answers, ...hidden("tbody th")].map(cell => cell.textContent);
 })"""
+
+
+@cache
+def anchors_of(path):
+    return {"", *re.findall(r'id="([^"]*)"', path.read_text(errors="replace"))}
 
 
 def check_page(browser, path):
@@ -57,8 +64,8 @@ def check_page(browser, path):
     assert page.locator("article .xref.myst").count() == 0  # That is how a link to no page is left.
     for link in map(urlparse, set(page.locator("a[href]").evaluate_all("links => links.map(link => link.href)"))):
         if link.scheme == "file":
-            text = Path(unquote(link.path)).read_text()
-            assert not link.fragment or f'id="{link.fragment}"' in text, link.geturl()
+            assert link.fragment in anchors_of(Path(unquote(link.path))), link.geturl()
+    assert page.locator("article figure.ocd:not(:has(a.download-data)), article table.dataframe").count() == 0
     page.close()
 
 
@@ -76,6 +83,11 @@ def test_the_page_of_a_rerun_has_no_dead_link_opens_with_its_answer_and_offers_t
     assert text.index("Yes, under this shift") < text.index('id="a-hundred-predictions"')
     assert 'href="_sources/primer.ipynb"' in text
     assert (path.parent / "_sources" / "primer.ipynb").read_text() == executed.read_text()
+    assert text.count('<details class="ocd-solution') == 0
+    assert (tmp_path / "figures" / "reliability.pdf").read_bytes().startswith(b"%PDF")
+    assert (path.parent / "data/primer/tables/scores.csv").read_text() == (tmp_path / "tables/scores.csv").read_text()
+    written = pd.read_csv(tmp_path / "tables" / "scores.csv", float_precision="round_trip")
+    pd.testing.assert_frame_equal(written, read_tables(executed)["scores"], check_exact=True)
 
 
 def test_a_wide_table_keeps_its_answer_and_row_names_in_view_on_a_phone(browser):

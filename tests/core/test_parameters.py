@@ -38,9 +38,27 @@ def test_a_value_of_another_type_is_named(given):
         typed(given, DEFAULTS)
 
 
-def test_a_default_that_is_no_literal_is_named():
-    with pytest.raises(ValueError, match=r"default of folder must be a literal, but is Path\('a'\)"):
-        defaults_of("n = 1\nfolder = Path('a')")
+@pytest.mark.parametrize(
+    ("line", "given", "expected"),
+    [
+        ("shift = 0", "0.2", 0.2),
+        ("shift = 0", "2", 2),
+        ("shift = [0, 1]", "0,0.5", [0, 0.5]),
+        ("shift = 1 / 3", "1", 1.0),
+        ("shift = 0.4", "1/4", 0.25),
+        ("shift = np.pi / 8", "1e-3", 0.001),
+        ("shift: float = 0", "0.2", 0.2),
+        ("%matplotlib inline\nshift = Path('a')", "b", "b"),
+    ],
+)
+def test_a_notebooks_default_may_be_whole_or_computed(line, given, expected):
+    assert repr(typed({"shift": given}, defaults_of(line), fractions=True)["shift"]) == repr(expected)
+
+
+@pytest.mark.parametrize("name", ["n_bins", "seed", "epochs", "bin_counts"])
+def test_a_notebooks_count_stays_whole(name):
+    with pytest.raises(ValueError, match=f"{name} is '1.5'"):
+        typed({name: "1.5"}, {name: 10}, fractions=True)
 
 
 def test_what_papermill_injects_is_typed_and_checked():

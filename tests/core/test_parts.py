@@ -9,6 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import ocdlib
 from ocdlib.core import parts
 from ocdlib.core.parallel import run_tasks
 from ocdlib.records.catalogue import entries
@@ -92,8 +93,13 @@ def test_each_extra_brings_the_modules_that_are_looked_for():
         assert {canonicalize_name(providers[module][0]) for module in modules} <= brought_by(extra), extra
 
 
+def test_the_extra_notebooks_brings_nothing_of_training_and_book_brings_both():
+    assert brought_by("notebooks").isdisjoint(brought_by("train"))
+    assert brought_by("book") == brought_by("notebooks") | brought_by("train")
+
+
 def test_the_records_have_the_librarys_version_and_stay_under_150_mb():
-    assert tomllib.loads((ROOT / "results/pyproject.toml").read_text())["project"]["version"] == PROJECT["version"]
+    assert tomllib.loads((ROOT / "results/pyproject.toml").read_text())["project"]["version"] == ocdlib.__version__
     assert sum(path.stat().st_size for path in (ROOT / "results").rglob("*")) < 150e6
 
 

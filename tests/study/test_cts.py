@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import ocdlib
-from ocdlib.book.chapters import shipped_notebooks
+from ocdlib.book.builder.notebooks import shipped_notebooks
 from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, fit_method, predict
 from ocdlib.evaluation.verdicts import at_most
