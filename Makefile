@@ -1,25 +1,38 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: book test lint check-book
+.PHONY: book lab test lint check-book
 
-book: .venv/installed
+# These two install no torch.
+book: $(VENV)/installed-light
 	$(BIN)/ocdlib book
 
-test: .venv/installed
+lab: $(VENV)/installed-light
+	$(BIN)/ocdlib notebooks chapters
+	$(BIN)/jupyter lab --allow-root chapters
+
+test: $(VENV)/installed
 	$(BIN)/pytest -n 2 -m "not slow"
 
-lint: .venv/installed
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # Needs a built book and Chromium: looks at every page, reruns every download, and installs both packages.
-check-book: .venv/installed
-	$(BIN)/pytest -n 2 -m slow
+# A third worker computes while the installs wait for the network.
+check-book: $(VENV)/installed
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-light: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[notebooks]"
 	touch $@
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/installed-light
