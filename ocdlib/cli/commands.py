@@ -202,7 +202,8 @@ def audit(options: argparse.Namespace) -> None:
     print(f"{report}\n\nThe report is at {output}")
     helps = {report.calibrator.known_method_, report.calibrator.new_method_} != {"none"}
     if options.save:
-        print(f"The calibrator is at {options.save}." + " It leaves the probabilities as they are." * (not helps))
+        remark = "" if helps else " It leaves the probabilities as they are."
+        print(f"The calibrator is at {options.save}.{remark}")
         print(f"To use it: ocdlib apply {shlex.quote(str(options.save))} NEW_FILE --output CALIBRATED_FILE")
     elif helps:
         print("To keep the calibrator, add --save calibrator.npz")
@@ -220,7 +221,8 @@ def apply(options: argparse.Namespace) -> None:
             raise ValueError("Without --settle the calibrator stays as it is, so there is nothing to --save.")
         for other in (options.file, options.output, options.calibrator):
             check_output(options.save, other)
-    calibrator, scores = load(options.calibrator), {"logits": options.logits, "probabilities": options.probabilities}
+    calibrator = load(options.calibrator)
+    scores = {"logits": options.logits, "probabilities": options.probabilities}
     with warnings.catch_warnings(record=True) as caught:
         added = apply(calibrator, options.file, options.output, settle=options.settle, **scores)
     if options.save:
@@ -229,8 +231,9 @@ def apply(options: argparse.Namespace) -> None:
         print(f"The accuracy in this file is estimated at {calibrator.accuracy_:.0%} (90% interval).")
     for warning in caught:
         print(f"ocdlib: {warning.message}", file=sys.stderr)
-    n_scored, n_calibrated = added.iloc[:, 0].count(), added.attrs["n_calibrated"]
-    columns = ", ".join(added.columns[:5]) + ", ..." * (added.shape[1] > 5)
+    n_scored = added.iloc[:, 0].count()
+    n_calibrated = added.attrs["n_calibrated"]
+    columns = shorten(", ".join(added.columns), 200)
     print(f"Calibrated {n_calibrated:,} rows. The copy is at {options.output}, with the further columns {columns}.")
     if n_calibrated < n_scored:
         print(f"Rows whose domain has no calibrator keep their probabilities: {n_scored - n_calibrated:,}.")

@@ -176,7 +176,8 @@ def cross_domain(folder: Path, n_rows: int, n_features: int) -> Race:
 @job("Auto, unlabelled (rows × classes)", UNLABELLED, *UNLABELLED_TARGETS)
 def settling(folder: Path, n_rows: int, n_classes: int) -> Race:
     """Auto on 5,000 validation rows. It then settles on the unlabelled rows, and predicts them in batches."""
-    validation, (new, _) = _logits_and_labels(5000, n_classes), _logits_and_labels(n_rows, n_classes)
+    validation = _logits_and_labels(5000, n_classes)
+    new, _ = _logits_and_labels(n_rows, n_classes)
     new /= 2
 
     def work() -> None:
@@ -190,7 +191,8 @@ def settling(folder: Path, n_rows: int, n_classes: int) -> Race:
 @job("Few labels (unlabelled rows × classes)", UNLABELLED, *UNLABELLED_TARGETS)
 def few_labels(folder: Path, n_rows: int, n_classes: int) -> Race:
     """25 labels, with the unlabelled rows and 5,000 validation rows of the source."""
-    source, (new, labels) = _logits_and_labels(5000, n_classes), _logits_and_labels(n_rows, n_classes)
+    source = _logits_and_labels(5000, n_classes)
+    new, labels = _logits_and_labels(n_rows, n_classes)
     new /= 2
     fit = partial(FewLabelCalibrator().fit, new[:25], labels[:25], unlabelled=new[25:], source=source)
     return Race(fit, input_bytes=new.nbytes)
@@ -267,7 +269,8 @@ def training(folder: Path, n_images: int) -> Race:
 def audit(folder: Path, n_rows: int, n_classes: int, n_domains: int = 8) -> Race:
     """From the file to the report. Two classes are one column of risks, with a patient for every four rows."""
     logits, labels = _logits_and_labels(n_rows, n_classes)
-    path, classes = folder / "predictions.csv", [str(k) for k in range(n_classes)]
+    path = folder / "predictions.csv"
+    classes = [str(k) for k in range(n_classes)]
     table = pd.DataFrame(logits, columns=classes)
     columns: dict[str, Any] = {"logits": classes}
     if n_classes == 2:
@@ -296,7 +299,8 @@ def audit_limits(folder: Path, n_rows: int, n_classes: int, n_domains: int) -> R
 
 def _logits_and_labels(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
-    logits, labels = rng.standard_normal((n_rows, n_classes), np.float32), rng.integers(n_classes, size=n_rows)
+    logits = rng.standard_normal((n_rows, n_classes), np.float32)
+    labels = rng.integers(n_classes, size=n_rows)
     logits[np.arange(n_rows), labels] += 2
     logits *= 3
     return logits, labels
@@ -304,7 +308,8 @@ def _logits_and_labels(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndar
 
 def _write_photos(folder: Path, count: int) -> None:
     """Random crops of scikit-learn's sample photos as JPEG files, in two domains of two classes."""
-    photos, rng = load_sample_images().images, np.random.default_rng(0)
+    photos = load_sample_images().images
+    rng = np.random.default_rng(0)
     for number in range(count):
         photo = photos[number % 2]
         top, left = (rng.integers(side - PHOTO_SIZE) for side in photo.shape[:2])
@@ -318,7 +323,8 @@ def _inference(method: str, n_images: int, batch_size: int, rounds: int) -> Race
     import torch
     from torchvision.models import resnet18
 
-    model, images = resnet18(num_classes=N_CLASSES).eval(), torch.randn(batch_size, 3, IMAGE_SIZE, IMAGE_SIZE)
+    model = resnet18(num_classes=N_CLASSES).eval()
+    images = torch.randn(batch_size, 3, IMAGE_SIZE, IMAGE_SIZE)
     calibrated = _calibrated(model, n_images, method)
     bare = torch.no_grad()(lambda: model(images))
     return Race(lambda: calibrated(images), {"bare model": bare}, rounds=rounds)

@@ -73,8 +73,9 @@ def _from_timm(backbone: str, n_classes: int, size: int, pretrained: bool) -> nn
     sized: dict[str, Any] = {"img_size": size} if has_fixed_size else {}
     with fetching(backbone):
         model = timm.create_model(backbone, pretrained=pretrained, num_classes=n_classes, **sized)
-    if pretrained and model.pretrained_cfg.get("num_classes") == n_classes:  # Then timm keeps the pretrained head.
-        _reset(model, as_list(model.pretrained_cfg["classifier"]))
+    checkpoint: Any = model.pretrained_cfg
+    if pretrained and checkpoint.get("num_classes") == n_classes:  # Then timm keeps the pretrained head.
+        _reset(model, as_list(checkpoint["classifier"]))
     config = timm.data.resolve_model_data_config(model)
     for name in ("mean", "std"):
         model.register_buffer(f"pixel_{name}", torch.tensor(config[name]).view(1, -1, 1, 1), persistent=False)
