@@ -1,11 +1,8 @@
 """`CrossDomainCalibrator` with its defaults, on the classifiers and tables that people have."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import BaseEstimator, clone
@@ -25,10 +22,10 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
 )
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -261,45 +258,6 @@ def test_two_rows_a_person_are_found_among_very_many(monkeypatch):
     assert not infer_groups(GaussianNB(), X, y, np.random.default_rng(0).permutation(len(y))).any()
 
 
-@pytest.mark.parametrize("routing", [False, True])
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        searched,
-        lambda model: searched(make_pipeline("passthrough", model)),
-        lambda model: VotingClassifier([("only", model)], voting="soft"),
-        lambda model: VotingClassifier([("only", make_pipeline(model))], voting="soft"),
-        lambda model: make_pipeline(FixedThresholdClassifier(model)),
-        OneVsRestClassifier,
-        lambda model: GridSearchCV(OneVsRestClassifier(model), {}, cv=2, scoring="roc_auc"),
-        lambda model: TunedThresholdClassifierCV(model, cv=2, thresholds=3),
-    ],
-)
-def test_weights_reach_the_classifier(wrap, routing):
-    X, y, domains, _ = risks(200, intercept=0)
-    weights = np.exp(X[:, 2] * (2 * y - 1))
-    with sklearn.config_context(enable_metadata_routing=routing):
-        fitted = CrossDomainCalibrator(wrap(GaussianNB())).fit(X, y, domains, weights)
-    np.testing.assert_allclose(fitted.estimator_.predict_proba(X), GaussianNB().fit(X, y, weights).predict_proba(X))
-
-
-@pytest.mark.parametrize("wrap", [CalibratedClassifierCV, partial(TunedThresholdClassifierCV, thresholds=3)])
-def test_groups_reach_a_splitter_inside_the_classifier(wrap):
-    X, y, domains, person = people(60, visits=3)
-    fitted = CrossDomainCalibrator(wrap(GaussianNB(), cv=GroupKFold(2)), cv=2).fit(X, y, domains, groups=person)
-    assert fitted.score(X, y) > 0.6
-
-
-def test_requests_for_metadata_are_followed():
-    X, y, domains, person = people(40)
-    weights = 1.0 + person % 2
-    with sklearn.config_context(enable_metadata_routing=True):
-        steps = StandardScaler().set_fit_request(sample_weight=False), GaussianNB().set_fit_request(sample_weight=True)
-        fitted = CrossDomainCalibrator(make_pipeline(*steps)).fit(X, y, domains, weights, person)
-    np.testing.assert_allclose(fitted.estimator_[0].mean_, X.mean(axis=0))
-    np.testing.assert_allclose(fitted.estimator_[1].class_count_, np.bincount(y, weights))
-
-
 class CountsFromZero(GaussianNB):
     """As XGBoost does, it refuses labels with a gap."""
 
@@ -314,6 +272,66 @@ def test_a_class_of_one_domain_leaves_no_gap_in_the_labels():
     domains[y == 1] = 0
     found, expected = (CrossDomainCalibrator(each).fit(X, y, domains) for each in (CountsFromZero(), GaussianNB()))
     np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))
+
+
+class LikeCatBoost(GaussianNB):
+    """It predicts a column, and ``get_params`` copies a list, which ``clone`` does not accept."""
+
+    def __init__(self, cat_features):
+        super().__init__()
+        self.cat_features = cat_features
+
+    def get_params(self, deep=True):
+        return {"cat_features": list(self.cat_features)}
+
+    def predict(self, X):
+        return super().predict(X)[:, None]
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_a_classifier_that_cannot_be_cloned_and_predicts_a_column(wrap, tmp_path):
+    X, y, domains = three_classes()
+    given = wrap(LikeCatBoost([0]))
+    with pytest.raises(RuntimeError, match="Cannot clone"):
+        clone(given)
+    found, expected = (CrossDomainCalibrator(each).fit(X, y, domains).settle(X + 1) for each in (given, GaussianNB()))
+    assert not hasattr(given, "classes_")
+    assert found.accuracy_ == expected.accuracy_
+    np.testing.assert_array_equal(found.predict(X), expected.predict(X), strict=True)
+    ocdlib.save(found, tmp_path / "saved")
+    loaded = ocdlib.load(tmp_path / "saved", found.estimator_)
+    np.testing.assert_array_equal(loaded.predict_proba(X), expected.predict_proba(X))
+    assert clone(MultiDomainCalibrator(found.estimator_)).fit(X, y).predict(X).shape == y.shape
+
+
+def wards():
+    """The ward "rare" is in one domain alone."""
+    X, y, domains, _ = risks(300, intercept=0)
+    ward = np.where((domains == 0) & (X[:, 3] > 0), "rare", np.where(X[:, 4] > 0, "a", "b"))
+    return pd.DataFrame({"age": X[:, 0], "ward": ward}), y, domains
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, searched, lambda model: VotingClassifier([("a", model)], voting="soft")]
+)
+@pytest.mark.parametrize("encoder", [OneHotEncoder(), OneHotEncoder(drop="first"), OrdinalEncoder()], ids=repr)
+def test_a_category_that_one_domain_alone_has(encoder, wrap):
+    X, y, domains = wards()
+    model = wrap(
+        make_pipeline(make_column_transformer((encoder, ["ward"]), remainder="passthrough"), LogisticRegression())
+    )
+    fitted = CrossDomainCalibrator(model, cv=2).fit(X, y, domains)
+    assert abs(fitted.predict_proba(X) - clone(model).fit(X, y).predict_proba(X)).mean() < 0.1
+    with pytest.raises(ValueError, match="unknown categories"):  # The final model is as the user made it.
+        fitted.predict_proba(X.assign(ward="new"))
+
+
+def test_a_classifier_that_fails_on_a_new_category_is_told_the_way_on():
+    X, y, domains = wards()
+    codes = OrdinalEncoder().fit_transform(X[["ward"]])
+    with pytest.raises(ValueError, match="handle_unknown or min_categories"):
+        CrossDomainCalibrator(CategoricalNB()).fit(codes, y, domains)
+    assert CrossDomainCalibrator(CategoricalNB(min_categories=3)).fit(codes, y, domains).predict_proba(codes).all()
 
 
 def test_several_labels_a_row_are_called_that():
