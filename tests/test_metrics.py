@@ -166,7 +166,7 @@ def test_classwise_errors_agree_with_scikit_learn():
     y, proba = sample(0)
     table = metrics.class_table(y, proba)
     for k in range(4):
-        observed, predicted = calibration_curve(y == k, proba[:, k], n_bins=10)
+        observed, predicted = calibration_curve(y == k, proba[:, k], n_bins=10, strategy="uniform")
         count = np.histogram(proba[:, k], 10, (0, 1))[0]
         assert table["ece"][k] == pytest.approx(np.average(abs(observed - predicted), weights=count[count > 0]))
     assert metrics.classwise_ece(y, proba) == pytest.approx(table["ece"].mean())

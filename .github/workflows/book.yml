@@ -16,7 +16,10 @@ jobs:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          # The first is for .ci/newest. The last becomes the default.
+          python-version: |
+            3.15
+            3.11
       - run: .ci/run
       - uses: actions/upload-pages-artifact@v5
         with:

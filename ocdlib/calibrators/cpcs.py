@@ -99,7 +99,8 @@ class ImportanceWeightedTemperatureScaling(Transductive, Calibrator):
         weights = n_each * np.concatenate([self.counts_ / self.counts_.sum(), np.full(len(target), 1 / len(target))])
         inputs = StandardScaler().fit_transform(np.concatenate([source, target]), sample_weight=weights)
         n_varying = np.maximum(1, np.count_nonzero(np.ptp(inputs, axis=0)))  # The prior expects log-odds near 1.
-        classifier = LogisticRegression(C=1 / n_varying, max_iter=1000).fit(inputs, is_new, weights)
+        # Dividing the weights multiplies the L2 penalty, whose parameter scikit-learn 1.10 renames.
+        classifier = LogisticRegression(max_iter=1000).fit(inputs, is_new, weights / n_varying)
         return np.exp(classifier.decision_function(inputs[~is_new]).clip(max=np.log(LARGEST_WEIGHT))) + 0.5
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:

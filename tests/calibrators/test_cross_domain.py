@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
@@ -78,7 +78,7 @@ def test_domains_that_are_alike_leave_the_temperature_alone():
 @pytest.mark.parametrize(("domains", "cause"), [(None, "got no domains"), (["one"] * 900, "only one source domain")])
 def test_one_domain_says_so_and_gives_temperature_scaling_on_held_out_rows(domains, cause):
     X, y, _ = make_shift(3, shift=0)
-    model, folds = LogisticRegression(C=0.002), KFold(3)
+    model, folds = RidgeClassifier(alpha=500), KFold(3)
     with pytest.warns(UserWarning, match=cause):
         fitted = CrossDomainCalibrator(model, cv=folds).fit(X, y, domains=domains)
     held_out = cross_val_predict(model, X, y, cv=folds, method="decision_function")
@@ -119,7 +119,7 @@ def test_any_classifier_keeps_its_predictions_even_with_a_class_of_one_row(estim
 def test_a_model_without_errors_is_not_made_certain():
     X, y, domains = make_shift(3, 50, shift=0)
     X[:, 0] += 30 * y
-    fitted = CrossDomainCalibrator(LogisticRegression(C=0.01)).fit(X, y, domains=domains)
+    fitted = CrossDomainCalibrator(RidgeClassifier()).fit(X, y, domains=domains)
     assert 0.9 < fitted.predict_proba(X).max(axis=1).mean() < 0.9999
 
 

@@ -90,7 +90,7 @@ def test_bbq_equals_its_definition():
     np.testing.assert_allclose(apply_map("bbq", fit_map("bbq", scores, y, domains), GRID), expected)
 
 
-@pytest.mark.parametrize("classifier", [LogisticRegression(C=0.01), LinearSVC()])
+@pytest.mark.parametrize("classifier", [LogisticRegression(class_weight={"sick": 5}), LinearSVC()])
 def test_platt_is_scikit_learns_sigmoid(table, classifier):
     X, y, _ = table
     expected = CalibratedClassifierCV(FrozenEstimator(classifier.fit(X, y))).fit(X, y).predict_proba(X)

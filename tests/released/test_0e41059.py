@@ -8,6 +8,8 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from packaging.version import parse as parse_version
 
 import ocdlib
 from ocdlib.audit import apply
@@ -54,6 +56,8 @@ def test_a_users_records():
 def test_every_method_scores_as_it_did(case):
     (benchmark, profile, target), pinned = case, PINNED.get_group(case)
     (run,) = [run for run in ocdlib.load_runs(benchmark, profile, seeds=0) if run.target == target]
+    if parse_version(sklearn.__version__) >= parse_version("1.10"):  # That changed scikit-learn's own sigmoid method.
+        pinned = pinned[pinned["method"] != "sklearn_random"]
     ids = pinned["method"].mask(pinned["refits"], pinned["method"].str.replace("auto", "cross_domain"))
     methods = dict(enumerate(ids))
     # On another processor, rounding can move one row into the next bin.

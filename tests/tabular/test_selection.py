@@ -5,6 +5,7 @@ from sklearn.base import BaseEstimator
 from sklearn.datasets import make_classification
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 
 from ocdlib import select_model
 from ocdlib.tabular.selection import MEASURES, RULES
@@ -78,7 +79,8 @@ def test_the_density_measure_prefers_a_perfect_classifier_to_a_timid_one():
 def test_a_model_without_skill_is_never_picked(rule, share, class_weight):
     X, y = make_classification(2000, weights=[share], flip_y=0.1, random_state=0)
     guessing = DummyClassifier(strategy="stratified", random_state=0)
-    models = [DummyClassifier(), guessing, LogisticRegression(C=1e-8), LogisticRegression(class_weight=class_weight)]
+    nearly_constant = GaussianNB(var_smoothing=1e6)
+    models = [DummyClassifier(), guessing, nearly_constant, LogisticRegression(class_weight=class_weight)]
     models, validation = [model.fit(X[::2], y[::2]) for model in models], (X[1::2], y[1::2], np.arange(1000) % 2)
     assert select_model(models, *validation, rule=rule) == 3
     with pytest.raises(ValueError, match="no classifier is clearly better than guessing"):
