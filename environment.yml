@@ -21,7 +21,6 @@ dependencies:
   - pillow>=11
   - platformdirs>=4
   - pyarrow>=17
-  - python-duckdb>=1.4
   - pytorch>=2.9
   - pyyaml>=6
   - safetensors>=0.4

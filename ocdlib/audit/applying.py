@@ -13,9 +13,10 @@ from sklearn.base import MetaEstimatorMixin
 from ocdlib.audit.calibrator import NEW, ScoreCalibrator, scored_rows
 from ocdlib.core.files import StrPath
 from ocdlib.reading.cells import normalize_name
-from ocdlib.reading.formats import check_copy, copy_with_columns
+from ocdlib.reading.formats import open_file
 from ocdlib.reading.labels import match_classes
 from ocdlib.reading.predictions import as_frame, as_names, one_kind, read_scores
+from ocdlib.reading.storage import check_copy
 from ocdlib.reading.tables import Source, column_names, read_table
 
 Columns = str | Sequence[str] | None
@@ -63,7 +64,10 @@ def apply(
     kind, columns, positions = _columns(calibrator, logits, probabilities)
     classes = [calibrator.classes_[position] for position in positions[-len(columns) :]]
     names = ["calibrated_confidence"] if kind == "confidence" else [f"calibrated_p_{name}" for name in classes]
-    present = set(map(normalize_name, column_names(table, columns)))
+    source = table
+    if not isinstance(table, pd.DataFrame):
+        source = open_file(Path(table), [*columns, *filter(None, [getattr(calibrator, "domain_column_", None)])])
+    present = set(map(normalize_name, column_names(source, columns)))
     if taken := [name for name in names if normalize_name(name) in present]:
         raise ValueError(f"The table already has a column named {taken[0]!r}. Rename it, or use the original table.")
 
@@ -72,7 +76,7 @@ def apply(
 
     is_settled = settle or getattr(calibrator, "is_settled_", False)
     domain = _domain_column(calibrator, present, is_settled)
-    rows = read_table(table, [] if domain is None else [domain], columns, allow_missing=True)
+    rows = read_table(source, [] if domain is None else [domain], columns, allow_missing=True)
     if not (scored := scored_rows(rows[columns])).any():
         raise ValueError(f"No row has a score in {columns}.")
     if isinstance(calibrator, ScoreCalibrator):
@@ -100,7 +104,7 @@ def apply(
     if isinstance(table, pd.DataFrame):
         return pd.concat([table, added.set_axis(table.index)], axis=1)
     if output is not None:
-        copy_with_columns(Path(table), Path(output), added, list(rows), rows.attrs["decimal"])
+        source.copy(Path(output), added, rows.attrs["decimal"])
     added.attrs["n_calibrated"] = int((scored & is_changed).sum())
     return added
 

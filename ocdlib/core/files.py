@@ -1,10 +1,12 @@
 """Where ocdlib keeps files, and the one archive format of records and saved calibrators."""
 
+import errno
 import hashlib
 import io
 import json
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 import zipfile
@@ -70,29 +72,51 @@ def check_output(output: Path, *others: Path | None) -> None:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path whose content becomes that of ``path`` only if the block finishes.
 
-    A link stays a link, a file keeps its permissions, and a device or a pipe is written to.
+    A link stays a link, and a file keeps its permissions. A device or a pipe is written to directly.
     """
     old = path.stat() if path.exists() else None
-    is_special = old is not None and not path.is_file()
-    folder = Path(tempfile.gettempdir()) if is_special else path.resolve().parent
-    folder.mkdir(parents=True, exist_ok=True)
-    scratch = folder / f".{uuid.uuid4().hex}.partial"
+    if old and not path.is_file():
+        yield path
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    named = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        if old:
-            scratch.touch(0o600)  # The new content may be as private as the old.
-        yield scratch
-        if old and (is_special or old.st_nlink > 1):
-            with scratch.open("rb") as content, path.open("wb") as file:
-                shutil.copyfileobj(content, file)
-            return
-        if old:
-            with suppress(PermissionError, AttributeError):  # Not everyone may give a file away, and Windows cannot.
-                os.chown(scratch, -1, old.st_gid)
-                os.chown(scratch, old.st_uid, -1)
-            scratch.chmod(old.st_mode & 0o777)
-        scratch.replace(path.resolve())
+        with _scratch_file(named, 0o600 if old else 0o666) as scratch:  # The new content may be as private as the old.
+            yield scratch
+            if old and old.st_nlink > 1:
+                shutil.copyfile(scratch, target)
+                return
+            if old:
+                with suppress(PermissionError, AttributeError):  # Not all may give a file away, and Windows cannot.
+                    os.chown(scratch, -1, old.st_gid)
+                    os.chown(scratch, old.st_uid, -1)
+                scratch.chmod(old.st_mode & 0o777)
+            if scratch != named:
+                os.link(scratch, named, src_dir_fd=0)  # With any descriptor, Python follows the link in /proc.
+            named.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) or error.filename == str(named):
+            raise OSError(error.errno, error.strerror, str(target.parent)) from error
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            named.unlink()
+
+
+@contextmanager
+def _scratch_file(named: Path, mode: int) -> Iterator[Path]:
+    """An empty file in the folder of ``named``. On Linux it has no name, so that not even a kill leaves it behind."""
+    descriptor = None
+    if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):  # Some file systems, such as NFS, have no such files.
+            descriptor = os.open(named.parent, os.O_TMPFILE | os.O_RDWR, mode)
+    if descriptor is None:
+        named.touch(mode)
+        yield named
+    else:
+        with open(descriptor, "rb"):  # This closes it.
+            yield Path(f"/proc/self/fd/{descriptor}")
 
 
 @contextmanager

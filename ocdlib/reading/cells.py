@@ -13,6 +13,10 @@ MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null"}
 UNMISTAKABLE = {"0", "1", "false", "true", "no", "yes"}  # These mean the same however they are spelled.
 GROUPED = r"-?[1-9]\d{0,2}([ ,.']\d{3})+([.,]\d+)?"
 NOT_A_NUMBER = "is not a plain number, with one decimal mark throughout and no grouping"
+SEVERAL_VALUES = (
+    "holds a list, where one value belongs. Give each of its values a column or a key of its own. For a score of each "
+    "class, such as log-likelihoods, then name them all: --logits a,b,c"
+)
 DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
 MONTHS = ("%Y %m", "%m %Y", "%Y %b", "%b %Y", "%Y m %m")
 # Only the order of quarters, halves and weeks matters, so their number is read as if it were a day of the year.
@@ -31,11 +35,25 @@ def normalize_name(text: object) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", _tidy(str(text))).casefold())
 
 
+def describe_rows(column: pd.Series, bad: pd.Series | np.ndarray, problem: str) -> str:
+    """A message that shows the first cell for which ``bad`` is true and counts the others, or an empty string."""
+    cells = column[bad]
+    if cells.empty:
+        return ""
+    message = f"Row {cells.index[0]}, column {column.name!r}"
+    if pd.isna(cells.iloc[0]) is not True:  # Of a list, it gives an array.
+        message += f": {str(cells.iloc[0])[:60]!r}"
+    message += f" {problem}" if problem.endswith("?") else f" {problem}."
+    if len(cells) > 1:
+        rows = [*map(str, cells.index[:5]), "..."] if len(cells) > 5 else map(str, cells.index)
+        message += f" This concerns {len(cells):,} rows: {', '.join(rows)}"
+    return message
+
+
 def refuse(column: pd.Series, bad: pd.Series | np.ndarray, problem: str) -> None:
-    """Raise for the first row in which ``bad`` is true."""
-    for row, value in column[bad].head(1).items():
-        shown = "" if pd.isna(value) else f": {str(value)[:60]!r}"
-        raise ValueError(f"Row {row}, column {column.name!r}{shown} {problem}" + "." * (problem[-1] != "?"))
+    """Raise a ValueError if ``bad`` is true in any row."""
+    if message := describe_rows(column, bad, problem):
+        raise ValueError(message)
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -61,19 +79,22 @@ def as_categories(text: pd.Series) -> pd.Series:
     return pd.Series(names.take(codes, allow_fill=True), text.index, name=text.name)
 
 
-def as_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, str]:
+def as_numbers(cells: pd.Series, thousands: str) -> tuple[pd.Series, str]:
     """Floats, with NaN for a missing value, and their decimal mark."""
-    numbers, unread, mark = parse_numbers(cells, grouping)
-    refuse(cells, unread, NOT_A_NUMBER)
+    numbers, unread, mark = parse_numbers(cells, thousands)
+    if unread.any():
+        is_list = cells.astype(str).str.match(r"\s*([\[{]|\(.*, )", na=False)
+        refuse(cells, is_list, SEVERAL_VALUES)
+        refuse(cells, unread, NOT_A_NUMBER)
     return numbers, mark
 
 
-def parse_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, np.ndarray, str]:
+def parse_numbers(cells: pd.Series, thousands: str) -> tuple[pd.Series, np.ndarray, str]:
     """Floats, which cells are neither a number nor missing, and the decimal mark.
 
-    ``grouping`` is the mark that would separate thousands in this kind of file.
+    ``thousands`` is the mark that would separate thousands in this kind of file.
     """
-    if grouping != "." and not pd.api.types.is_numeric_dtype(cells):
+    if thousands != "." and not pd.api.types.is_numeric_dtype(cells):
         with suppress(pa.ArrowInvalid):  # Most columns are as programs write them, and this is ten times as fast.
             cells = pa.array(as_text(cells), from_pandas=True).cast(pa.float64()).to_pandas().set_axis(cells.index)
     if pd.api.types.is_numeric_dtype(cells):
@@ -84,7 +105,7 @@ def parse_numbers(cells: pd.Series, grouping: str) -> tuple[pd.Series, np.ndarra
     digits = digits.mask(digits == "true", "1").mask(digits == "false", "0")
     mark = next((mark for mark in ".," if digits.str.contains(mark, regex=False, na=False).any()), "")
     grouped = digits.str.fullmatch(GROUPED, na=False)
-    if mark and mark == grouping and grouped[digits.str.contains(mark, regex=False, na=False)].all():
+    if mark and mark == thousands and grouped[digits.str.contains(mark, regex=False, na=False)].all():
         digits = digits.mask(grouped, "?")  # 1,234 may be a thousand. One other value with that mark would settle it.
     numbers = pd.to_numeric(digits.str.replace(mark or ".", "."), errors="coerce").astype(float)
     unread = (numbers.isna() & text.notna()).to_numpy()
@@ -108,15 +129,17 @@ def _is_frequent(count: int, usual_count: int) -> bool:
 
 def as_days(text: pd.Series) -> pd.Series:
     """Whole days since 1970 for a column that mostly holds dates. Any other stays as it is."""
-    readings = _readings(text, [*DAYS, *(spelling.replace("%Y", "%y") for spelling in DAYS)])
-    if readings.notna().any(axis=1).sum() <= text.count() / 2:
+    parsed = _parse_dates(text, [*DAYS, *(spelling.replace("%Y", "%y") for spelling in DAYS)])
+    if parsed.notna().any(axis=1).sum() <= text.count() / 2:
         return text
-    readings = readings[list(DAYS)]
-    best = readings.loc[:, readings.count() == readings.count().max()]
-    dates, advice = best.iloc[:, 0], "Write every date as in 2021-03-24"
+    parsed = parsed[list(DAYS)]
+    best = parsed.loc[:, parsed.count() == parsed.count().max()]
+    dates = best.iloc[:, 0]
+    advice = "Write every date as in 2021-03-24"
     refuse(text, text.notna() & dates.isna(), f"is not a date with a four-digit year, spelled like the rest. {advice}")
     refuse(text, best.nunique(axis=1) > 1, f"may have the day or the month first. {advice}")
-    return (dates - pd.Timestamp(0)).dt.days.astype(float)
+    days = dates.to_numpy("datetime64[D]") - np.datetime64(0, "D")  # In nanoseconds, 9999-12-31 would overflow.
+    return pd.Series(days / np.timedelta64(1, "D"), text.index, name=text.name)
 
 
 def in_time_order(names: Sequence[str]) -> list[str] | None:
@@ -128,15 +151,15 @@ def in_time_order(names: Sequence[str]) -> list[str] | None:
     text = pd.Series(sorted(names))
     spaced = text.str.replace(r"^(\d{4})(\d\d)(\d\d)?$", r"\1 \2 \3", regex=True)  # 202103 and 20210324
     for periods in (spaced, text.str.replace(SPAN, r"\1\2", regex=True)):  # A span counts from its start.
-        readings = _readings(periods, [*DAYS, *MONTHS, *NUMBERED, *YEARS, *SHORT])
+        parsed = _parse_dates(periods, [*DAYS, *MONTHS, *NUMBERED, *YEARS, *SHORT])
         # A site that is numbered 1001 is no year.
-        fitting = [dates for _, dates in readings.items() if dates.dt.year.between(1900, 2100).all()]
+        fitting = [dates for _, dates in parsed.items() if dates.dt.year.between(1900, 2100).all()]
         if orders := {tuple(text[np.argsort(dates.to_numpy(), kind="stable")]) for dates in fitting}:
             break
     return list(orders.pop()) if len(orders) == 1 else None
 
 
-def _readings(text: pd.Series, spellings: Sequence[str]) -> pd.DataFrame:
+def _parse_dates(text: pd.Series, spellings: Sequence[str]) -> pd.DataFrame:
     """A column of dates for each spelling, with NaT where a cell is not spelled so. Times of day are ignored."""
     codes, cells = pd.factorize(text)
     cells = pd.Series(cells, dtype=object).str.casefold().str.replace(WEEKDAY_OR_TIME, "", regex=True)

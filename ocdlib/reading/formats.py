@@ -1,37 +1,81 @@
-"""Read the cells of a CSV, JSON lines or Parquet file, and copy the file with further columns."""
+"""Split a CSV, JSON lines or Parquet file into cells, and copy it with further columns.
 
+A copy passes through what was there: nothing is parsed and written again.
+"""
+
+import codecs
 import csv
-import glob
+import io
 import json
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, filterfalse, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, dataset, parquet
+from pyarrow import csv as arrow_csv
 
-from ocdlib.core.files import atomic_write, check_output
-from ocdlib.reading.cells import normalize_name
+from ocdlib.core.files import folder_names
+from ocdlib.reading.cells import as_text, normalize_name, refuse
+from ocdlib.reading.storage import (
+    MAX_BYTES,
+    Location,
+    check_size,
+    explain_errors,
+    find_table,
+    format_of,
+    open_output,
+    positions_of,
+    read_member,
+    read_text,
+)
 
-MAX_BYTES = 500_000_000
-MAX_LINES = 20_000_000
-HEADER_LINES = 50  # The header may stand below this many lines of titles.
-FORMATS = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
-OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-# DuckDB guesses nothing: its guesses can skip the header, or take apostrophes for quotes. Every cell is text, and only
-# those that a short row lacks are null.
-READ_CSV = """from read_csv($path, auto_detect = false, header = false, columns = $columns, delim = $separator,
-    quote = $quote, escape = $escape, null_padding = true, nullstr = chr(1), parallel = false,
-    max_line_size = 30000000, buffer_size = 32000000) limit $max_rows"""
+HEADER_LINES = 50  # The header stands in one of the first lines.
+MAX_ROW_BYTES = 32_000_000
+BATCH_BYTES = 2**16  # Of JSON that is parsed at a time.
+BATCH_ROWS = 2_000  # That are written at a time.
 NUMBER = "%.8g"
-CHUNK = 10_000  # Rows that are Python floats at a time.
+
+
+class TableFile:
+    """An opened file. ``names`` are its columns, as they are spelled there."""
+
+    location: Location
+    names: list[str]
+    separator = ""  # Of a CSV file.
+
+    def read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
+        """Some columns, by the row numbers that a spreadsheet would show: as text, or in Parquet's own types."""
+        with explain_errors(self.location):
+            return self._read(positions, n_score_columns)
+
+    def copy(self, output: Path, added: pd.DataFrame, decimal: str = ".") -> None:
+        """Write the file again with the columns ``added``, which have the index of `read`, and NaN where empty."""
+        with open_output(output) as stream:
+            self._write(stream, added, decimal)
+
+    def _read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _write(self, stream: IO[bytes], added: pd.DataFrame, decimal: str) -> None:
+        raise NotImplementedError
+
+
+def open_file(path: Path, wanted: Sequence[str], others: bool = False) -> TableFile:
+    """Open a table in order to read the ``wanted`` columns, and with ``others`` the rest too."""
+    location = find_table(path)
+    with explain_errors(location):
+        if format_of(location) == "Parquet":
+            return ParquetFile(location)
+        if format_of(location) == "JSON lines":
+            return JsonLinesFile(location, wanted, others)
+        return CsvFile(location, wanted)
 
 
 class Header(NamedTuple):
@@ -41,176 +85,359 @@ class Header(NamedTuple):
     n_title_lines: int
 
 
-class Rows(NamedTuple):
-    """The rows of a CSV file, from its header on. Lines with nothing on them are no rows."""
+class CsvFile(TableFile):
+    """Delimited text. Empty lines are no rows, a short row is padded, and a row may end in spare separators."""
 
-    cells: pa.Table  # A spare last column takes a trailing separator, or a cell too many.
-    numbers: np.ndarray  # As a spreadsheet counts.
-    first_lines: np.ndarray
-    last_lines: np.ndarray
+    def __init__(self, location: Location, wanted: Sequence[str]) -> None:
+        self.location = location
+        self._content = read_text(location)
+        self._header = _find_header(self._content, wanted)
+        self._first_wanted = normalize_name(wanted[0])
+        self.names = self._header.names
+        self.separator = self._header.separator
+
+    def _read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
+        text = _with_line_feeds(self._content).split(b"\n", self._header.n_title_lines)[-1]
+        cells, self._widths = _split_cells(text, self._header, n_score_columns)
+
+        line_ends = positions_of("\n", text)
+        first_lines, last_lines = _lines_of_rows(cells, line_ends)
+        self._row_numbers = self._header.row + np.append(0, first_lines[1:] - last_lines[:-1]).cumsum()
+        self._last_lines = self._header.n_title_lines + last_lines
+
+        if cells.num_columns > len(self.names):
+            self._refuse_surplus(cells.columns[len(self.names) :])
+        line_starts = np.append(0, line_ends + 1)
+        spanning = np.flatnonzero(first_lines < last_lines)
+        self._refuse_merged_rows(
+            ((row, text[line_starts[first_lines[row]] : line_ends[last_lines[row]]].decode()) for row in spanning),
+            cells,
+        )
+        return cells.select(positions)[1:].to_pandas().set_axis(self._row_numbers[1:])
+
+    def _refuse_surplus(self, columns: list[pa.ChunkedArray]) -> None:
+        """Refuse any value in the ``columns`` to the right of the header."""
+        surplus = compute.binary_join_element_wise(*columns, "").to_pandas().set_axis(self._row_numbers)
+        is_filled = as_text(surplus).notna()
+        cause = f"Is there a {self.separator!r} in an unquoted value?"
+        if is_filled.sum() == len(self._row_numbers) - 1:
+            cause += " Or does the header lack a name, as where R's write.table adds row names?"
+        refuse(surplus.rename("after the last"), is_filled, f"has no header. {cause}")
+
+    def _refuse_merged_rows(self, spanning: Iterator[tuple[int, str]], cells: pa.Table) -> None:
+        """Two stray quotes make one cell of the rows between them. Each line of that row then looks like a row."""
+        position = [normalize_name(name) for name in self.names].index(self._first_wanted)
+        values: set[str] = set()
+
+        def is_row(line: str) -> bool:
+            parts = [part.strip() for part in line.split(self.separator)]
+            if len(parts) != len(self.names):
+                return False
+            return parts[position] in values or bool(re.fullmatch(r"[-\d.,e%]+", parts[position]))
+
+        for row, text in spanning:
+            values = values or {value.strip() for value in cells[position].unique().to_pylist()}
+            if all(is_row(line) for line in text.split("\n") if line.strip()):
+                raise ValueError(
+                    f'Row {self._row_numbers[row]} opens a quote (") that swallows the rows below it. Remove that '
+                    "quote, or put the whole cell in quotes and double those within it."
+                )
+
+    def _write(self, stream: IO[bytes], added: pd.DataFrame, decimal: str) -> None:
+        separator = self.separator
+        number = f'"{NUMBER}"' if decimal == separator else NUMBER
+        names = "".join(separator + _quoted(name) for name in added)
+        numbers = _formatted(
+            added.reindex(self._row_numbers[1:]), (separator + number) * added.shape[1], separator * added.shape[1]
+        )
+        additions = chain([names], (new.replace(".", decimal) for new in numbers))
+        lines = self._content.splitlines(keepends=True)
+        shortfalls = len(self.names) - self._widths
+        for line, shortfall, new in zip(self._last_lines.tolist(), shortfalls.tolist(), additions, strict=True):
+            body = lines[line].rstrip(b"\r\n")
+            ending = lines[line][len(body) :]
+            if shortfall < 0:
+                body = body.rsplit(separator.encode(), -shortfall)[0]
+            lines[line] = body + (separator * shortfall + new).encode() + ending
+        _write_lines(stream, lines)
 
 
-def format_of(path: Path) -> str:
-    return "parquet" if path.is_dir() else FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix, "csv")
-
-
-def read_lines(path: Path) -> list[bytes]:
-    """A text file's lines as they are, with their endings."""
-    with pa.input_stream(path) as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES or content.count(b"\n") > MAX_LINES:
-        raise ValueError(f"{path} unpacks to more than the limit of {MAX_BYTES // 10**6} MB or {MAX_LINES:,} lines.")
-    content.decode()  # Raises unless it is UTF-8.
-    return content.splitlines(keepends=True)
-
-
-def find_header(lines: list[bytes], wanted: Sequence[str]) -> Header:
+def _find_header(content: bytes, wanted: Sequence[str]) -> Header:
     """The row that names the most of the wanted columns, with the separator that stands between them."""
     csv.field_size_limit(MAX_BYTES)  # A cell may hold a whole document.
-    keys, head, found = (
-        set(map(normalize_name, wanted)),
-        [line.decode("utf-8-sig") for line in lines[:HEADER_LINES]],
-        [],
-    )
+    head = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), HEADER_LINES))
+    candidates = []
     for separator in ",;\t|":
-        reader, above = csv.reader(head or [""], delimiter=separator, skipinitialspace=True), 0
+        reader = csv.reader(head or [""], delimiter=separator, skipinitialspace=True)
+        lines_above = 0
         for row, names in enumerate(reader, 1):
-            found.append(Header(names, separator, row, above))
-            above = reader.line_num
-    return max(found, key=lambda header: (len(keys & set(map(normalize_name, header.names))), len(header.names)))
+            candidates.append(Header(names, separator, row, lines_above))
+            lines_above = reader.line_num
+    keys = set(map(normalize_name, wanted))
+    return max(candidates, key=lambda header: (len(keys & set(map(normalize_name, header.names))), len(header.names)))
 
 
-def csv_rows(lines: list[bytes], header: Header, max_rows: int) -> Rows:
-    """Every line from the header on belongs to exactly one row, or the file is refused."""
-    body = lines[header.n_title_lines :]
-    # DuckDB gets a copy: it needs one kind of line ending, and would take a user's path for a pattern or an address.
-    with TemporaryDirectory() as folder:
-        with open(copy := Path(folder, "table.csv"), "wb") as file:
-            file.write(b"\n" * (header.row - 1))  # In place of titles, so that DuckDB's messages count as ours do.
-            sizes = np.fromiter((file.write(line.rstrip(b"\r\n") + b"\n") for line in body), int)
-            file.write(b'"end"\n')  # It turns a quote that is never closed into an error, where DuckDB would drop rows.
-        cells = _csv_cells(copy, header, max_rows + 1)[:-1]
-    filled, n_lines = header.n_title_lines + np.flatnonzero(sizes > 1), np.ones(len(cells), int)
-    for column in cells.columns if len(cells) < len(filled) else []:
-        n_lines += compute.count_substring_regex(column, "\n+").fill_null(0).to_numpy()
-    first, last = filled[n_lines.cumsum() - n_lines], filled[n_lines.cumsum() - 1]
-    return Rows(cells, header.row + np.append(0, first[1:] - last[:-1]).cumsum(), first, last)
+def _split_cells(text: bytes, header: Header, n_score_columns: int) -> tuple[pa.Table, np.ndarray]:
+    """The cells of the header and of the rows, padded to the longest row, and how many cells each row has."""
+    text, quote = _standardize_quotes(text, header)
+    ragged = []
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    def parse(text: bytes, n_columns: int) -> pa.Table:
+        names = [str(position) for position in range(n_columns)]
+        return arrow_csv.read_csv(
+            pa.BufferReader(text),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=MAX_ROW_BYTES),
+            arrow_csv.ParseOptions(
+                delimiter=header.separator, quote_char=quote, newlines_in_values=True, invalid_row_handler=set_aside
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    # Arrow reads rows of one width only. That of the first row below the header is likely to be the commonest.
+    first_rows = filter(None, csv.reader(io.TextIOWrapper(io.BytesIO(text), "utf-8"), delimiter=header.separator))
+    common_width = len(list(islice(first_rows, 2))[-1])
+    cells = parse(text, common_width)
+    widths = np.full(len(cells) + len(ragged), common_width)
+    check_size(len(widths) - 1, len(header.names), n_score_columns)
+    if not ragged:
+        return cells, widths
+
+    rows = [row.number - 1 for row in ragged]
+    widths[rows] = [row.actual_columns for row in ragged]
+    widest = widths.max()
+    check_size(len(widths) - 1, widest)
+    lines = "".join(row.text + header.separator * (widest - row.actual_columns) + "\n" for row in ragged)
+    padded = parse(lines.encode(), widest)
+    cells = pa.table(cells.columns + [pa.repeat("", len(cells))] * (widest - common_width), padded.column_names)
+    order = np.argsort(np.append(np.flatnonzero(widths == common_width), rows), kind="stable")
+    return pa.concat_tables([cells, padded]).take(order), widths
 
 
-def _csv_cells(path: Path, header: Header, max_rows: int) -> pa.Table:
-    """A quote within quotes is doubled, or follows a backslash. Between tabs, a quote may also be mere text."""
-    columns = {str(position): "varchar" for position in range(len(header.names) + 1)}
-    given = {"path": glob.escape(str(path)), "columns": columns, "separator": header.separator, "max_rows": max_rows}
-    errors = []
-    for quote, escape in [('"', '"'), ('"', "\\"), *[("", "")] * (header.separator == "\t")]:
-        try:
-            return _query(READ_CSV, None, quote=quote, escape=escape, **given)
-        except duckdb.InvalidInputException as error:
-            errors.append(error)
-    raise errors[0]
+def _standardize_quotes(text: bytes, header: Header) -> tuple[bytes, str | bool]:
+    """The text with its quoted cells as RFC 4180 has them, and Arrow's ``quote_char`` for it.
+
+    Arrow would read on from a quote that is never closed, and lose rows. Such a quote is refused, except between
+    tabs: a tab-separated file need not quote at all, and one with such a quote plainly does not.
+    """
+    if b'"' not in text:
+        return text, False
+    end = re.escape(header.separator) + r"\n"
+    quoted = r'"[^"]*+(?:""[^"]*+)*+"'
+    pattern = rf"""
+        (?P<standard>(?: [^"]*[{end}]                    # cells with no quote,
+                       | {quoted}[{end}]                 # a quoted cell,
+                       | (?![ ]*")[^{end}]*+[{end}] )*+) # or a quote within an unquoted cell, as in 5" screen
+        (?: [ ]* (?P<padded>{quoted}) [ ]* (?=[{end}])
+          | [ ]* (?P<escaped>"(?:[^"\\]|\\.)*+") [ ]* (?=[{end}])
+          | (?P<stray>.) | \Z )"""
+    pieces = []
+    for match in re.finditer(pattern.encode(), text, re.VERBOSE | re.DOTALL):
+        if match["stray"] and header.separator == "\t":
+            return text, False
+        if match["stray"]:
+            line = header.n_title_lines + text.count(b"\n", 0, match.end()) + 1
+            raise ValueError(
+                f'Line {line} opens a quote (") that does not close at the end of a cell. Remove that quote, or put '
+                "the whole cell in quotes and double those within it."
+            )
+        pieces += [match["standard"], match["padded"] or b""]
+        if match["escaped"]:  # Spark and R's write.table put a backslash before a quote within quotes.
+            pieces.append(b'"' + match["escaped"][1:-1].replace(b'\\"', b'""') + b'"')
+    return b"".join(pieces), '"'
 
 
-def json_objects(lines: list[bytes]) -> tuple[pd.Series, list[str]]:
-    """The objects as text, by the number of their line, and their keys in the order in which they first occur."""
-    objects = pd.Series(pa.array(lines, pa.large_string()).to_pandas()).str.strip("\ufeff \t\r\n")
-    objects = objects.set_axis(objects.index + 1)[lambda text: text != ""]
-    keys = _query("select if(json_valid(line) and line[1] = '{', json_keys(line), null) from lines", objects)[0]
-    if keys.null_count:
-        line = objects.index[keys.is_null().to_numpy().argmax()]
-        raise ValueError(f"Line {line} is not a JSON object: {objects[line][:60]!r}. Write one object on each line.")
-    return objects, compute.list_flatten(keys).unique().to_pylist()
-
-
-def json_cells(objects: pd.Series, keys: list[str]) -> pd.DataFrame:
-    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-    values = _query("select json_extract_string(line, $pointers) from lines", objects, pointers=pointers)[0]
-    columns = {key: compute.list_element(values, position) for position, key in enumerate(keys)}
-    return pa.table(columns).to_pandas().set_axis(objects.index)
-
-
-def parquet_parts(path: Path) -> dataset.Dataset:
-    """A file or a folder, with the columns of every part. A folder such as ``site=01`` adds its column, as written."""
-    parts = dataset.dataset(path, format="parquet")
-    schemas = [part.physical_schema for part in parts.get_fragments()]
-    schema = pa.unify_schemas(schemas or [parts.schema], promote_options="permissive")
-    folders = "/".join(Path(file).relative_to(path).as_posix() for file in parts.files)
-    pairs = [pair for pair in re.findall(r"([^/=]+)=([^/]*)/", folders) if pair[0] not in schema.names]
-    as_text = {key for key, value in pairs if not re.fullmatch(r"0|[1-9]\d{0,8}", value)}
-    keys = pa.schema({key: pa.string() if key in as_text else pa.int32() for key, _ in pairs})
-    schema = pa.schema([*schema, *keys], schema.metadata)
-    return dataset.dataset(path, schema, "parquet", partitioning=dataset.HivePartitioning(keys))
-
-
-def _query(sql: str, lines: pd.Series | None = None, **values: Any) -> pa.Table:
-    with duckdb.connect(config=OFFLINE) as database:
-        with suppress(duckdb.InvalidInputException):  # A notebook without ipywidgets has no bar, and refuses this.
-            database.execute("set enable_progress_bar = false")
-        if lines is not None:
-            database.register("lines", pa.table({"line": pa.array(lines, pa.large_string())}))
-        return database.sql(sql, params=values).to_arrow_table()
-
-
-def check_copy(source: Path, output: Path) -> None:
-    check_output(output, source)
-    if format_of(output) != format_of(source) or output.suffix.lower() in {".xlsx", ".xls"}:
-        raise ValueError(f"The copy keeps its format, {format_of(source)}, so it cannot be called {output.name}.")
-
-
-def copy_with_columns(source: Path, output: Path, added: pd.DataFrame, known: Sequence[str], decimal: str) -> None:
-    """``added`` has the row numbers of `read_table`, and NaN for an empty cell. ``known`` columns find the header."""
-    with atomic_write(output) as scratch:
-        if format_of(source) == "parquet":
-            return _copy_parquet(source, scratch, added)
-        lines = read_lines(source)
-        if format_of(source) == "json":
-            _extend_json(lines, added)
-        else:
-            _extend_csv(lines, added, find_header(lines, known), decimal)
-        with pa.output_stream(scratch, "gzip" if output.suffix.lower() == ".gz" else None, buffer_size=2**20) as copy:
-            copy.writelines(lines)
-
-
-def _copy_parquet(source: Path, output: Path, added: pd.DataFrame) -> None:
-    parts = parquet_parts(source)
-    schema = pa.schema([*parts.schema, *(pa.field(name, pa.float64()) for name in added)], parts.schema.metadata)
-    with parquet.ParquetWriter(output, schema) as writer:
-        done = 0
-        for batch in parts.to_batches():
-            columns = [pa.array(column) for _, column in added.iloc[done : done + len(batch)].items()]
-            writer.write_batch(pa.record_batch([*batch.columns, *columns], schema=schema))
-            done += len(batch)
-
-
-def _extend_json(lines: list[bytes], added: pd.DataFrame) -> None:
-    names = [json.dumps(name, ensure_ascii=False).replace("%", "%%") for name in added]
-    members = _formatted(added, "".join(f", {name}: {NUMBER}" for name in names), "")
-    for number, new in zip(added.index, members, strict=True):
-        start, brace, end = lines[number - 1].rpartition(b"}")
-        lines[number - 1] = start + new.encode() + brace + end
-
-
-def _extend_csv(lines: list[bytes], added: pd.DataFrame, header: Header, decimal: str) -> None:
-    rows, separator = csv_rows(lines, header, MAX_LINES), header.separator
-    number = f'"{NUMBER}"' if decimal == separator else NUMBER
-    numbers = _formatted(
-        added.reindex(rows.numbers[1:]), (separator + number) * added.shape[1], separator * added.shape[1]
-    )
-    names = "".join(separator + _quoted(name) for name in added)
-    additions = chain([names], (new.replace(".", decimal) for new in numbers))
-    # A row may stop short of the header's width, or end in one spare separator, which makes its shortfall -1.
-    shortfalls = np.sum([column.is_null().to_numpy() for column in rows.cells.columns], axis=0) - 1
-    for line, shortfall, new in zip(rows.last_lines.tolist(), shortfalls.tolist(), additions, strict=True):
-        body = lines[line].rstrip(b"\r\n")
-        ending = lines[line][len(body) :]
-        body = body.rpartition(separator.encode())[0] if shortfall < 0 else body
-        lines[line] = body + (separator * shortfall + new).encode() + ending
-
-
-def _formatted(added: pd.DataFrame, template: str, empty: str) -> Iterator[str]:
-    for chunk in np.array_split(added.to_numpy(), len(added) // CHUNK + 1):
-        yield from (empty if row[0] != row[0] else template % tuple(row) for row in chunk.tolist())
+def _lines_of_rows(cells: pa.Table, line_ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last line of each row. Every line that is not empty belongs to exactly one row."""
+    filled = np.flatnonzero(np.diff(line_ends, prepend=-1) > 1)
+    n_lines = np.ones(len(cells), int)
+    if len(cells) < len(filled):
+        for column in cells.columns:
+            n_lines += compute.count_substring_regex(column, "\n+").to_numpy()
+    return filled[n_lines.cumsum() - n_lines], filled[n_lines.cumsum() - 1]
 
 
 def _quoted(name: str) -> str:
     """Quoted so that no spreadsheet splits it, at any separator. What followed could be a formula, such as =1+1."""
     return '"' + name.replace('"', '""') + '"' if re.search(r'[",;|\t\r\n=]', name) else name
+
+
+class JsonLinesFile(TableFile):
+    """An object on each line. Its keys are known only once every line is parsed, so the cells are kept right then.
+
+    Arrow's reader refuses a key whose values differ in type, such as 0.5 and "n/a", so Python's is used.
+    """
+
+    def __init__(self, location: Location, wanted: Sequence[str], others: bool) -> None:
+        self.location = location
+        self.names = []
+        self._content = read_text(location)
+        self._batches: list[pa.StructArray] = []
+        self._line_numbers: list[np.ndarray] = []
+        wanted_keys = set(map(normalize_name, wanted))
+        kept = pa.struct([])
+        n_lines = n_rows = 0
+        stream = io.BytesIO(_with_line_feeds(self._content))
+        while batch := stream.readlines(BATCH_BYTES):
+            lines = list(filterfalse(bytes.isspace, batch))
+            numbers = n_lines + 1 + np.flatnonzero(~np.fromiter(map(bytes.isspace, batch), bool))
+            objects = _json_objects(lines, numbers) if lines else []
+            if set().union(*objects).difference(self.names):
+                self.names = list(dict.fromkeys(chain(self.names, *objects)))
+                kept = pa.struct(
+                    {key: pa.string() for key in self.names if others or normalize_name(key) in wanted_keys}
+                )
+            n_lines += len(batch)
+            n_rows += len(lines)
+            check_size(n_rows, len(kept))
+            self._batches.append(_json_cells(objects, kept, lines))
+            self._line_numbers.append(numbers)
+
+    def _read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
+        numbers = np.concatenate(self._line_numbers)
+        check_size(len(numbers), len(positions), n_score_columns)
+        columns = {}
+        for key in (self.names[position] for position in positions):
+            columns[key] = pa.chunked_array(
+                batch.field(key) if batch.type.get_field_index(key) >= 0 else pa.nulls(len(batch), pa.string())
+                for batch in self._batches
+            ).combine_chunks()
+        return pa.table(columns).to_pandas().set_axis(numbers)
+
+    def _write(self, stream: IO[bytes], added: pd.DataFrame, decimal: str) -> None:
+        names = [json.dumps(name, ensure_ascii=False).replace("%", "%%") for name in added]
+        members = _formatted(added, "".join(f", {name}: {NUMBER}" for name in names), "")
+        lines = self._content.splitlines(keepends=True)
+        for number, new in zip(added.index, members, strict=True):
+            start, brace, end = lines[number - 1].rpartition(b"}")
+            if start.rstrip().endswith(b","):
+                new = new.removeprefix(",")
+            lines[number - 1] = start + new.encode() + brace + end
+        _write_lines(stream, lines)
+
+
+def _json_objects(lines: list[bytes], line_numbers: np.ndarray) -> list[dict[str, Any]]:
+    """The object on each line, with its numbers as they are written. All lines at once are twice as fast."""
+    as_written: dict[str, Any] = {"parse_float": str, "parse_int": str, "parse_constant": str}
+    with suppress(json.JSONDecodeError):
+        objects = json.loads(b"[" + b",".join(lines) + b"]", **as_written)
+        if len(objects) == len(lines) and set(map(type, objects)) == {dict}:
+            return objects
+    return [_json_object(line, number, **as_written) for line, number in zip(lines, line_numbers, strict=True)]
+
+
+def _json_object(line: bytes, number: int, **options: Any) -> dict[str, Any]:
+    """One line, which may have a byte-order mark, as where files were joined, or a comma after its last value."""
+    text = line.decode("utf-8-sig").strip()
+    with suppress(json.JSONDecodeError):
+        if isinstance(parsed := json.loads(re.sub(r",\s*}$", "}", text), **options), dict):
+            return parsed
+    raise ValueError(f"Line {number} is not a JSON object: {text[:60]!r}. Write one object on each line.")
+
+
+def _json_cells(objects: list[dict[str, Any]], keys: pa.StructType, lines: list[bytes]) -> pa.StructArray:
+    """The values of some keys, as text."""
+    with suppress(pa.ArrowTypeError):
+        return pa.array(objects, keys)
+    for key in (field.name for field in keys):
+        for each, line in zip(objects, lines, strict=True):
+            if isinstance(value := each.get(key), bool):
+                each[key] = str(value).lower()
+            elif isinstance(value, list | dict):  # Parsed anew, since the numbers within it have become text.
+                each[key] = json.dumps(_json_object(line, 0)[key], ensure_ascii=False, separators=(",", ":"))
+    return pa.array(objects, keys)
+
+
+class ParquetFile(TableFile):
+    """One file, or a folder of parts with the columns of them all. A folder such as ``site=01`` adds its column."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        pa.array(pd.PeriodIndex([], freq="M").array)  # Only then does Arrow know pandas' periods from integers.
+        # Spark's timestamps would overflow in nanoseconds, at a date such as 9999-12-31.
+        format = dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+        if isinstance(location, zipfile.Path):
+            part = format.make_fragment(pa.py_buffer(read_member(location)))
+            self._parts = dataset.FileSystemDataset([part], part.physical_schema, format)
+        else:
+            _refuse_versioned(location)
+            self._parts = _parquet_parts(location, format)
+        self.names = self._parts.schema.names
+
+    def _read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
+        check_size(self._parts.count_rows(), len(positions), n_score_columns)
+        table = self._parts.to_table([self.names[position] for position in positions]).to_pandas(ignore_metadata=True)
+        return table.set_axis(table.index + 1)
+
+    def _write(self, stream: IO[bytes], added: pd.DataFrame, decimal: str) -> None:
+        schema = self._parts.schema
+        schema = pa.schema([*schema, *(pa.field(name, pa.float64()) for name in added)], schema.metadata)
+        with parquet.ParquetWriter(stream, schema) as writer:
+            done = 0
+            for batch in self._parts.to_batches():
+                columns = [pa.array(column) for _, column in added.iloc[done : done + len(batch)].items()]
+                writer.write_batch(pa.record_batch([*batch.columns, *columns], schema=schema))
+                done += len(batch)
+
+
+def _parquet_parts(path: Path, format: dataset.ParquetFileFormat) -> dataset.Dataset:
+    """The values in the folders' names stay as they are written: ``site=01`` is not ``site=1``."""
+    parts = dataset.dataset(path, format=format)
+    schemas = [part.physical_schema for part in parts.get_fragments()]
+    schema = pa.unify_schemas(schemas or [parts.schema], promote_options="permissive")
+    folders = "/".join(Path(file).relative_to(path).as_posix() for file in parts.files)
+    pairs = [pair for pair in re.findall(r"([^/=]+)=([^/]*)/", folders) if pair[0] not in schema.names]
+    text_keys = {key for key, value in pairs if not re.fullmatch(r"0|[1-9]\d{0,8}", value)}
+    keys = pa.schema({key: pa.string() if key in text_keys else pa.int32() for key, _ in pairs})
+    schema = pa.schema([*schema, *keys], schema.metadata)
+    return dataset.dataset(path, schema, format, partitioning=dataset.HivePartitioning(keys))
+
+
+def _refuse_versioned(path: Path) -> None:
+    """Delta Lake, Iceberg and Hudi keep deleted rows on the disk, and only their logs say which parts count.
+
+    A Delta table is read if its log has added every part and removed none.
+    """
+    if not path.is_dir():
+        return
+    parts = [path.resolve() / name for name in folder_names(path) if name.endswith(".parquet")]
+    for folder in {folder for part in parts for folder in part.parents}:
+        if (folder / "_delta_log").is_dir():
+            log = "".join(commit.read_text("utf-8") for commit in folder.glob("_delta_log/*.json"))
+            logged = set(re.findall(r'[^"/]+\.parquet(?=")', log))
+            if '"remove"' not in log and logged == {part.name for part in folder.rglob("*.parquet")}:
+                continue
+            kind = "Delta Lake"
+        elif (folder / ".hoodie").is_dir():
+            kind = "Hudi"
+        elif any(folder.glob("metadata/*.metadata.json")):
+            kind = "Iceberg"
+        else:
+            continue
+        raise ValueError(
+            f"{folder} is a table of {kind}, whose files may hold rows that were deleted or overwritten. Read its "
+            f"current version with {kind}, and save that as plain Parquet."
+        )
+
+
+def _with_line_feeds(content: bytes) -> bytes:
+    """The same lines without a byte-order mark, each ending in a line feed."""
+    text = content.removeprefix(codecs.BOM_UTF8)
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text if text.endswith(b"\n") else text + b"\n"
+
+
+def _formatted(added: pd.DataFrame, template: str, empty: str) -> Iterator[str]:
+    """The text of each row of new numbers, or ``empty`` for a row that has none."""
+    for batch in np.array_split(added.to_numpy(), len(added) // BATCH_ROWS + 1):
+        rows = zip(batch.tolist(), np.isnan(batch[:, 0]).tolist(), strict=True)
+        yield from (empty if is_empty else template % tuple(row) for row, is_empty in rows)
+
+
+def _write_lines(stream: IO[bytes], lines: list[bytes]) -> None:
+    for start in range(0, len(lines), BATCH_ROWS):
+        stream.write(b"".join(lines[start : start + BATCH_ROWS]))

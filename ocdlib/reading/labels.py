@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -21,42 +22,60 @@ MAX_RANKED = 500_000  # Scores that are enough to tell whether a model beats cha
 
 
 def match_classes(column: pd.Series, scores: Sequence[str], classes: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """The labels as column numbers, and the class of each column, in the first reading that fits the most rows."""
+    """The labels as column numbers, and the class of each column of ``scores``.
+
+    Without ``classes``, the columns' names suggest candidates. The first of those that cover the most rows is taken.
+    """
     n_classes = max(len(scores), 2)
     if classes and not len(classes) == len(set(map(normalize_name, classes))) == n_classes:
         raise ValueError(f"--classes must name {n_classes} different classes, in the order of the scores.")
-    values, counts = list(map(normalize_name, column.cat.categories)), column.value_counts(sort=False).to_numpy()
+    values = list(map(normalize_name, column.cat.categories))
+    counts = column.value_counts(sort=False).to_numpy()
 
-    def match(reading: Sequence[str]) -> np.ndarray:
-        positions = {normalize_name(name): position for position, name in enumerate(reading)}
+    def match(candidate: Sequence[str]) -> np.ndarray:
+        positions = {normalize_name(name): position for position, name in enumerate(candidate)}
         return np.array([positions.get(value, -1) if len(positions) == n_classes else -1 for value in values])
 
+    problem = f"matches no score column. {ADVICE}"
     if classes:
-        readings = [list(classes)]
+        candidates = [list(classes)]
+        problem = f"is none of {list(classes)}"
     elif len(scores) == 1:
-        readings = _named_by(scores[0], list(column.cat.categories))
+        candidates = _named_by(scores[0], list(column.cat.categories))
     else:
         named = [list(scores), list(map(_ending, scores)), *_stems(scores)]
-        readings = [*named, *(same for names in named for same in _synonyms(names)), list(map(str, range(n_classes)))]
-    best = max(readings, key=lambda reading: counts[match(reading) >= 0].sum())
+        candidates = [*named, *(same for names in named for same in _synonyms(names)), list(map(str, range(n_classes)))]
+    if len(scores) == 1:
+        problem += f". {confidence_advice(scores[0])}"
+    best = max(candidates, key=lambda candidate: counts[match(candidate) >= 0].sum())
     labels = match(best)[column.cat.codes]
-    refuse(column, labels < 0, f"is none of {list(classes)}" if classes else f"matches no score column. {ADVICE}")
+    refuse(column, labels < 0, problem)
     return labels, list(best)
 
 
+def confidence_advice(score: str, prediction: str = "COLUMN") -> str:
+    return f"If {score!r} is the probability of the predicted class, say --prediction {prediction} --confidence {score}"
+
+
+def rank_test(is_positive: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """The AUROC, and the z statistic of the Mann-Whitney test that it is 0.5."""
+    if is_positive.all() or not is_positive.any() or not np.ptp(scores):
+        return 0.5, 0.0
+    ranks = rankdata(scores)
+    auroc = 0.5 + (ranks[is_positive].mean() - ranks[~is_positive].mean()) / len(ranks)
+    return auroc, np.corrcoef(is_positive, ranks)[0, 1] * np.sqrt(len(ranks) - 1)
+
+
 def refuse_worse_than_chance(labels: np.ndarray, proba: np.ndarray, scores: Sequence[str], classes: list[str]) -> None:
-    """Refuse a reading in which a class gets lower scores in its own rows than in the others, by more than luck."""
+    """Refuse a match under which a class scores significantly lower in its own rows than in the others."""
     rows = np.random.default_rng(0).permutation(len(labels))[: MAX_RANKED // len(classes)]
     for number, score in enumerate(scores, len(classes) - len(scores)):
-        own, ranks = labels[rows] == number, rankdata(proba[rows, number])
-        if own.any() and not own.all() and np.ptp(ranks):
-            evidence = np.corrcoef(own, ranks)[0, 1] * np.sqrt(len(rows) - 1)
-            auroc = 0.5 + (ranks[own].mean() - ranks[~own].mean()) / len(rows)
-            if evidence < norm.ppf(0.01 / len(scores)) and auroc < 0.48:
-                raise ValueError(
-                    f"If {score!r} is the score of the class {classes[number]!r}, the model is worse than chance "
-                    f"(AUROC {auroc:.2f}). {ADVICE}. If it really is that bad, say --classes {','.join(classes)}."
-                )
+        auroc, z = rank_test(labels[rows] == number, proba[rows, number])
+        if z < norm.ppf(0.01 / len(scores)) and auroc < 0.48:
+            raise ValueError(
+                f"If {score!r} is the score of the class {classes[number]!r}, the model is worse than chance "
+                f"(AUROC {auroc:.2f}). {ADVICE}. If it really is that bad, say --classes {','.join(classes)}."
+            )
 
 
 def match_predictions(truth: pd.Series, prediction: pd.Series) -> np.ndarray:
@@ -76,6 +95,7 @@ def match_predictions(truth: pd.Series, prediction: pd.Series) -> np.ndarray:
 
 
 def refuse_unlabelled(labels: pd.Series) -> None:
+    """Refuse a label such as NA or ?, which marks a missing value."""
     refuse(labels, normalize_cells(labels).isna(), NO_LABEL)
 
 
@@ -85,14 +105,23 @@ def _ending(name: str) -> str:
 
 
 def _stems(names: Sequence[str]) -> list[list[str]]:
-    """The names without the start that they share, as in proba_2+, and also without the end, as in cat_score."""
-    words = [re.findall(r"[^\W_]+|.", name) for name in names]
-    while all(words) and len({each[0] for each in words}) == 1:
-        words = [each[1:] for each in words]
-    without_start = list(map("".join, words))
-    while all(words) and len({each[-1] for each in words}) == 1:
-        words = [each[:-1] for each in words]
-    return [without_start, list(map("".join, words))]
+    """The names without any number of the words that they all start and end with, the shortest first.
+
+    For .pred_class_1 that is 1, class_1 and so on, and for cat_score it is cat.
+    """
+    words = [re.findall(r"[^\W_]+?(?:(?<=[a-z])(?=[A-Z])|(?![^\W_]))|.", name) for name in names]  # Also probCat
+    n_first = _n_shared(words)
+    n_last = _n_shared([each[n_first:][::-1] for each in words])
+    return [
+        ["".join(each[start : len(each) - end]) for each in words]
+        for start in range(n_first, -1, -1)
+        for end in range(n_last, -1, -1)
+    ]
+
+
+def _n_shared(words: list[list[str]]) -> int:
+    """How many words all the lists start with."""
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))))
 
 
 def _synonyms(names: Sequence[str]) -> list[list[str]]:
@@ -102,7 +131,7 @@ def _synonyms(names: Sequence[str]) -> list[list[str]]:
 
 
 def _named_by(score: str, values: list[str]) -> list[list[str]]:
-    """The readings of a lone column: for the class that it is named after, as p_benign is, or else for 1 or yes."""
+    """The candidates for a lone column: for the class that it is named after, as p_benign is, or else for 1 or yes."""
     if _ending(score) == "0" and set(map(normalize_name, values)) <= {"0", "1"}:
         raise ValueError(
             f"The lone column {score!r} may be the score of class 0, or a model's first output, for class 1. "
@@ -110,7 +139,8 @@ def _named_by(score: str, values: list[str]) -> list[list[str]]:
         )
 
     def is_named(value: str) -> bool:
-        before, after = rf"(\W?({SCORE_WORD}([\W_]+|(?=[\d+-])))+)?", rf"([\W_]+{SCORE_WORD}|\))?"
+        before = rf"(\W?({SCORE_WORD}([\W_]+|(?=[\d+-])))+)?"
+        after = rf"([\W_]+{SCORE_WORD}|\))?"
         words = re.sub("(?<=[a-z])(?=[A-Z])", "_", score)  # probNo
         return any(
             re.fullmatch(before + re.escape(normalize_name(value)) + after, normalize_name(name))

@@ -1,6 +1,8 @@
 """Read labels, domains and scores from a table of predictions."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,20 +12,28 @@ import pandas as pd
 from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
-from ocdlib.reading.cells import in_time_order, refuse
-from ocdlib.reading.labels import match_classes, match_predictions, refuse_worse_than_chance
-from ocdlib.reading.tables import Source, read_table
+from ocdlib.reading.cells import describe_rows, in_time_order, normalize_name, refuse
+from ocdlib.reading.labels import (
+    confidence_advice,
+    match_classes,
+    match_predictions,
+    rank_test,
+    refuse_worse_than_chance,
+)
+from ocdlib.reading.tables import Source, column_names, describe_missing, read_table, without_empty_rows
 
 MAX_DOMAINS = 500
 NO_DOMAIN = "All rows"
 BY_ROW = ("outputs", "proba", "labels", "groups", "models")
 ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
 MAX_SHORTFALL = 0.1  # A row that is further from 1 must show by its few decimals that rounding is the cause.
+SIGNIFICANT_Z = 3
+CHANCE_AUROC = 0.55  # Scores below it hardly rank the classes.
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A table with only a prediction and its confidence is a task of two classes: wrong and right."""
+    """A table's labels, domains and scores. With only a confidence, the two classes are wrong and right."""
 
     outputs: Outputs  # With `domains`. A probability of 0 is a logit of -inf, until a calibrator floors it.
     proba: np.ndarray
@@ -79,13 +89,36 @@ def read_predictions(
     group: str | None = None,
     model: str | None = None,
 ) -> Predictions:
-    """``columns`` has one for each class, or a single one: for the positive class, or for the ``prediction``."""
+    """Read and check a table of predictions.
+
+    Parameters
+    ----------
+    source : path or DataFrame
+    label : str
+        The column of true classes.
+    domain : str or None
+        The column of domains. With None, all rows are one domain.
+    columns : sequence of str
+        The scores: one for each class, or a single one, for the positive class or for the ``prediction``.
+    kind : {"logits", "probabilities", "confidence"}
+    classes : sequence of str, default=()
+        The labels in the order of ``columns``. By default they are matched to the columns' names.
+    prediction, group, model : str, default=None
+        The columns of the predicted class, of the patient or other group, and of the model's name.
+
+    Returns
+    -------
+    predictions : Predictions
+    """
     if (kind == "confidence") != (prediction is not None):
         raise ValueError("--prediction and --confidence go together: the predicted class, and its probability.")
     if kind == "confidence" and (len(columns) != 1 or classes):
         raise ValueError("--confidence is one column, and needs no --classes.")
     named = [name for name in (label, domain, prediction, model) if name is not None]
-    table = read_table(source, named, columns, texts=[] if group is None else [group])
+    texts = [] if group is None else [group]
+    table = without_empty_rows(read_table(source, named, columns, texts=texts, allow_missing=True))
+    if missing := describe_missing(table):
+        raise ValueError(f"{missing}\n{_describe_out_of_range(table[list(columns)], kind)}".strip())
     domains = pd.Series(NO_DOMAIN, table.index, "category") if domain is None else table[domain]
     names = list(domains.cat.categories)
     if len(names) > MAX_DOMAINS:
@@ -95,13 +128,14 @@ def read_predictions(
     if prediction is None:
         labels, matched = match_classes(table[label], columns, classes)
     else:
-        labels, matched = match_predictions(table[label], table[prediction]), ["wrong", "right"]
+        labels = match_predictions(table[label], table[prediction])
+        matched = ["wrong", "right"]
     outputs, proba = read_scores(table[list(columns)], kind, _codes(domains))
-    if kind == "logits":
-        is_ruled_out = np.isneginf(outputs.logits[np.arange(len(labels)), labels])
-        refuse(table[label], is_ruled_out, "is a class whose logit is -inf")
-    else:
+    if kind != "logits" or np.isneginf(outputs.logits[np.arange(len(labels)), labels]).any():
         outputs.floor = probability_floor(proba)
+    if prediction is None and len(columns) == 1:
+        risks = pd.Series(proba[:, 1], table.index, name=columns[0])
+        _refuse_confidence(source, label, labels == 1, risks, matched, are_classes_given=bool(classes))
     if prediction is None and not classes:
         refuse_worse_than_chance(labels, proba, columns, matched)
     return Predictions(
@@ -118,6 +152,58 @@ def read_predictions(
         models=None if model is None else _codes(table[model]),
         model_names=[] if model is None else list(table[model].cat.categories),
     )
+
+
+def _refuse_confidence(
+    source: Source, label: str, events: np.ndarray, risks: pd.Series, classes: list[str], are_classes_given: bool
+) -> None:
+    """Refuse a lone score that is the predicted class's probability, and not the positive class's.
+
+    That is never under 0.5, and expects too many events. But so may the risks of a high-risk cohort. It is told from
+    those by not ranking the events, or by another column that holds the predicted class.
+    """
+    if risks.min() < 0.5 or len(risks) < FEWEST_TELLING_ROWS or risks.nunique() < 5:
+        return
+    if re.search("correct|right", label, re.IGNORECASE):  # A confidence is the probability of just that event.
+        return
+    if risks.sum() - events.sum() <= SIGNIFICANT_Z * np.sqrt((risks * (1 - risks)).sum()):
+        return
+    score = str(risks.name)
+    if prediction := _find_prediction(source, label, events, risks, classes[0]):
+        raise ValueError(
+            f"The probability in {score!r} is never under 0.5, and where {prediction!r} is {classes[0]!r}, the class "
+            f"{classes[1]!r} grows rarer as it rises. {confidence_advice(score, prediction)}. If not, give a column "
+            "of scores for each class."
+        )
+    auroc, _ = rank_test(events, risks.to_numpy())
+    if auroc < CHANCE_AUROC and not are_classes_given:
+        raise ValueError(
+            f"The probability in {score!r} is never under 0.5, and does not rise with the class {classes[1]!r} (AUROC "
+            f"{auroc:.2f}). {confidence_advice(score)}. If it is that of one class, say --classes OTHER,THAT."
+        )
+
+
+def _find_prediction(source: Source, label: str, events: np.ndarray, risks: pd.Series, negative: str) -> str | None:
+    """A column that acts as the predicted class, if the table has one.
+
+    Where it names the ``negative`` class, events grow rarer as the score rises. And with those scores turned into
+    1 - score, all of them rank the events better.
+    """
+    others = []
+    with suppress(ValueError):  # Columns that the user did not name may hold anything.
+        names = [name for name in column_names(source, [label, str(risks.name)]) if name not in (label, risks.name)]
+        table = read_table(source, [label], texts=names, allow_missing=True).loc[risks.index, names]
+        others = [column for _, column in table.items() if column.nunique() == 2]
+    scores = risks.to_numpy()
+    z_to_beat = max(rank_test(events, scores)[1], SIGNIFICANT_Z)
+    found = {}
+    for column in others:
+        spellings = [name for name in column.unique() if normalize_name(name) == normalize_name(negative)]
+        rows = column.isin(spellings).to_numpy()
+        _, z = rank_test(events, np.where(rows, 1 - scores, scores))
+        if z > z_to_beat and rank_test(events[rows], scores[rows])[1] < -1:
+            found[str(column.name)] = z
+    return max(found, key=found.__getitem__, default=None)
 
 
 def _codes(column: pd.Series) -> np.ndarray:
@@ -162,8 +248,10 @@ def read_scores(
     ``kind`` is logits, probabilities or confidence. ``floor`` is that of `Outputs.from_probabilities`.
     """
     if kind == "logits":
-        logits = _logits(table)
-        return Outputs(logits, domains), softmax(logits)
+        outputs = Outputs(_logits(table), domains)
+        if floor:
+            outputs.floor = floor
+        return outputs, softmax(outputs.logits)
     proba = _probabilities(table, kind)
     return Outputs.from_probabilities(proba, floor, domains=domains), proba
 
@@ -188,7 +276,7 @@ def _logits(table: pd.DataFrame) -> np.ndarray:
     logits = np.ascontiguousarray(table)
     refuse(table.iloc[:, 0], np.isneginf(logits).all(axis=1), "is -inf, like every other logit of its row")
     if _are_probabilities(logits):
-        sign = "all lie between 0 and 1" + ", and sum to 1" * (logits.shape[1] > 1)
+        sign = "all lie between 0 and 1" if logits.shape[1] == 1 else "all lie between 0 and 1, and sum to 1"
         raise ValueError(
             f"The scores in {list(table.columns[:12])} {sign}, so they are probabilities and not logits. Use "
             "--probabilities or, for a calibrator that was fitted on logits, give the scores from before the softmax."
@@ -197,9 +285,8 @@ def _logits(table: pd.DataFrame) -> np.ndarray:
 
 
 def _probabilities(table: pd.DataFrame, kind: str) -> np.ndarray:
-    for _, column in table.items():
-        if (outside := ~column.between(0, 1)).any():
-            refuse(column, outside, f"is not between 0 and 1.{_cause(table, kind)}".removesuffix("."))
+    if problem := _describe_out_of_range(table, kind):
+        raise ValueError(problem)
     proba = np.array(table, order="C")
     if proba.shape[1] == 1:
         return np.hstack([1 - proba, proba])
@@ -207,14 +294,19 @@ def _probabilities(table: pd.DataFrame, kind: str) -> np.ndarray:
     tolerance = min(ROUNDING * proba.shape[1], MAX_SHORTFALL)
     if (abs(sums - 1) > tolerance + 1e-9).any() and (step := _rounding_step(proba)):
         # With many classes, most are rounded to 0. What the row lacks is theirs, and not the top class's.
-        zeros, tolerance = proba == 0, max(tolerance, proba.shape[1] * step / 2)
+        zeros = proba == 0
+        tolerance = max(tolerance, proba.shape[1] * step / 2)
         share = (1 - sums.to_numpy()) / np.maximum(zeros.sum(axis=1), 1)
         proba += zeros * share.clip(0, step / 2)[:, None]
     is_off = abs(sums - 1) > tolerance + 1e-9
-    rows = ", ".join(map(str, sums.index[is_off][:10])) + ", ..." * int(is_off.sum() > 10)
-    few = f"Mend or remove the rows that do not sum to 1, {is_off.sum():,} of {len(sums):,}: {rows}"
-    cause = "Is a class's column missing?" if sums.median() < 1 else "Can a row have several classes?"
-    refuse(sums, is_off, f"is not 1. {cause if is_off.mean() > 0.5 else few}")
+    if (sums[is_off] < 1).mean() > 0.5:
+        problem = (
+            "is under 1, so some probability lies outside these columns. If a language model gave it to other tokens, "
+            "divide each row by its sum, or give the logarithms as --logits. If it is a further class's, name that too"
+        )
+    else:
+        problem = "is not 1. Mend or remove such rows. If a row can have several classes, give one column at a time"
+    refuse(sums, is_off, problem)
     return proba / proba.sum(axis=1, keepdims=True)
 
 
@@ -223,12 +315,21 @@ def _rounding_step(proba: np.ndarray) -> float:
     return next((10.0**-places for places in (2, 3) if np.allclose(proba, proba.round(places), 0, 1e-7)), 0.0)
 
 
-def _cause(table: pd.DataFrame, kind: str) -> str:
-    """Why scores that should be probabilities may lie outside 0 to 1."""
-    percentages = "percentages, divide them by 100 or write them with a % sign."
-    logits = "" if kind == "confidence" else " If they are logits, use --logits."
-    if table.min().min() < 0 or table.max().max() > 100:
-        return logits
-    if table.shape[1] == 1:
-        return f" If the scores are {percentages}{logits}"
-    return f" The rows sum to 100: as these are {percentages}" if abs(table.sum(axis=1).median() - 100) < 10 else logits
+def _describe_out_of_range(table: pd.DataFrame, kind: str) -> str:
+    """A message on probabilities that lie outside 0 to 1, with the likely cause, or an empty string."""
+    outside = (table < 0) | (table > 1)
+    if kind == "logits" or not outside.any(axis=None):
+        return ""
+    causes = []
+    may_be_percent = table.min(axis=None) >= 0 and table.max(axis=None) <= 100
+    sums_to_100 = may_be_percent and table.shape[1] > 1 and abs(table.sum(axis=1).median() - 100) < 10
+    if sums_to_100:
+        causes.append("The rows sum to 100: as these are percentages, divide them by 100 or write them with a % sign")
+    elif may_be_percent:
+        causes.append("If the scores are percentages, divide them by 100 or write them with a % sign")
+    if kind == "confidence" and table.max(axis=None) <= 0:
+        causes.append("If the scores are log-probabilities, take their exponential")
+    elif kind != "confidence" and not sums_to_100:
+        causes.append("If they are logits or log-likelihoods, use --logits")
+    name = outside.any().idxmax()
+    return describe_rows(table[name], outside[name], ". ".join(["is not between 0 and 1", *causes]))

@@ -1,180 +1,207 @@
-"""Read the columns that a user names, from a file or a DataFrame."""
+"""Read a table's columns in the roles that a user gives them: as categories, numbers, texts or features."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-import duckdb
 import numpy as np
 import pandas as pd
-from pyarrow import ArrowException
 
 from ocdlib.core.files import StrPath
-from ocdlib.reading import formats
-from ocdlib.reading.cells import as_categories, as_numbers, as_text, normalize_name, refuse
-from ocdlib.reading.features import as_feature, is_saved_index
+from ocdlib.reading.cells import (
+    NOT_A_NUMBER,
+    SEVERAL_VALUES,
+    as_categories,
+    as_days,
+    as_numbers,
+    as_text,
+    describe_rows,
+    normalize_cells,
+    normalize_name,
+    parse_numbers,
+    refuse,
+)
+from ocdlib.reading.formats import TableFile, open_file
 
-MAX_ROWS = 2_000_000
-MAX_SCORES = 20_000_000
-MAX_VALUES = 100_000_000
 MAX_DOMAINS = 50  # Of a table to train on.
-EXPECTED = {"csv": "a regular table below its header", "json": "JSON lines, one object a line", "parquet": "Parquet"}
+MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
+MAX_LEVELS = 10  # Of a scale such as 0, 1, 2+.
+LONGEST_CYCLE = 60  # Minutes, hours and days of the month rise too, but start again.
+QUANTITY = r"[<>~≤≥=]* ?\(?[-+]?[$€£¥₹]?[.,]?\d[\d.,' ]*([^-/:\d.,' ].*|-)?"  # 72, but also 72 kg, <5 and (1,200)
+IDENTIFIER = r"(?i:(^|[\W_])(id|uuid|guid|mrn)([\W_]|$)|[\W_](no|nr|number|key)$|^(index|idx|level_0|row)$)|[a-z]I[Dd]$"
+
+NO_ROWS = "The table has no rows below its header."
+
 Source: TypeAlias = StrPath | pd.DataFrame
-Names = Sequence[str]
 
 
 def read_table(
-    source: Source,
-    names: Names,
-    numbers: Names = (),
+    source: Source | TableFile,
+    categories: Sequence[str],
+    numbers: Sequence[str] = (),
+    *,
+    texts: Sequence[str] = (),
     features: bool = False,
-    texts: Names = (),
+    keep: Sequence[str] = (),
+    drop: Sequence[str] = (),
     allow_missing: bool = False,
-    keep: Names = (),
-    drop: Names = (),
 ) -> pd.DataFrame:
-    """The columns ``names`` as categories, ``numbers`` as floats and ``texts`` as written, with no empty cell.
+    """Read the named columns of a file or a DataFrame. Names match whatever their letter case and spacing.
 
-    The index holds the row numbers that a spreadsheet would show. ``allow_missing`` keeps empty cells, as NaN.
-    ``features`` adds
-    the other columns as features, but for those to ``drop``. Those to ``keep`` are features whatever they look like.
+    Parameters
+    ----------
+    source : path, DataFrame or TableFile
+    categories, numbers, texts : sequence of str
+        The columns to read as categories, as floats, and as they are written.
+    features : bool, default=False
+        Whether to add all other columns, as numbers, days or text. Identifiers and flawed numbers are refused.
+    keep, drop : sequence of str, default=()
+        The columns that are features whatever they look like, and those that are none.
+    allow_missing : bool, default=False
+        Whether a named column may have empty cells, which become NaN. If not, only wholly empty rows are left out.
+
+    Returns
+    -------
+    table : DataFrame
+        For a file, the index holds the row numbers that a spreadsheet would show. ``attrs["decimal"]`` is the
+        decimal mark.
     """
-    wanted, columns, marks = [*names, *numbers, *texts], {}, {}
+    wanted = [*categories, *numbers, *texts]
+    named = [*wanted, *keep, *drop]
     if isinstance(source, pd.DataFrame):
-        kept = _match(list(map(str, source.columns)), [*wanted, *keep, *drop], features)
-        table = source.iloc[:, list(kept)].set_axis(list(kept.values()), axis=1).reset_index(drop=True)
+        matched = _match(list(map(str, source.columns)), named, features)
+        table = source.iloc[:, list(matched)].reset_index(drop=True)
+        thousands = ","
     else:
-        table = _read_file(Path(source), [*wanted, *keep, *drop], len(numbers), features)
-    grouping = "." if table.attrs.get("separator") == ";" else ","
-    for name, cells in table.drop(columns=list(drop)).items():
+        file = source if isinstance(source, TableFile) else open_file(Path(source), named, features)
+        matched = _match(file.names, named, features)
+        table = file.read(list(matched), len(numbers))
+        thousands = "." if file.separator == ";" else ","
+
+    columns = {}
+    decimal_marks = {}
+    for name, cells in table.set_axis(list(matched.values()), axis=1).drop(columns=list(drop)).items():
         if cells.dtype == object and any(map(pd.api.types.is_list_like, cells.dropna().head(1))):
-            raise ValueError(f"The column {name!r} holds lists. Give each of their values a column of its own.")
-        if name in names or name in texts:
-            columns[name] = as_categories(as_text(cells)) if name in names else as_text(cells)
-        elif name in numbers:
-            columns[name], mark = as_numbers(cells, grouping="," if grouping == "," else "")
-            marks[mark] = name
-        elif name in keep or not is_saved_index(cells):
-            columns[name], mark = as_feature(cells, grouping, is_kept=name in keep)
-            marks[mark] = name
-    if {".", ","} <= set(marks):
-        raise ValueError(f"{marks[',']!r} has decimal commas, but {marks['.']!r} has points. Use one decimal mark.")
-    table = (
-        pd.DataFrame(columns) if allow_missing else pd.DataFrame(columns).dropna(how="all")
-    )  # A footnote, or an empty row.
-    if table.empty:
-        raise ValueError("The table has no rows below its header.")
-    for name in [] if allow_missing else wanted:
-        refuse(table[name], table[name].isna(), "is empty, or marked as missing")
-    table.attrs["decimal"] = "," if "," in marks else "."
+            refuse(cells, cells.map(pd.api.types.is_list_like), SEVERAL_VALUES)
+        if name in categories:
+            columns[name] = as_categories(as_text(cells))
+        elif name in texts:
+            columns[name] = as_text(cells)
+        elif name in numbers:  # Between semicolons, a score of 1.234 is not taken for a thousand.
+            columns[name], mark = as_numbers(cells, "," if thousands == "," else "")
+            decimal_marks[mark] = name
+        elif name in keep or not _is_saved_index(cells):
+            columns[name], mark = _as_feature(cells, thousands, is_kept=name in keep)
+            decimal_marks[mark] = name
+    if "." in decimal_marks and "," in decimal_marks:
+        raise ValueError(
+            f"{decimal_marks[',']!r} has decimal commas, but {decimal_marks['.']!r} has points. Use one decimal mark."
+        )
+
+    table = pd.DataFrame(columns)
+    if not allow_missing:
+        table = without_empty_rows(table)
+        if problem := describe_missing(table[wanted]):
+            raise ValueError(problem)
+    elif table.empty:
+        raise ValueError(NO_ROWS)
+    table.attrs["decimal"] = "," if "," in decimal_marks else "."
     return table
 
 
-def column_names(source: Source, wanted: Names) -> list[str]:
-    """The names of the columns, with the ``wanted`` ones spelled as they are there."""
+def column_names(source: Source | TableFile, wanted: Sequence[str]) -> list[str]:
+    """The names of all columns. The ``wanted`` ones must be there, and are spelled as the caller spells them."""
     if isinstance(source, pd.DataFrame):
-        fields = list(map(str, source.columns))
+        names = list(map(str, source.columns))
     else:
-        with _reading(path := Path(source)) as format:
-            if format == "csv":
-                fields = formats.find_header(formats.read_lines(path), wanted).names
-            elif format == "json":
-                _, fields = formats.json_objects(formats.read_lines(path))
-            else:
-                fields = formats.parquet_parts(path).schema.names
-    return list(_match(fields, wanted, features=True).values())
+        names = (source if isinstance(source, TableFile) else open_file(Path(source), wanted)).names
+    return list(_match(names, wanted, others=True).values())
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[str]:
-    """Yield the file's format, and say in one message what the libraries find wrong with it."""
-    if path.stat().st_size > formats.MAX_BYTES:
-        raise ValueError(f"{path} is larger than the limit of {formats.MAX_BYTES // 10**6} MB. Use fewer rows.")
-    try:
-        yield formats.format_of(path)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.") from error
-    except (duckdb.Error, ArrowException, OSError) as error:
-        lines = str(error).partition("Possible ")[0].removeprefix("Invalid Input Error: ").strip().splitlines()
-        cause = " | ".join(line[:120] for line in [*lines[:2], *lines[2:][-1:]])  # Between them stand a cell's lines.
-        raise ValueError(f"{path} cannot be read, or is not {EXPECTED[formats.format_of(path)]}: {cause}") from error
-
-
-def _read_file(path: Path, wanted: Names, n_scores: int, features: bool) -> pd.DataFrame:
-    """The cells by row number: as text, or in the types of a Parquet file."""
-    with _reading(path) as format:
-        if format == "csv":
-            return _read_csv(formats.read_lines(path), wanted, n_scores, features)
-        if format == "json":
-            objects, fields = formats.json_objects(formats.read_lines(path))
-            kept = _match(fields, wanted, features)
-            _row_limit(len(kept), n_scores, len(objects))
-            table = formats.json_cells(objects, [fields[position] for position in kept])
-        else:
-            parts = formats.parquet_parts(path)
-            kept = _match(parts.schema.names, wanted, features)
-            _row_limit(len(kept), n_scores, parts.count_rows())
-            table = parts.to_table([parts.schema.names[position] for position in kept]).to_pandas(ignore_metadata=True)
-            table.index += 1
-    return table.set_axis(list(kept.values()), axis=1)
-
-
-def _read_csv(lines: list[bytes], wanted: Names, n_scores: int, features: bool) -> pd.DataFrame:
-    found = formats.find_header(lines, wanted)
-    kept, width, separator = _match(found.names, wanted, features), len(found.names), found.separator
-    rows = formats.csv_rows(lines, found, max_rows=_row_limit(width, n_scores) + 2)
-    _row_limit(width, n_scores, len(rows.cells) - 1)
-    table = rows.cells.select([*kept, width]).to_pandas().set_axis([*kept.values(), "after the last"], axis=1)
-    table = table.set_axis(rows.numbers)
-    spare = as_text(table.pop("after the last")[1:])
-    cause = (
-        "Does the header lack a name, as where R's write.table adds row names? Or is" if spare.notna().all() else "Is"
-    )
-    refuse(spare, spare.notna(), f"has no header. {cause} there a {separator!r} in an unquoted value?")
-    _refuse_merged(lines, rows, found, table[wanted[0]], list(kept)[list(table).index(wanted[0])])
-    table = table[1:]
-    table.attrs["separator"] = separator
+def without_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that have no value at all, such as a spacer or a footnote in another column."""
+    table = table.dropna(how="all")
+    if table.empty:
+        raise ValueError(NO_ROWS)
     return table
 
 
-def _refuse_merged(lines: list[bytes], rows: formats.Rows, found: formats.Header, column: pd.Series, at: int) -> None:
-    """Two stray quotes make one cell of the rows between them. It shows in that each of its lines would be a row."""
-    spanning = np.flatnonzero(rows.first_lines < rows.last_lines)
-    known = set(column.dropna().str.strip()) if spanning.size else set()
-
-    def is_row(line: bytes) -> bool:
-        cells = [cell.strip() for cell in line.decode().split(found.separator)]
-        return len(cells) == len(found.names) and (cells[at] in known or bool(re.fullmatch(r"[-\d.,e%]+", cells[at])))
-
-    for row in spanning:
-        if all(is_row(line) for line in lines[rows.first_lines[row] : rows.last_lines[row] + 1] if line.strip()):
-            raise ValueError(
-                f'Row {rows.numbers[row]} opens a quote (") that swallows the rows below it. Remove that quote, or put '
-                "the whole cell in quotes and double those within it."
-            )
+def describe_missing(table: pd.DataFrame) -> str:
+    """A message on the empty cells of the first column that has any, or an empty string."""
+    problem = "is empty, or marked as missing. Fill in or remove such rows"
+    return next(filter(None, (describe_rows(column, column.isna(), problem) for _, column in table.items())), "")
 
 
-def _row_limit(n_columns: int, n_scores: int, n_rows: int = 0) -> int:
-    if n_rows > (limit := min(MAX_ROWS, MAX_VALUES // max(n_columns, 1), MAX_SCORES // max(n_scores, 1))):
-        raise ValueError(f"The table is past the limit of {limit:,} rows of this width. Use fewer rows at a time.")
-    return limit
-
-
-def _match(fields: list[str], wanted: Names, features: bool) -> dict[int, str]:
+def _match(header: list[str], wanted: Sequence[str], others: bool) -> dict[int, str]:
     """The columns to read, by position, with the wanted ones spelled as the user named them."""
-    if len(spelled := {normalize_name(name): name for name in wanted}) < len(wanted):
+    spelled = {normalize_name(name): name for name in wanted}
+    if len(spelled) < len(wanted):
         raise ValueError(f"A column is named twice among {list(wanted)}.")
-    names = [
-        spelled.get(normalize_name(field), field or f"Unnamed: {position}") for position, field in enumerate(fields)
-    ]
+    names = [spelled.get(normalize_name(name), name or f"Unnamed: {position}") for position, name in enumerate(header)]
     counts = Counter(names)
-    for name in [*wanted, *(names if features else [])]:
-        if counts[name] != 1:
-            problem, shown = "two columns" if counts[name] else "no column", [field[:40] for field in fields[:40]]
-            advice = " Spaces, as from R's write.table, separate no columns: use commas or tabs, as write.csv does."
-            is_spaced = len(fields) == 1 and normalize_name(name) in normalize_name(fields[0]).replace('"', "").split()
-            raise ValueError(f"The table has {problem} named {name!r}. Its columns are {shown}.{advice * is_spaced}")
-    return {position: name for position, name in enumerate(names) if features or name in wanted}
+    for name in [*wanted, *names] if others else wanted:
+        if counts[name] == 1:
+            continue
+        problem = "two columns" if counts[name] else "no column"
+        message = f"The table has {problem} named {name!r}. Its columns are {[each[:40] for each in header[:40]]}."
+        if len(header) == 1 and normalize_name(name) in normalize_name(header[0]).replace('"', "").split():
+            message += " Spaces, as from R's write.table, separate no columns: use commas or tabs, as write.csv does."
+        raise ValueError(message)
+    return {position: name for position, name in enumerate(names) if others or name in wanted}
+
+
+def _is_saved_index(cells: pd.Series) -> bool:
+    """Whether a column is the nameless index that pandas and R save, or the empty one after a trailing separator."""
+    if re.fullmatch(r"Unnamed: 0(\.\d+)*|__index_level_\d+__", str(cells.name)):
+        return True
+    return str(cells.name).startswith("Unnamed: ") and as_text(cells).isna().all()
+
+
+def _as_feature(cells: pd.Series, thousands: str, is_kept: bool) -> tuple[pd.Series, str]:
+    """Numbers with their decimal mark, days for dates, and otherwise text."""
+    values, unread, mark = parse_numbers(cells, thousands)
+    if unread.any():
+        values = as_days(normalize_cells(cells))
+        mark = ""
+        if values.dtype == float:
+            return values, mark
+        if not is_kept and _are_meant_as_numbers(values, values[unread]):
+            advice = f"Mend it, or leave it empty. If the column holds categories, say --keep {cells.name!r}"
+            refuse(cells, unread, f"{NOT_A_NUMBER} or unit. {advice}")
+    if not is_kept and _is_identifier(values.dropna(), str(cells.name)):
+        raise ValueError(
+            f"The column {cells.name!r} looks like an identifier, which can give the label away. Leave it out with "
+            f"--drop {cells.name!r}, or use it as a feature with --keep {cells.name!r}. In Python, these are the "
+            "arguments drop and keep."
+        )
+    return values, mark
+
+
+def _are_meant_as_numbers(text: pd.Series, flawed: pd.Series) -> bool:
+    """Whether most cells are quantities, and no scale of a few levels such as 0, 1, 2+ or normal, >200, >300."""
+    counts = text.value_counts()
+    flaws = flawed.value_counts()
+    is_quantity = np.array([bool(re.fullmatch(QUANTITY, value)) for value in counts.index])
+    has_word_among_numbers = len(flaws) < len(counts) and not flaws.index.str.contains(r"\d").all()
+    has_grouping = flaws.index.str.contains(r"\d[ ,.']\d{3}").any()
+    is_scale = len(counts) <= MAX_LEVELS and flaws.min() > 1 and not (has_word_among_numbers or has_grouping)
+    return not is_scale and max(is_quantity.mean(), np.average(is_quantity, weights=counts)) >= 0.5
+
+
+def _is_identifier(values: pd.Series, name: str) -> bool:
+    n_values = values.nunique()
+    is_unique = n_values == len(values) > 2
+    if re.search(IDENTIFIER, name) and (is_unique or n_values > MAX_CATEGORIES):
+        return True
+    if values.dtype != float:
+        return is_unique and n_values > MAX_CATEGORIES and not values.str.contains(" ").any()
+    if not (is_unique or n_values > LONGEST_CYCLE) or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    steps = np.sign(np.diff(values))
+    gaps = np.diff(np.sort(values))
+    is_sorted = abs(steps.sum()) >= 0.8 * abs(steps).sum()
+    # Measurements that lie this close together would tie now and then. Only serial numbers never do.
+    is_dense = is_unique and (gaps == gaps.min()).sum() > MAX_CATEGORIES
+    return is_sorted or is_dense

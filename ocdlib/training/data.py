@@ -3,11 +3,9 @@
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,7 @@ from huggingface_hub import snapshot_download
 
 from ocdlib.core.files import digest, folder_names, open_zip, zip_members
 from ocdlib.reading.cells import normalize_name, refuse
-from ocdlib.reading.formats import MAX_BYTES
+from ocdlib.reading.storage import TABLE_FILE
 from ocdlib.reading.tables import column_names
 from ocdlib.records.benchmarks import benchmark
 from ocdlib.records.frozen import pack_features
@@ -24,7 +22,6 @@ from ocdlib.records.run import with_copies
 from ocdlib.tabular.real import REAL_TABLES, Columns, DomainTable, load_real_table, read_dataset
 from ocdlib.vision.layouts import IMAGE_FILE
 
-TABLE_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq)(\.gz)?$", re.I)
 ARCHIVE_FILE = re.compile(r"\.(zip|tar|tar\.gz|tgz|7z|rar)$", re.I)
 MAX_CLASSES_SHOWN = 70
 MAX_CATEGORIES = 100  # Of a feature that is not a number. Each becomes a column.
@@ -64,12 +61,11 @@ def load_table(name: str, path: Path, columns: Columns) -> TableInputs:
     if columns == Columns() and _holds_makers_files(name, path):
         table = load_real_table(name, path)
         return replace(_as_inputs(table), fingerprint=table.fingerprint())  # As in the records that ship.
-    with _open_table(path) as file:
-        if not columns.text:
-            found = set(map(normalize_name, column_names(file, [columns.label, columns.domain])))
-            if "text" in found - set(map(normalize_name, columns.drop)):
-                columns = replace(columns, text="text")
-        return _as_inputs(read_dataset(file, columns, benchmark(name).left_out))
+    if not columns.text:
+        found = set(map(normalize_name, column_names(path, [columns.label, columns.domain])))
+        if "text" in found - set(map(normalize_name, columns.drop)):
+            columns = replace(columns, text="text")
+    return _as_inputs(read_dataset(path, columns, benchmark(name).left_out))
 
 
 def _as_inputs(table: DomainTable) -> TableInputs:
@@ -102,24 +98,6 @@ def _as_numbers(table: pd.DataFrame) -> np.ndarray:
 
 def _holds_makers_files(name: str, path: Path) -> bool:
     return name in REAL_TABLES and any(Path(file).name in REAL_TABLES[name].files for file in _names(path))
-
-
-@contextmanager
-def _open_table(path: Path) -> Iterator[Path]:
-    """The table itself, a folder of its Parquet parts, or the one table in a folder or a zip."""
-    tables = list(filter(TABLE_FILE.search, _names(path)))
-    if not tables or (path.is_dir() and all(name.endswith(".parquet") for name in tables)):
-        yield path
-    elif len(tables) > 1:
-        raise ValueError(f"{path} holds several tables: {tables[:5]}. Join them in one, with a column for the domain.")
-    elif path.is_dir():
-        yield path / tables[0]
-    else:
-        with open_zip(path) as archive, TemporaryDirectory() as folder:
-            member = zip_members(archive)[tables[0]]
-            if member.file_size > MAX_BYTES:
-                raise ValueError(f"{tables[0]} in {path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
-            yield Path(archive.extract(member, folder))
 
 
 def _names(path: Path) -> list[str]:

@@ -1,3 +1,6 @@
+import errno
+import sys
+
 import numpy as np
 import pytest
 
@@ -64,3 +67,19 @@ def test_an_archive_with_any_one_bit_flipped_is_read_rightly_or_refused(tmp_path
         else:
             np.testing.assert_equal(found, expected)
     assert messages == {f"{path} is damaged"}
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+def test_a_full_disk_is_named_by_its_folder_and_the_old_file_stays(tmp_path, monkeypatch, platform):
+    def write(text, error=None):
+        with files.atomic_write(tmp_path / "a.txt") as scratch:
+            scratch.write_text(text)
+            if error:
+                raise error
+
+    monkeypatch.setattr(sys, "platform", platform)
+    write("old")
+    with pytest.raises(OSError, match="No space") as raised:
+        write("new", OSError(errno.ENOSPC, "No space left on device"))
+    assert raised.value.filename == str(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,5 +1,7 @@
 """A column becomes a feature, or stops the command by name."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,3 +101,10 @@ def test_a_cell_that_is_no_number_among_numbers_is_named(read, values, cell):
 def test_categories_get_a_column_each(read, values, keep):
     found = read(TABLE.assign(w=values * (N // len(values))), keep=keep)
     assert found.inputs.shape[1] == 1 + len(set(values) - {"?"})
+
+
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 2 parses no date after 2262, so it is refused.")
+def test_dates_far_from_today_are_days_too(read):
+    dates = [date(9999, 12, 31), date(2021, 3, 24), date(1601, 1, 1)]
+    found = read(TABLE.assign(until=dates * 40)).inputs[:3, 1]
+    assert found.tolist() == [(each - date(1970, 1, 1)).days for each in dates]

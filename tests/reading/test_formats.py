@@ -1,13 +1,20 @@
 """Every row and cell of a file arrives, or the true cause is named."""
 
+import csv
+import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import parquet
 
-from ocdlib.reading.formats import copy_with_columns
+from ocdlib.reading.formats import open_file
 from ocdlib.reading.tables import read_table
 
 P = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -29,9 +36,8 @@ def reviews(texts, separator):
 def copied(path, decimal="."):
     """The copy of a file, in which the new column q repeats the column p."""
     copy = path.with_stem("copy")
-    copy_with_columns(
-        path, copy, read_table(path, [], ["p"], allow_missing=True).set_axis(["q"], axis=1), ["p"], decimal
-    )
+    file = open_file(path, ["p"])
+    file.copy(copy, read_table(file, [], ["p"], allow_missing=True).set_axis(["q"], axis=1), decimal)
     return copy
 
 
@@ -136,7 +142,7 @@ def test_a_line_that_is_no_json_object_is_named(saved, line):
 
 
 def test_a_list_in_a_json_line_is_named(saved):
-    with pytest.raises(ValueError, match=r"Row 1, column 'p': '\[0.1,0.9\]' is not a plain number"):
+    with pytest.raises(ValueError, match=r"Row 1, column 'p': '\[0.1,0.9\]' holds a list"):
         read_table(saved('{"p": [0.1, 0.9]}\n', "table.jsonl"), [], ["p"])
 
 
@@ -151,3 +157,110 @@ def test_parquet_parts_keep_every_column_and_their_folders_names(tmp_path):
         "site": ["01", "02", "1"],
         "q": [1, 0.5, 0.25],
     }
+
+
+@given(
+    rows=st.lists(st.lists(st.text('a"\\,;\t\n ', max_size=6), max_size=2), min_size=1, max_size=6),
+    separator=st.sampled_from(",;\t|"),
+)
+def test_whatever_the_csv_module_writes_is_read_and_copied(tmp_path_factory, rows, separator):
+    rows = [[str(number), *cells] for number, cells in enumerate(rows)]
+    path = tmp_path_factory.mktemp("csv") / "table.csv"
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([["p", "a", "b"], *rows])
+    padded = [row + [""] * (3 - len(row)) for row in rows]
+    assert open_file(path, ["p"]).read([0, 1, 2], 0).to_numpy().tolist() == padded
+    copy = csv.reader(io.StringIO(copied(path).read_text()), delimiter=separator)
+    assert list(copy)[1:] == [[*row, row[0]] for row in padded]
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        (r'"x \"q\" C:\dir"', r'x "q" C:\dir'),
+        (r'"x ""q"" C:\dir\"', 'x "q" C:\\dir\\'),
+        (r'"\""q\"""', r"\"q\""),
+        (' "a, b" ', "a, b"),
+    ],
+)
+def test_a_backslash_is_text_unless_it_escapes_a_quote(saved, cell, text):
+    assert read_table(saved(f'text,p\n{cell},1\n"b",2\n'), [], ["p"], texts=["text"])["text"].tolist() == [text, "b"]
+
+
+def test_a_quote_that_is_never_closed_is_refused_with_its_line(saved):
+    with pytest.raises(ValueError, match="Line 4 opens a quote"):
+        read_table(saved('Title\np,text\n1,a\n2,"cut o'), [], ["p"])
+
+
+def test_a_comma_after_the_last_value_of_a_json_line_is_fine_also_in_the_copy(saved):
+    assert copied(saved('{"p": 0.5,}\n', "table.jsonl")).read_text() == '{"p": 0.5, "q": 0.5}\n'
+
+
+def test_a_key_that_first_occurs_late_is_read(saved):
+    path = saved("{}\n" * 40_000 + '{"P": 0.5}\n', "table.jsonl")
+    assert read_table(path, [], ["p"])["p"].to_dict() == {40_001: 0.5}
+
+
+@pytest.mark.parametrize(
+    ("frequency", "first"), [("M", "2021-01"), ("Q", "2021Q1"), ("Y", "2021"), ("D", "2021-01-01")]
+)
+def test_periods_in_parquet_keep_their_names(tmp_path, frequency, first):
+    periods = pd.period_range("2021-01-01", periods=5, freq=frequency, name="when")
+    pd.DataFrame({"p": P}, periods).to_parquet(tmp_path / "table.parquet")
+    assert read_table(copied(tmp_path / "table.parquet"), ["when"])["when"].iloc[0] == first
+
+
+def test_a_process_that_never_wrote_a_period_reads_its_name(tmp_path):
+    pd.DataFrame({"when": pd.period_range("2021-01", periods=1, freq="M")}).to_parquet(tmp_path / "table.parquet")
+    code = "from ocdlib.reading.tables import read_table; print(read_table('table.parquet', ['when'])['when'].item())"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "2021-01\n"
+
+
+def test_a_timestamp_of_spark_in_the_year_9999_survives_the_copy(tmp_path):
+    until = pa.array(np.array(["9999-12-31"], "datetime64[us]"))
+    table = pa.table({"p": [0.5], "until": until})
+    parquet.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert parquet.read_table(copied(tmp_path / "t.parquet"))["until"].to_pylist() == until.to_pylist()
+
+
+@pytest.fixture
+def delta(tmp_path):
+    """Write a version of a Delta table: one new part, and the removal of some old ones."""
+
+    def write(version, removed=()):
+        (tmp_path / "_delta_log").mkdir(exist_ok=True)
+        (tmp_path / "site=a").mkdir(exist_ok=True)
+        pd.DataFrame({"p": [version]}).to_parquet(tmp_path / f"site=a/part-{version}.parquet")
+        actions = [{"remove": {"path": f"site=a/part-{old}.parquet"}} for old in removed]
+        actions.append({"add": {"path": f"site=a/part-{version}.parquet"}})
+        (tmp_path / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+
+    return write
+
+
+def test_a_delta_table_is_read_until_a_part_is_removed(delta, tmp_path):
+    delta(0)
+    delta(1)
+    assert read_table(tmp_path, [], ["p"])["p"].tolist() == [0, 1]
+    delta(2, removed=[0, 1])
+    for folder in (tmp_path, tmp_path / "site=a"):
+        with pytest.raises(ValueError, match=r"Delta Lake.*deleted or overwritten"):
+            read_table(folder, [], ["p"])
+
+
+def test_a_delta_table_with_a_part_that_its_log_lacks_is_refused(delta, tmp_path):
+    delta(0)
+    pd.DataFrame({"p": [9]}).to_parquet(tmp_path / "aborted.parquet")
+    with pytest.raises(ValueError, match="Delta Lake"):
+        read_table(tmp_path, [], ["p"])
+
+
+@pytest.mark.parametrize(("kind", "mark"), [("Iceberg", "metadata/v1.metadata.json"), ("Hudi", ".hoodie/1.commit")])
+def test_other_tables_with_versions_are_refused(tmp_path, kind, mark):
+    for name in (mark, "data/part.parquet"):
+        (tmp_path / name).parent.mkdir()
+    (tmp_path / mark).touch()
+    pd.DataFrame({"p": P}).to_parquet(tmp_path / "data/part.parquet")
+    for folder in (tmp_path, tmp_path / "data"):
+        with pytest.raises(ValueError, match=kind):
+            read_table(folder, [], ["p"])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 
-from ocdlib.reading import tables
+from ocdlib.reading import storage
 from ocdlib.reading.predictions import read_predictions
 
 CLASSES = ["cat", "dog", "fox"]
@@ -82,7 +82,7 @@ def test_parquet_equals_csv(table, read, tmp_path):
         ("truth\tsite\tp\n1\ta\t1,234\n", {}, "'1,234' is not a plain number"),
         ("truth;site;p\n1;a;0.5\n1;a;0,5\n", {}, "one decimal mark throughout"),
         ("truth,site,p\n1,a,0,5\n", {}, "Row 2.*has no header"),
-        ("truth,site,p\n1,a,0,,5\n", {}, "not a regular table"),
+        ("truth,site,p\n1,a,0,,5\n", {}, "Row 2.*'5' has no header"),
         ("truth,site,p\n1,a,0.5\nTotal,,3\n", {}, "Row 3, column 'site' is empty"),
         ("truth,site,p\n1,a,0.5\n2,a,0.5\n", {}, "Row 3.*'2' matches no score column.*--classes"),
         ("truth,site,p\nill,a,0.5\n", {"classes": ["well", "sick"]}, "'ill' is none of"),
@@ -92,7 +92,7 @@ def test_parquet_equals_csv(table, read, tmp_path):
         ("truth,site,proba\na,x,0.3\nb,x,0.6\n", {"scores": ["proba"]}, "matches no score column"),
         ("truth,site,p0\n1,a,0.3\n0,a,0.6\n", {"scores": ["p0"]}, "--classes 1,0 for class 0"),
         ("truth,site,p\n1,a,inf\n", {}, "not a finite logit"),
-        ("truth,site,p,q\n1,a,0.2,0.3\n", {"scores": ["p", "q"], "are_logits": False}, "Row 2.* is not 1"),
+        ("truth,site,p,q\n1,a,0.2,0.3\n", {"scores": ["p", "q"], "are_logits": False}, "Row 2.* is under 1"),
         ("truth,site,p\n1,Zürich,0.5\n".encode("utf-16"), {}, "Save it as 'CSV UTF-8'"),
     ],
 )
@@ -102,7 +102,7 @@ def test_what_is_wrong_or_ambiguous_is_named(read, content, options, message):
 
 
 @pytest.mark.parametrize(
-    ("limit", "message"), [("formats.MAX_BYTES", "larger than the limit"), ("tables.MAX_ROWS", "limit of 50 rows")]
+    ("limit", "message"), [("storage.MAX_BYTES", "larger than the limit"), ("storage.MAX_ROWS", "limit of 50 rows")]
 )
 def test_input_past_a_limit_is_refused(table, read, monkeypatch, limit, message):
     monkeypatch.setattr(f"ocdlib.reading.{limit}", 50)
@@ -162,7 +162,7 @@ def test_other_formats_equal_csv(table, read, tmp_path, name, save):
 
 def test_a_list_in_a_parquet_cell_is_named(tmp_path):
     pd.DataFrame({"truth": [0, 1], "p": [[0.2, 0.8], [0.5, 0.5]]}).to_parquet(tmp_path / "p.parquet")
-    with pytest.raises(ValueError, match="'p' holds lists"):
+    with pytest.raises(ValueError, match=r"Row 1, column 'p'.* holds a list.*2 rows"):
         read_predictions(tmp_path / "p.parquet", "truth", None, ["p"], "probabilities")
 
 
@@ -170,7 +170,7 @@ def test_a_parquet_file_with_too_many_scores_is_refused_from_its_metadata(table,
     table.to_parquet(path := tmp_path / "p.parquet")
     content = path.read_bytes()
     path.write_bytes(content[:4] + bytes(500) + content[504:])  # Its values can no longer be read.
-    monkeypatch.setattr(tables, "MAX_SCORES", 150)
+    monkeypatch.setattr(storage, "MAX_SCORES", 150)
     with pytest.raises(ValueError, match="limit of 50 rows of this width"):
         read_predictions(path, "truth", "site", CLASSES, "logits")
 
@@ -205,5 +205,29 @@ def test_predictions_may_have_500_domains():
 
 def test_a_few_rows_that_do_not_sum_to_1_are_named(read):
     rows = ["0,a,0.5,0.2\n" if row in (5, 50, 51, 200) else "0,a,0.5,0.5\n" for row in range(2, 232)]
-    with pytest.raises(ValueError, match=r"do not sum to 1, 4 of 230: 5, 50, 51, 200\.$"):
+    with pytest.raises(ValueError, match=r"This concerns 4 rows: 5, 50, 51, 200$"):
         read("truth,site,p,q\n" + "".join(rows), ["p", "q"], are_logits=False)
+
+
+@pytest.mark.parametrize("scores", [[-0.2, -1.8], (-0.2, -1.8), {"A": -0.2, "B": -1.8}, np.array([-0.2, -1.8])])
+@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
+def test_a_list_of_log_likelihoods_is_named_and_counted(tmp_path, scores, name):
+    log = pd.DataFrame({"truth": [0, 1, 1], "ll": [scores] * 3})
+    (tmp_path / name).write_text(log.to_csv() if name == "log.csv" else log.to_json(orient="records", lines=True))
+    with pytest.raises(ValueError, match=r"holds a list.*a column or a key of its own.*--logits.*concerns 3 rows"):
+        read_predictions(tmp_path / name, "truth", None, ["ll"], "logits")
+
+
+def test_options_that_sum_to_under_1_are_counted_and_the_advice_works(table):
+    table[CLASSES] = 0.8 * softmax(table[CLASSES], axis=1)
+    with pytest.raises(ValueError, match=r"other tokens.*logarithms as --logits.*concerns 90 rows"):
+        read_predictions(table, "truth", None, CLASSES, "probabilities")
+    found = read_predictions(table.assign(**np.log(table[CLASSES])), "truth", None, CLASSES, "logits")
+    np.testing.assert_allclose(found.proba, table[CLASSES] / 0.8)
+
+
+def test_empty_cells_and_percentages_are_counted_in_one_message():
+    table = pd.DataFrame({"y": "a", "said": "a", "sure": [95] * 207 + [None] * 93})
+    message = r"(?s)Row 207.*is empty.*remove such rows.*93 rows: 207, 208.*divide them by 100"
+    with pytest.raises(ValueError, match=message):
+        read_predictions(table, "y", None, ["sure"], "confidence", prediction="said")

@@ -62,3 +62,13 @@ def test_a_record_keeps_the_floor_for_zeros_that_came_true(quiz, tmp_path):
     assert run.validation.floor == run.test.floor == pytest.approx(smallest / 2, abs=0, rel=1e-6)
     assert ocdlib.TemperatureScaling().fit(run.validation, run.validation_labels).predict_proba(run.test).min() > 0
     assert np.isfinite(ocdlib.evaluate([run], ["none", "ts"])["nll"]).all()
+
+
+def test_a_logit_of_minus_infinity_that_came_true_counts_as_a_probability_of_0(quiz):
+    quiz = with_a_zero_that_came_true(quiz)
+    with np.errstate(divide="ignore"):
+        logits = quiz.assign(**np.log(quiz[OPTIONS]))
+    found = audit(logits, label="y", logits=OPTIONS, methods=["ts"]).calibrator.predict_proba(logits)
+    expected = audit(quiz, label="y", probabilities=OPTIONS, methods=["ts"]).calibrator.predict_proba(quiz)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert found.min() > 0

@@ -21,8 +21,7 @@ from ocdlib.core.checks import as_list, check_count
 from ocdlib.core.files import StrPath
 from ocdlib.methods import title
 from ocdlib.metrics import ece_floor
-from ocdlib.reading.features import MAX_CATEGORIES
-from ocdlib.reading.tables import MAX_DOMAINS
+from ocdlib.reading.tables import MAX_CATEGORIES, MAX_DOMAINS
 from ocdlib.records.store import Experiment, Parameters, Record, Result, records_table, seed_of
 from ocdlib.study.thesis import common
 from ocdlib.tabular.real import Columns, DomainTable, read_dataset
