@@ -32,6 +32,10 @@ SPHINX = """
 import json, sys
 sys.modules["rfc3987_syntax"] = None  # jsonschema would spend two seconds on this optional grammar of addresses.
 from jupyter_book.sphinx import build_sphinx
+from sphinx.ext.autodoc.mock import _MockObject
+
+# Without torch, autodoc imports a mock in its place, which has to stand in annotations such as `Tensor | None`.
+_MockObject.__or__ = _MockObject.__ror__ = lambda self, other: self
 
 source, config, strict, overrides = sys.argv[1:]
 status = build_sphinx(
