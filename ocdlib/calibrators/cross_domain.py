@@ -74,7 +74,7 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
     cv : int, scikit-learn splitter, or iterable of (train, test) rows, default=5
         How rows are held out within the domains. An int is a number of random folds. A group is never parted.
     max_reference : int, default=5000
-        The most training rows that are kept for the search.
+        The most training rows that are kept for the search. The time to predict is about proportional to it.
     random_state : int, RandomState or None, default=0
         Decides the folds and the reference rows. The classifier has its own.
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from PIL import Image
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_sample_images
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -171,6 +172,31 @@ def cross_domain(folder: Path, n_rows: int, n_features: int) -> Race:
     X += np.random.default_rng(0).normal(size=(5, n_features))[domains]
     calibrator = CrossDomainCalibrator(LogisticRegression())
     return Race(lambda: calibrator.fit(X, y % 3, domains).predict_proba(X[::10]))
+
+
+@job("Fit CrossDomainCalibrator, finding the groups (rows × features)", ["20000x30"], LINEAR)
+def near_duplicates(folder: Path, n_rows: int, n_features: int) -> Race:
+    """Each person has ten rows that nearly repeat, and no ``groups`` are given."""
+    centres, labels = _logits_and_labels(n_rows // 10, n_features)
+    people = np.arange(n_rows) // 10
+    X = centres[people] + np.random.default_rng(1).normal(scale=0.3, size=(n_rows, n_features))
+    return Race(lambda: CrossDomainCalibrator(LogisticRegression()).fit(X, labels[people] % 2, people % 5))
+
+
+@job(
+    "Predict with CrossDomainCalibrator (rows × features × reference rows)",
+    ["100000x30x5000", "100000x30x1000"],
+    Target("cost", 10),
+    scales=[1],
+)
+def cross_domain_predict(folder: Path, n_rows: int, n_features: int, max_reference: int) -> Race:
+    """Logistic regression on two classes, against scikit-learn's calibration, which searches no neighbours."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, n_features))
+    y = X[:, 0] > rng.logistic(size=n_rows)
+    ours = CrossDomainCalibrator(LogisticRegression(), max_reference=max_reference).fit(X, y, np.arange(n_rows) % 5)
+    peer = CalibratedClassifierCV(LogisticRegression()).fit(X, y)
+    return Race(partial(ours.predict_proba, X), {"scikit-learn": partial(peer.predict_proba, X)}, rounds=3)
 
 
 @job("Auto, unlabelled (rows × classes)", UNLABELLED, *UNLABELLED_TARGETS)

@@ -15,7 +15,7 @@ __all__ = ["peer_table", "races", "records", "scaling_table", "target_table", "t
 WORDING = {
     "speed_up": "at least {:g} times as fast",
     "extra_memory": "extra memory under {:g} times the input's",
-    "cost": "under {:g} times the bare model's time",
+    "cost": "under {:g} times the peer's time",
     "growth": "under {:g} times the time of a tenth as many",
     "memory_growth": "under {:g} times the memory of a tenth as many",
     "seconds": "under {:g} seconds",

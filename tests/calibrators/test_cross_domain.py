@@ -224,6 +224,13 @@ def test_distances_are_those_of_brute_force(container):
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
+def test_the_farthest_row_stands_in_for_neighbours_that_a_class_lacks():
+    reference, labels = sparse.csr_array([[1.0], [2], [3], [9]]), np.array([0, 0, 0, 1])
+    own, other = Neighbours().fit(reference, labels).distances(np.zeros((3, 1)), np.array([0, 1, 2]))
+    offset = 1e-3 * (1 + 4 + 9 + 81) / 4
+    np.testing.assert_allclose([own - offset, other - offset], [[14 / 3, 81, 81], [81, 14 / 3, 14 / 3]])
+
+
 @pytest.mark.parametrize("noise", [0, 0.1])
 def test_the_loss_is_scikit_learns_and_its_gradient_is_right(noise):
     rng = np.random.default_rng(0)

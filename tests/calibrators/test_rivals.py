@@ -8,7 +8,8 @@ from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.naive_bayes import GaussianNB
 
 from ocdlib import Outputs
-from ocdlib.calibrators.folds import FoldCalibrator, UnrelatedTemperatureScaling
+from ocdlib.calibrators.folds import FoldCalibrator
+from ocdlib.calibrators.temperature import UnrelatedTemperatureScaling
 
 
 def test_unrelated_rows_count_a_tenth_and_have_uniform_labels(make_outputs):

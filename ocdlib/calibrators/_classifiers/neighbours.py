@@ -18,7 +18,7 @@ N_NEIGHBOURS = 3
 MAX_CATEGORIES = 30  # Of a column. The rarer ones are not told apart.
 MAX_DEVIATIONS = 1e6  # So that an infinite value is very far, but its square is finite.
 DISTANCE_OFFSET = 1e-3  # Of a row's mean squared norm. It is added to distances, so that a copy has a logarithm.
-BATCH_SIZE = 256
+BATCH_DISTANCES = 2**18  # So many fit in a processor's cache.
 
 MAX_DUPLICATES = 64  # Of one row.
 MIN_GAP = 1.4  # The ratio of distances that parts a row's near-duplicates from all other rows.
@@ -92,7 +92,8 @@ class Neighbours(SavedEstimator):
 
     def _standardised(self, numbers: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            deviations = (numbers - self.mean_) / self.spread_
+            deviations = np.subtract(numbers, self.mean_, order="C")  # Whole rows are gathered from it.
+            deviations /= self.spread_
         deviations[np.isnan(deviations)] = 0
         return deviations.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=deviations)
 
@@ -104,7 +105,7 @@ class Neighbours(SavedEstimator):
             for column, categories in enumerate(self.categories_)
             if categories is not None
         ]
-        return np.hstack([numbers, *indicators])
+        return np.hstack([numbers, *indicators]) if indicators else numbers
 
 
 def _as_table(X: Any) -> pd.DataFrame:
@@ -112,7 +113,7 @@ def _as_table(X: Any) -> pd.DataFrame:
         X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
     if not isinstance(X, pd.DataFrame):
         array = X.toarray() if sparse.issparse(X) else np.asarray(X)
-        X = pd.DataFrame(array.reshape(len(array), -1))
+        X = pd.DataFrame(array.reshape(len(array), -1), copy=False)
     return X.infer_objects()
 
 
@@ -147,16 +148,17 @@ def _summed_distances(queries: Any, points: Any, k: int, farthest: bool = False)
     sign = -1 if farthest else 1
     coefficients = -2 * sign * points.T.astype(np.float32)
     norms = sign * row_norms(points, squared=True).astype(np.float32)
-    total = np.zeros(queries.shape[0])
-    for batch in gen_batches(len(total), BATCH_SIZE):
-        rows = queries[batch]
+    nearest = np.empty((k, queries.shape[0]), int)
+    for batch in gen_batches(queries.shape[0], max(64, BATCH_DISTANCES // max(1, len(norms)))):
         # Squared distances, less the query's own squared norm, which is the same for all points.
-        keys = safe_sparse_dot(rows.astype(np.float32), coefficients, dense_output=True)
+        keys = safe_sparse_dot(queries[batch].astype(np.float32), coefficients, dense_output=True)
         keys += norms
-        for _ in range(k):  # For so few, this is quicker than a partition.
-            nearest = keys.argmin(axis=1)
-            keys[np.arange(len(keys)), nearest] = np.inf
-            total[batch] += row_norms(rows - points[nearest], squared=True)
+        for rank in range(k):  # For so few, this is quicker than a partition.
+            nearest[rank, batch] = keys.argmin(axis=1)
+            keys[np.arange(len(keys)), nearest[rank, batch]] = np.inf
+    total = np.zeros(queries.shape[0])
+    for rows in nearest:
+        total += row_norms(queries - points[rows], squared=True)
     return total
 
 
