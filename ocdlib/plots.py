@@ -1,6 +1,8 @@
 """Reliability diagrams, smooth calibration curves, and a statistic of each domain side by side or over time."""
 
+import textwrap
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -182,7 +184,7 @@ def forest_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | Non
     is_named = len(table) <= MAX_NAMED
     estimates = estimates if is_named else estimates.sort_values("mean").dropna(subset="mean")
     places = np.linspace(-min(len(estimates), MAX_NAMED // 3 if not is_named else MAX_NAMED), -1, len(estimates))
-    names = dict(zip(places, map(_short, estimates.index), strict=True)) if is_named else {}
+    names = dict(zip(places, map(_wrapped, estimates.index), strict=True)) if is_named else {}
 
     ax.axvline(IDEALS[figure], color="0.5", linestyle=":", linewidth=1)
     ax.hlines(places, estimates["low"], estimates["high"], "C0", linewidth=1.2 if is_named else 0.3)
@@ -229,7 +231,7 @@ def time_plot(table: pd.DataFrame, figure: str = "oe_ratio", *, ax: Axes | None 
     ax.vlines(places, estimates["low"], estimates["high"], "C0", alpha=0.35)
     ax.plot(places, estimates["mean"], "o-", color="C0", markersize=3 if len(table) <= MAX_NAMED else 0, linewidth=1)
     named = places[:: -(-len(table) // 8)]
-    ax.set_xticks(named, map(_short, table.index[named]), rotation=45, ha="right", parse_math=False)
+    ax.set_xticks(named, map(_wrapped, table.index[named]), rotation=45, ha="right", parse_math=False)
     ax.set_ylabel(TITLES[figure])
     _fit_axis(ax, "y", figure, estimates, [])
     return ax
@@ -239,10 +241,10 @@ def _as_columns(estimates: pd.Series) -> pd.DataFrame:
     return pd.DataFrame(estimates.tolist(), estimates.index)
 
 
-def _short(name: object) -> str:
-    """Cut in the middle, since names tend to differ at an end."""
-    text, half = str(name), MAX_LETTERS // 2
-    return text if len(text) <= MAX_LETTERS else f"{text[:half]}…{text[-half + 1 :]}"
+def _wrapped(name: object) -> str:
+    """A name in several lines. None of it is cut, since two names may differ in any word."""
+    is_wide = any(east_asian_width(letter) in "WF" for letter in str(name))
+    return textwrap.fill(str(name), MAX_LETTERS // 2 if is_wide else MAX_LETTERS)
 
 
 def _fit_axis(ax: Axes, which: str, figure: str, estimates: pd.DataFrame, also: list[float]) -> None:

@@ -90,8 +90,7 @@ def apply(
         elif domain is not None and not is_settled:
             _warn_of_new_domains(calibrator, rows[domain][scored & (numbers == NEW)])
         values = calibrator.calibrated(rows[columns], numbers).reshape(-1, len(names))
-        changes_new = is_settled or calibrator.new_method_ != "none"
-        is_changed = np.where(numbers == NEW, changes_new, calibrator.known_method_ != "none")
+        is_changed = calibrator.changes(numbers)
     else:
         outputs, _ = read_scores(rows.loc[scored, columns], kind)
         outputs.logits = outputs.logits[:, np.argsort(positions)]

@@ -107,11 +107,19 @@ def names_of(column: Hashable) -> tuple[Hashable, ...]:
     return (*column, column) if isinstance(column, tuple) else (column,)
 
 
-def figure_html(figure: "Figure", caption: str, alt: str) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=140, bbox_inches="tight", facecolor="white")
+def figure_html(figure: "Figure", caption: str, alt: str, format: str = "png") -> str:
+    """A captioned image. In the ``format`` "svg", its text stays text, which a browser can draw in any script."""
+    from matplotlib import rc_context
+
+    image = io.BytesIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ocdlib"}):
+        metadata = {"Date": None} if format == "svg" else None
+        figure.savefig(image, format=format, dpi=140, bbox_inches="tight", facecolor="white", metadata=metadata)
+    source = (
+        f"data:image/{'svg+xml' if format == 'svg' else format};base64,{base64.b64encode(image.getvalue()).decode()}"
+    )
     return (
-        f'<figure class="{CLASSES}"><img src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}" '
+        f'<figure class="{CLASSES}"><img src="{source}" '
         f'alt="{escape(alt)}" width="{figure.get_figwidth() * 100:.0f}" style="max-width:100%">'
         f"<figcaption>{escape(caption)}</figcaption></figure>"
     )

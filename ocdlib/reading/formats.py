@@ -49,6 +49,7 @@ class TableFile:
     location: Location
     names: list[str]
     separator = ""  # Of a CSV file.
+    nested: Sequence[str] = ()  # The columns of a Parquet file that hold lists, structs or bytes, and may be large.
 
     def read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
         """Some columns, by the row numbers that a spreadsheet would show: as text, or in Parquet's own types."""
@@ -366,6 +367,9 @@ class ParquetFile(TableFile):
             _refuse_versioned(location)
             self._parts = _parquet_parts(location, format)
         self.names = self._parts.schema.names
+        self.nested = [
+            field.name for field in self._parts.schema if pa.types.is_nested(field.type) or "binary" in str(field.type)
+        ]
 
     def _read(self, positions: list[int], n_score_columns: int) -> pd.DataFrame:
         check_size(self._parts.count_rows(), len(positions), n_score_columns)

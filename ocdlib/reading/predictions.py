@@ -13,6 +13,7 @@ from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 from ocdlib.reading.cells import describe_rows, in_time_order, normalize_name, refuse
+from ocdlib.reading.formats import TableFile
 from ocdlib.reading.labels import (
     confidence_advice,
     match_classes,
@@ -24,9 +25,11 @@ from ocdlib.reading.tables import Source, column_names, describe_missing, read_t
 
 MAX_DOMAINS = 500
 NO_DOMAIN = "All rows"
-BY_ROW = ("outputs", "proba", "labels", "groups", "models")
+BY_ROW = ("outputs", "proba", "labels", "groups", "models", "row_numbers")
 ROUNDING = 0.005  # Each probability may have been rounded to two decimals.
 MAX_SHORTFALL = 0.1  # A row that is further from 1 must show by its few decimals that rounding is the cause.
+TIME_WORDS = r"year|yr|yyyy|month|week|day|date|time|period|quarter|season|decade|jahr|année|año|年"
+PLACE_WORDS = r"hosp|site|clinic|cent(er|re)|unit|ward|practice|facility|code|id$"
 SIGNIFICANT_Z = 3
 CHANCE_AUROC = 0.55  # Scores below it hardly rank the classes.
 
@@ -47,6 +50,8 @@ class Predictions:
     groups: np.ndarray | None  # Rows of one patient, or of another group, have one number.
     models: np.ndarray | None  # Positions in `model_names`.
     model_names: list[str]
+    percent_columns: Sequence[str] = ()  # Those that are written as in 22.99%.
+    row_numbers: pd.Index | None = None  # The index of the table that was read.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -79,7 +84,7 @@ class Predictions:
 
 
 def read_predictions(
-    source: Source,
+    source: Source | TableFile,
     label: str,
     domain: str | None,
     columns: Sequence[str],
@@ -123,7 +128,7 @@ def read_predictions(
     names = list(domains.cat.categories)
     if len(names) > MAX_DOMAINS:
         raise ValueError(f"The column {domain!r} has {len(names):,} values; the limit is {MAX_DOMAINS} domains.")
-    if times := in_time_order(names):
+    if times := None if _are_codes(names, domain or "") else in_time_order(names):
         domains = domains.cat.reorder_categories(times)
     if prediction is None:
         labels, matched = match_classes(table[label], columns, classes)
@@ -151,11 +156,29 @@ def read_predictions(
         groups=None if group is None else _codes(table[group].str.strip().str.casefold().astype("category")),
         models=None if model is None else _codes(table[model]),
         model_names=[] if model is None else list(table[model].cat.categories),
+        percent_columns=table.attrs["percent"],
+        row_numbers=table.index,
     )
 
 
+def _are_codes(names: list[str], column: str) -> bool:
+    """Whether domains are bare numbers with no sign of being times, as the hospitals 1987, 2001 and 2014.
+
+    A sign is the name of the column or, if that names no place, a run of years or months without a gap.
+    """
+    if not all(re.fullmatch(r"\d+(\.0)?", name) for name in names) or re.search(TIME_WORDS, column, re.IGNORECASE):
+        return False
+    steps = set(np.diff(sorted(map(float, names))))
+    return bool(re.search(PLACE_WORDS, column, re.IGNORECASE)) or not steps <= {1, 89}  # From 202012 to 202101.
+
+
 def _refuse_confidence(
-    source: Source, label: str, events: np.ndarray, risks: pd.Series, classes: list[str], are_classes_given: bool
+    source: Source | TableFile,
+    label: str,
+    events: np.ndarray,
+    risks: pd.Series,
+    classes: list[str],
+    are_classes_given: bool,
 ) -> None:
     """Refuse a lone score that is the predicted class's probability, and not the positive class's.
 
@@ -183,7 +206,9 @@ def _refuse_confidence(
         )
 
 
-def _find_prediction(source: Source, label: str, events: np.ndarray, risks: pd.Series, negative: str) -> str | None:
+def _find_prediction(
+    source: Source | TableFile, label: str, events: np.ndarray, risks: pd.Series, negative: str
+) -> str | None:
     """A column that acts as the predicted class, if the table has one.
 
     Where it names the ``negative`` class, events grow rarer as the score rises. And with those scores turned into

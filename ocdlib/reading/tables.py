@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -26,6 +26,7 @@ from ocdlib.reading.cells import (
 from ocdlib.reading.formats import TableFile, open_file
 
 MAX_DOMAINS = 50  # Of a table to train on.
+MAX_OTHER_COLUMNS = 40
 MAX_CATEGORIES = 20  # A column with more different numbers than this is not a column of names.
 MAX_LEVELS = 10  # Of a scale such as 0, 1, 2+.
 LONGEST_CYCLE = 60  # Minutes, hours and days of the month rise too, but start again.
@@ -66,7 +67,7 @@ def read_table(
     -------
     table : DataFrame
         For a file, the index holds the row numbers that a spreadsheet would show. ``attrs["decimal"]`` is the
-        decimal mark.
+        decimal mark, and ``attrs["percent"]`` lists the ``numbers`` that are written with a % sign.
     """
     wanted = [*categories, *numbers, *texts]
     named = [*wanted, *keep, *drop]
@@ -82,6 +83,7 @@ def read_table(
 
     columns = {}
     decimal_marks = {}
+    percent = []
     for name, cells in table.set_axis(list(matched.values()), axis=1).drop(columns=list(drop)).items():
         if cells.dtype == object and any(map(pd.api.types.is_list_like, cells.dropna().head(1))):
             refuse(cells, cells.map(pd.api.types.is_list_like), SEVERAL_VALUES)
@@ -92,6 +94,8 @@ def read_table(
         elif name in numbers:  # Between semicolons, a score of 1.234 is not taken for a thousand.
             columns[name], mark = as_numbers(cells, "," if thousands == "," else "")
             decimal_marks[mark] = name
+            if not pd.api.types.is_numeric_dtype(cells) and as_text(cells).str.contains("%", regex=False).any():
+                percent.append(name)
         elif name in keep or not _is_saved_index(cells):
             columns[name], mark = _as_feature(cells, thousands, is_kept=name in keep)
             decimal_marks[mark] = name
@@ -108,7 +112,26 @@ def read_table(
     elif table.empty:
         raise ValueError(NO_ROWS)
     table.attrs["decimal"] = "," if "," in decimal_marks else "."
+    table.attrs["percent"] = percent
     return table
+
+
+def read_other_columns(
+    source: pd.DataFrame | TableFile, used: Sequence[str], first: Callable[[str], bool]
+) -> pd.DataFrame:
+    """The raw cells of the columns that are not ``used``, with the index of `read_table`.
+
+    Of very many, it takes those for whose name ``first`` is true, and then the leftmost.
+    """
+    is_frame = isinstance(source, pd.DataFrame)
+    names = list(map(str, source.columns)) if is_frame else source.names
+    skipped = set(map(normalize_name, used if is_frame else [*used, *source.nested]))
+    positions = [position for position, name in enumerate(names) if normalize_name(name) not in skipped]
+    positions = sorted(positions, key=lambda position: not first(names[position]))[:MAX_OTHER_COLUMNS]
+    if not positions:
+        return pd.DataFrame()
+    table = source.iloc[:, positions].reset_index(drop=True) if is_frame else source.read(positions, 0)
+    return table.set_axis([names[position] for position in positions], axis=1)
 
 
 def column_names(source: Source | TableFile, wanted: Sequence[str]) -> list[str]:

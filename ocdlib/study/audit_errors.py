@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from ocdlib.audit import audit
-from ocdlib.audit.repeats import find_repeats
+from ocdlib.audit.groups import find_groups
 from ocdlib.audit.verdicts import judge
 from ocdlib.core.checks import as_list, check_choice
 from ocdlib.core.files import digest
@@ -90,7 +90,9 @@ def _verdicts(table: pd.DataFrame, like: Predictions) -> set[str]:
     """Those of `audit` at its defaults, without its other work. ``like`` was read from a table of the same form."""
     outputs, proba = read_scores(table[["risk"]], "probabilities", table["site"].to_numpy())
     rows = replace(like, outputs=outputs, proba=proba, labels=table["event"].to_numpy(int))
-    rows = replace(rows, groups=find_repeats(rows) if like.groups is None else table["patient"].to_numpy())
+    rows = replace(
+        rows, groups=find_groups(rows, pd.DataFrame())[1] if like.groups is None else table["patient"].to_numpy()
+    )
     n_sites = len(rows.domain_names)
     each_site = [rows[rows.domains == site] for site in range(n_sites) if n_sites > 1]
     return {judge(rows, 10, 0.02).verdict, *(judge(site, 10, 0.02, n_sites).verdict for site in each_site)}

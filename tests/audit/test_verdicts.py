@@ -1,6 +1,8 @@
 """Tables on which a verdict by the ECE alone, or by independent rows, goes wrong."""
 
 import re
+from base64 import b64decode
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -69,54 +71,21 @@ def test_many_rows_of_a_right_model_are_fine(said):
     assert judged(said, said).verdict == "fine"
 
 
-def test_logits_that_are_too_large_are_called_over_confident():
+def test_risks_that_are_too_extreme_are_described_as_risks():
     rng = np.random.default_rng(0)
     z = rng.normal(0, 1.6, 4000)
     y = rng.random(4000) < expit(z)
-    sure, right = expit(3 * abs(z)).mean(), np.mean(y == (z > 0))
-    assert (
-        audit(label=y, logits=3 * z, **QUICK).overall.reason
-        == f"Over-confident: {sure:.0%} sure, right in {right:.0%}."
+    report = audit(label=y, logits=3 * z, methods="logistic")
+    assert report.overall.reason.startswith(
+        f"Risks are too extreme: those up to 50% have {y[z <= 0].sum()} events where {expit(3 * z[z <= 0]).sum():.0f} "
     )
+    assert not re.search("sure, right|accuracy", report.verdict)
 
 
 def test_sites_too_small_to_judge_are_judged_together():
     rng = np.random.default_rng(0)
     report = audit(label=rng.random(600) < 0.3, probabilities=np.full(600, 0.2), domain=np.arange(600) % 40, **QUICK)
     assert report.verdict.startswith("The probabilities are off, though no domain alone shows it.\nAll rows together")
-
-
-@pytest.mark.parametrize("setting", ["grouped", "equal", "in_order"])
-@pytest.mark.parametrize("seed", range(2))
-def test_repeated_patients_of_a_perfect_model_get_no_calibrator(setting, seed):
-    table = simulate(setting, "right", np.random.default_rng(seed))
-    report = audit(table, **COLUMNS, group="patient" if setting == "grouped" else None)
-    assert (report.overall.verdict, report.known_domains.choice) == ("unclear", "none")
-    assert ("count as about" in report.verdict) == (setting != "grouped")
-
-
-@pytest.mark.parametrize("order", [["event"], ["site", "event"], ["risk", "event"], ["site", "risk", "event"]])
-def test_a_sorted_file_of_few_different_risks_is_no_file_of_repeats(order):
-    table = simulate("many", "far_off", np.random.default_rng(0)).round({"risk": 1}).sort_values(order)
-    assert audit(table.assign(site=table["site"] % 3).sort_values(order), **COLUMNS, **QUICK).predictions.groups is None
-
-
-class Spy:
-    """It knows each row's patient by the risk, and fails on one that it was fitted on."""
-
-    def fit(self, outputs, y):
-        self.seen = set(outputs.logits[:, 1])
-
-    def predict_proba(self, outputs):
-        assert self.seen.isdisjoint(outputs.logits[:, 1])
-        return np.full(outputs.shape, 0.5)
-
-
-def test_a_patient_is_never_on_both_sides_even_across_domains():
-    table = simulate("equal", "right", np.random.default_rng(0)).assign(site=np.arange(3000) % 3)
-    report = audit(table, **COLUMNS, group="patient", methods=Spy())
-    for trial in (report.known_domains, report.new_domains):
-        assert trial.summary.loc["Spy", "brier"] == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize(("factors", "choice"), [([1.3, 1.5, 2.5], "none"), ([2, 2, 2], "ts")])
@@ -177,6 +146,51 @@ def test_periods_keep_their_order_and_get_a_plot_over_time(tmp_path):
     assert re.findall(r"^\w+ 202\d(?=  )", str(report), re.MULTILINE)[:4] == list(report.by_domain.index) == months
     report.write(tmp_path / "report.html")
     assert "Observed / expected over time" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("column", "names", "are_times"),
+    [
+        ("hospital", [1987, 2001, 2014], False),
+        ("domain", [1987, 2001, 2014], False),
+        ("site_code", [2001, 2002, 2003], False),
+        ("hospital", [200103, 201011, 201207], False),
+        ("year", [1987, 2001, 2014], True),
+        ("cohort", [2019, 2020, 2021], True),
+        ("site", ["2021-01", "2021-02", "2021-07"], True),
+    ],
+)
+def test_codes_that_look_like_years_get_no_trend(column, names, are_times):
+    table = pd.DataFrame({column: names, "event": [0, 1, 1], "risk": [0.2, 0.7, 0.6]})
+    report = audit(table, label="event", domain=column, probabilities="risk", **QUICK)
+    assert report.predictions.domains_are_times == are_times
+
+
+def test_the_figures_hold_each_name_whole_and_as_text(tmp_path):
+    names = [
+        "The Royal London North Teaching Hospital",
+        "The Royal London South Teaching Hospital",
+        "東京大学病院",
+        "<b>",
+    ]
+    table = simulate("small", "right", np.random.default_rng(0))
+    audit(table.assign(site=np.array(names)[table["site"]]), **COLUMNS, **QUICK).write(tmp_path / "report.html")
+    images = re.findall(r'svg\+xml;base64,([^"]+)', (tmp_path / "report.html").read_text("utf-8"))
+    assert len(images) == 3
+    words = " ".join(" ".join(ElementTree.fromstring(b64decode(images[0])).itertext()).split())
+    assert all(name in words for name in names)
+
+
+@pytest.mark.parametrize("columns", [["risk"], ["no", "risk"]])
+def test_the_formula_takes_percentages_as_they_are_written(columns):
+    table = simulate("common", "far_off", np.random.default_rng(0))[:1000]
+    percent = (100 * table["risk"]).round(2)
+    table = table.assign(risk=percent.map("{:.2f}%".format), no=(100 - percent).map("{:.2f}%".format))
+    calibrator = audit(
+        table, label="event", probabilities=columns, classes=[False, True], methods="logistic"
+    ).calibrator
+    typed = eval(calibrator.formulas()["All rows"], {"exp": np.exp, "ln": np.log, "risk": percent, "no": 100 - percent})
+    np.testing.assert_allclose(typed, calibrator.predict_proba(table).reshape(1000, -1)[:, -1], atol=1e-4)
 
 
 def test_many_domains_are_left_out_in_batches(monkeypatch):

@@ -30,7 +30,7 @@ def read(tmp_path):
 
 
 def contents(predictions):
-    return vars(predictions) | {"outputs": vars(predictions.outputs)}
+    return vars(predictions) | {"outputs": vars(predictions.outputs), "row_numbers": None}  # A title shifts those.
 
 
 SAVED_AS = {
