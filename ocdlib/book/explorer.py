@@ -116,7 +116,12 @@ def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[st
         if name in refits:
             methods[name] = {"T": None} | measured(*refits[name])
         elif name in SHOWN:
-            temperatures = evaluation.fit_method(run, name).predict_temperature(run.test)
+            fitted = evaluation.fit_method(run, name)
+            if not fitted.is_temperature:  # Auto has offsets where the model misses the class counts.
+                proba = fitted.predict_proba(run.test)
+                methods[name] = {"T": None} | measured(proba.max(axis=1), proba.argmax(axis=1) == run.test_labels)
+                continue
+            temperatures = fitted.predict_temperature(run.test)
             single = round(float(temperatures[0]), DECIMALS) if np.ptp(temperatures) == 0 else None
             methods[name] = {"T": single} | measured(*_top_label(run, temperatures))
     oracle_proba = softmax(run.test.logits, oracle_temperature(run))

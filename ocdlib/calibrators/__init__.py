@@ -42,5 +42,7 @@ ESTIMATORS = {
     "em": ["ClassShareEM"],
 }
 
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={"base": ["Calibrator"]} | ESTIMATORS)
+OTHERS = {"base": ["Calibrator"], "_numerics.label_checks": ["skip_label_checks"]}
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=OTHERS | ESTIMATORS)
 register_former_modules()

@@ -10,22 +10,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from ocdlib import guarantees
 from ocdlib.calibrators._numerics import posterior
-from ocdlib.calibrators._numerics.guards import as_counts
+from ocdlib.calibrators._numerics.guards import as_counts, fit_guarded_temperature
+from ocdlib.calibrators._numerics.label_checks import refuse_biased_sample, refuse_permuted_classes
+from ocdlib.calibrators._numerics.offsets import is_imbalanced
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
+from ocdlib.calibrators._numerics.settling import subsample_rows
 from ocdlib.calibrators._numerics.solver import check_possible
 from ocdlib.calibrators.atc import atc_threshold, matching_temperature
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
-from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities
-from ocdlib.core.logits import centre
-from ocdlib.core.outputs import Outputs
+from ocdlib.core.logits import centre, softmax
+from ocdlib.core.outputs import Outputs, as_outputs
 from ocdlib.stats import Estimate
 
 Rows = Outputs | ArrayLike
 Labelled = tuple[Outputs, np.ndarray]
 PRIOR_ROWS = 2000  # Of the source and of the new domain. More would hardly change the prior.
 BATCH = 2**18  # Unlabelled logits at a time, so that they need little memory.
+NO_PAIR = "source must be a pair: the source's validation logits, and their labels."
 FIRST_ROWS = 8  # Up to so many labelled rows are judged by the prior's offsets, since no fit came before them.
 
 
@@ -41,11 +44,12 @@ class FewLabelCalibrator(Calibrator):
     right. The method is target-informed: its prior was picked while looking at the book's design benchmarks.
 
     **The labelled rows must be a random sample of the domain.** Rows that were picked because they looked hard, or
-    so that each class has as many, mislead the calibration and void the interval and the threshold.
+    so that each class has as many, mislead the calibration and void the interval and the threshold. Given
+    ``unlabelled``, it refuses labelled rows whose scores plainly differ from those.
 
     Parameters
     ----------
-    class_shift
+    class_shift : bool, default=True
         The offsets **may change predictions**, mostly for the better. ``False`` drops them, and then none changes.
 
     Attributes
@@ -58,7 +62,7 @@ class FewLabelCalibrator(Calibrator):
         logits as given; and with ``source``, ``"atc"`` (Garg et al. 2022) and ``"blend"``, the mean of those two.
         Each can be off by tens of points.
     temperature_, mixing_ : float
-    offsets_ : array of shape (K,)
+    offsets_ : ndarray of shape (n_classes,)
         The probabilities are ``(1 - mixing_) * softmax(logits / temperature_ + offsets_) + mixing_ / K``.
 
     Examples
@@ -91,32 +95,49 @@ class FewLabelCalibrator(Calibrator):
     ) -> Self:
         """Fit on rows of the new domain.
 
+        Bare arrays are read as logits, unless another argument comes from `Outputs.from_probabilities`.
+
         Parameters
         ----------
-        logits : Outputs, or array of shape (n, K), or (n,) for one sigmoid logit
+        logits : Outputs, or array-like of shape (n_labels, n_classes) or (n_labels,), optional
             Without ``source``, they are best calibrated at the source first.
-        y : array of shape (n,)
+        y : array-like of shape (n_labels,), optional
             With no labels, leave out both, or pass them empty. The logits then stay as they are, or with ``source``
             get the source's offsets, and the temperature that meets `AutoCalibrator`'s estimate.
-        unlabelled : Outputs, or array of shape (m, K)
+        unlabelled : Outputs, or array-like of shape (n_samples, n_classes) or (n_samples,), optional
             Further rows of the domain. They sharpen the prior, ``accuracy_`` and the forecast of the labels needed.
-        classes
+        classes : array-like of shape (n_classes,), optional
             The class of each column, when ``y`` holds names.
-        source : (logits, y)
+        source : tuple of (logits, y), optional
             Validation rows of the source, from the same model, on the same scale. They need no calibrating first.
-        sample_weight : array of shape (n,)
+        sample_weight : array-like of shape (n_labels,), optional
             Weighted rows are no random sample, so they give a calibration, but no interval and no threshold.
+
+        Returns
+        -------
+        self : FewLabelCalibrator
         """
         check_choice(self.class_shift, "class_shift", [False, True])
-        labelled, others, n_classes = _checked_rows(logits, y, unlabelled)
+        if source is not None and not (isinstance(source, tuple | list) and len(source) == 2):
+            raise ValueError(NO_PAIR)
+        like = _first_probabilities(logits, unlabelled, source and source[0])
+        labelled, others, n_classes = _checked_rows(logits, y, unlabelled, like)
         n_labels = 0 if labelled is None else len(labelled)
         labels = as_labels([] if y is None else y, (n_labels, n_classes), classes)
         counts = np.ones(n_labels) if sample_weight is None else as_counts(as_weights(sample_weight, n_labels))
-        known = None if source is None else _checked_source(source, n_classes, classes)
-        # A few labels would miss that a 0 comes from rounding. But of two classes, one is never an absent option.
-        self.floors_zeros_ = (n_classes == 2 and n_labels > 0) or any(
-            _gives_truth_zero(*rows) for rows in [(labelled, labels), known or (None, None)]
+        known = None if source is None else _checked_source(source, n_classes, classes, like)
+        if labelled is not None:
+            refuse_permuted_classes(labelled.logits[counts > 0], labels[counts > 0], classes)
+        if labelled is not None and others is not None and sample_weight is None:
+            rows = _some(n_labels)
+            refuse_biased_sample(labelled.logits[rows], labels[rows], others.logits[_some(len(others))])
+
+        has_true_zero = (labelled is not None and labelled.gives_zero_to(labels)) or (
+            known is not None and known[0].gives_zero_to(known[1])
         )
+        # A few labels would miss that a 0 comes from rounding. But of two classes, one is never an absent option.
+        is_binary_probability = labelled is not None and labelled.floor > 0 and n_classes == 2
+        self._record_input(like, has_true_zero or is_binary_probability)
         self.classes_ = np.arange(n_classes) if classes is None else as_array(classes)
 
         centred = np.empty((0, n_classes)) if labelled is None else self._centred(labelled)
@@ -135,11 +156,31 @@ class FewLabelCalibrator(Calibrator):
         return self
 
     def predict_proba(self, logits: Rows) -> np.ndarray:
-        """Calibrated probabilities, (n, K)."""
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        logits : Outputs, or array-like of shape (n_samples, n_classes) or (n_samples,)
+            A bare array is of the kind that ``fit`` got.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+        """
         return posterior.calibrated(self._centred(logits), self.temperature_, self.mixing_, self.offsets_)
 
     def predict(self, logits: Rows) -> np.ndarray:
-        """The most probable classes. Without ``class_shift`` they are the model's own."""
+        """The most probable classes. Without ``class_shift`` they are the model's own.
+
+        Parameters
+        ----------
+        logits : Outputs or array-like
+            As in `predict_proba`.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+        """
         top = (self._centred(logits) / self.temperature_ + self.offsets_).argmax(axis=1)
         return self.classes_[top]
 
@@ -151,6 +192,17 @@ class FewLabelCalibrator(Calibrator):
 
         If the labels cannot certify that precision, it is infinite, so that nothing is accepted, and a warning says
         about how many labels might. The defaults need 59 labels at the very least, and often several hundred.
+
+        Parameters
+        ----------
+        precision : float, default=0.95
+            The share of accepted predictions that must be right.
+        level : float, default=0.95
+            The probability with which that holds.
+
+        Returns
+        -------
+        threshold : float
         """
         certificate = self.certificate(precision, level)
         if not certificate.certified:
@@ -164,6 +216,15 @@ class FewLabelCalibrator(Calibrator):
         Otherwise the fit, which saw the same labels, reorders the confidences. A row then counts as right only if
         offsets that never saw it are right too, and the level rests on simulation. For an exact one, call ``certify``
         on fresh labels.
+
+        Parameters
+        ----------
+        precision, level : float, default=0.95
+            As in `threshold`.
+
+        Returns
+        -------
+        certificate : ocdlib.guarantees.Certificate
         """
         check_is_fitted(self)
         judged = guarantees.Judged(self.confidence_, self.correct_, self.cautious_confidence_)
@@ -178,37 +239,44 @@ class FewLabelCalibrator(Calibrator):
         """The prior, and the fit to use with no label. They rest on the larger set of the domain's rows."""
         rows = labelled if others is None or len(others) <= len(sample.labels) else others
         as_given = Fit(1.0, 0.0, np.zeros(len(self.classes_)))
-        if rows is None or (known is None and rows is labelled):
-            return posterior.prior_without_source(sample.centred, sample.counts), as_given
-        rows = self._checked(rows[_some(len(rows))])
-        if known is None:
-            return posterior.prior_without_source(self._centred(rows), np.ones(len(rows))), as_given
+        if rows is not None and known is not None:
+            return self._prior_with_source(self._checked(rows[_some(len(rows))]), *known)
+        if rows is None or rows is labelled:
+            centred, counts = sample.centred, sample.counts
+        else:
+            centred = self._centred(rows[_some(len(rows))])
+            counts = np.ones(len(centred))
+        prior = posterior.prior_without_source(centred, counts)
+        return posterior.for_rare_events(prior, counts @ softmax(centred), log_temperature=0.0), as_given
 
-        chosen = _some(len(known[0]))
-        home, labels, bias = self._checked(known[0][chosen]), known[1][chosen], as_given.offsets
+    def _prior_with_source(self, rows: Outputs, source: Outputs, labels: np.ndarray) -> tuple[Prior, Fit]:
+        totals = np.bincount(labels, minlength=len(self.classes_))
+        # Of a rare class, `PRIOR_ROWS` would hold too few.
+        chosen = subsample_rows(*source.shape) if is_imbalanced(totals) else _some(len(source))
+        source, labels = self._checked(source[chosen]), labels[chosen]
+        bias = np.zeros(len(self.classes_))
         if self.class_shift:
-            temperature = TemperatureScaling().fit(home, labels).temperature_
-            bias = posterior.source_bias(Sample(self._centred(home), labels, np.ones(len(labels))), temperature)
-        shared = home.fields().keys() & rows.fields().keys() & {"second", *AutoCalibrator().uses()}
-        home, rows = _biased(home, bias, shared), _biased(rows, bias, shared)
-        auto = AutoCalibrator().fit(home, labels).settle(rows)
-        accuracy, temperature = auto.predict_proba(rows).max(axis=1).mean(), auto.source_temperature_
-        settled = matching_temperature(rows.logits, accuracy, temperature)
-        prior = posterior.prior_with_source(rows.logits, home.logits, settled, temperature, bias)
-        return prior, Fit(settled, 0.0, bias / settled)
+            temperature = fit_guarded_temperature(source, labels).temperature
+            bias = posterior.source_bias(Sample(self._centred(source), labels, np.ones(len(labels))), temperature)
+        shared = source.fields().keys() & rows.fields().keys() & {"second", *AutoCalibrator().uses()}
+        source, rows = _biased(source, bias, shared), _biased(rows, bias, shared)
+        auto = AutoCalibrator(keep_predictions=True).fit(source, labels).settle(rows)
+        temperature = auto.source_temperature_
+        settled = matching_temperature(rows.logits, auto.predict_proba(rows).max(axis=1).mean(), temperature)
+        prior = posterior.prior_with_source(rows.logits, source.logits, settled, temperature, bias)
+        return posterior.for_rare_events(prior, totals, np.log(settled)), Fit(settled, 0.0, bias / settled)
 
     def _judge(self, sample: Sample, prior: Prior, other_confidence: np.ndarray) -> None:
         """Learn what the labels prove. The fit flatters the rows that it saw, so they bound the accuracy from above."""
-        seen = posterior.calibrated(sample.centred, self.temperature_, self.mixing_, self.offsets_)
-        unseen = self._held_out(sample, prior) if self.class_shift else seen
-        self.confidence_, doubted = seen.max(axis=1), unseen.max(axis=1)
-        right, right_unseen = (proba.argmax(axis=1) == sample.labels for proba in (seen, unseen))
-        self.correct_ = right & right_unseen
-        self.cautious_confidence_ = np.where(
-            self.correct_, np.minimum(self.confidence_, doubted), np.maximum(self.confidence_, doubted)
-        )
+        in_sample = posterior.calibrated(sample.centred, self.temperature_, self.mixing_, self.offsets_)
+        held_out = self._held_out(sample, prior) if self.class_shift else in_sample
+        right, right_held_out = (proba.argmax(axis=1) == sample.labels for proba in (in_sample, held_out))
+        confidences = in_sample.max(axis=1), held_out.max(axis=1)
+        self.confidence_ = confidences[0]
+        self.correct_ = right & right_held_out
+        self.cautious_confidence_ = np.where(self.correct_, np.minimum(*confidences), np.maximum(*confidences))
         upper, lower = (
-            guarantees.accuracy_estimate(self.confidence_, each, other_confidence) for each in (right, right_unseen)
+            guarantees.accuracy_estimate(self.confidence_, each, other_confidence) for each in (right, right_held_out)
         )
         self.accuracy_ = upper._replace(low=min(lower.low, upper.low), high=max(lower.high, upper.high))
         self.expected_errors_ = guarantees.expected_errors(np.concatenate([self.confidence_, other_confidence]))
@@ -258,7 +326,7 @@ class FewLabelCalibrator(Calibrator):
 
 def _biased(outputs: Outputs, bias: np.ndarray, kept: Collection[str]) -> Outputs:
     """With ``bias`` added to all logits of the model, and only the ``kept`` views and distances."""
-    views = {name: view + bias * (name != "second") for name, view in outputs.views.items() if name in kept}
+    views = {name: view if name == "second" else view + bias for name, view in outputs.views.items() if name in kept}
     distances = {name: rows for name, rows in outputs.distances.items() if name in kept}
     return Outputs(outputs.logits + bias, outputs.domains, None, views, distances)
 
@@ -267,22 +335,27 @@ def _some(n_rows: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(n_rows)[:PRIOR_ROWS]
 
 
-def _gives_truth_zero(outputs: Outputs | None, labels: Any) -> bool:
-    return outputs is not None and bool(np.isneginf(outputs.logits[np.arange(len(labels)), labels]).any())
+def _first_probabilities(*given: Any) -> Outputs | None:
+    """The first argument that comes from `Outputs.from_probabilities`, if any does."""
+    return next((rows for rows in given if isinstance(rows, Outputs) and rows.kind == "probabilities"), None)
 
 
-def _outputs(rows: Any, name: str) -> Outputs | None:
-    """Checked rows, or None if there are none."""
+def _outputs(rows: Any, name: str, like: Outputs | None) -> Outputs | None:
+    """Checked rows, or None if there are none. A bare array is of the kind of ``like``, or else holds logits."""
     if rows is None or (hasattr(rows, "__len__") and not len(rows)):
         return None
+    if like is not None:
+        return as_outputs(rows, like.kind, like.floor)
     return rows if isinstance(rows, Outputs) else Outputs(as_logits(rows, name))
 
 
-def _checked_rows(logits: Any, y: Any, unlabelled: Any) -> tuple[Outputs | None, Outputs | None, int]:
+def _checked_rows(
+    logits: Any, y: Any, unlabelled: Any, like: Outputs | None
+) -> tuple[Outputs | None, Outputs | None, int]:
     """The labelled rows, the unlabelled rows, and the number of classes."""
     if (logits is None) != (y is None):
         raise ValueError("logits and y go together. Pass rows that have no label as unlabelled=....")
-    labelled, others = _outputs(logits, "logits"), _outputs(unlabelled, "unlabelled")
+    labelled, others = _outputs(logits, "logits", like), _outputs(unlabelled, "unlabelled", like)
     if labelled is not None:
         refuse_probabilities(labelled.logits, fewest_rows=1)
         if others is not None and others.shape[1] != labelled.shape[1]:
@@ -293,9 +366,11 @@ def _checked_rows(logits: Any, y: Any, unlabelled: Any) -> tuple[Outputs | None,
     return None, others, max(np.shape(logits if others is None else others)[1], 2)
 
 
-def _checked_source(source: Any, n_classes: int, classes: Any) -> Labelled:
-    if not isinstance(source, tuple | list) or len(source) != 2 or (outputs := _outputs(source[0], "source")) is None:
-        raise ValueError("source must be a pair: the source's validation logits, and their labels.")
+def _checked_source(source: Any, n_classes: int, classes: Any, like: Outputs | None) -> Labelled:
+    if (outputs := _outputs(source[0], "source", like)) is None:
+        raise ValueError(NO_PAIR)
     if outputs.shape[1] != n_classes:
         raise ValueError(f"source has {outputs.shape[1]} columns, but the new domain's logits have {n_classes}.")
-    return outputs, as_labels(source[1], outputs.shape, classes)
+    labels = as_labels(source[1], outputs.shape, classes)
+    refuse_permuted_classes(outputs.logits, labels, classes, name="source")
+    return outputs, labels

@@ -19,6 +19,7 @@ from ocdlib.calibrators._classifiers.wrapped import (
 )
 from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated, vote_floor
 from ocdlib.calibrators._numerics.guards import expecting_errors
+from ocdlib.calibrators._numerics.label_checks import refuse_permuted_classes
 from ocdlib.calibrators._numerics.solver import fit_temperature
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.core.checks import (
@@ -123,6 +124,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         domains = np.zeros(n_rows) if domains is None else as_domains(domains, n_rows)
         weights = np.ones(n_rows) if sample_weight is None else as_weights(sample_weight, n_rows)
         groups = None if groups is None else as_column(groups, "groups", n_rows)
+        refuse_permuted_classes(np.log(scores[weights > 0].clip(EPSILON)), labels[weights > 0], self.estimator.classes_)
         if self.method == "auto":
             self.method_, self.maps_ = _select_maps(scores, labels, self._counts(X, labels, weights, groups))
         else:

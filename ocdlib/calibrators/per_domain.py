@@ -8,7 +8,9 @@ from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import centre
 from ocdlib.core.outputs import Outputs
 
-MAX_ROWS, MAX_SCORES = 2000, 200_000  # Of one domain, for its own few numbers.
+# Of one domain, for its own few parameters.
+MAX_ROWS = 2000
+MAX_SCORES = 200_000
 
 
 class PerDomainCalibrator(Calibrator):
@@ -18,13 +20,14 @@ class PerDomainCalibrator(Calibrator):
 
     Parameters
     ----------
-    class_shift
+    class_shift : bool, default=False
         Whether each domain also gets an offset for each class, which may change predictions.
 
     Attributes
     ----------
-    domains_ : array of shape (n_domains,)
-    fits_, pooled_
+    domains_ : ndarray of shape (n_domains,)
+    fits_ : list of tuple
+    pooled_ : tuple
         The temperature, mixing and offsets of each domain, and those of all.
     """
 
@@ -47,13 +50,15 @@ class PerDomainCalibrator(Calibrator):
 
         check_possible(outputs.logits[np.arange(len(labels)), labels], labels)
         domains = outputs.require("domains")
-        self.domains_, self.pooled_ = np.unique(domains), fit_rows(np.arange(len(labels)), 1.0, with_offsets=False)
+        self.domains_ = np.unique(domains)
+        self.pooled_ = fit_rows(np.arange(len(labels)), 1.0, with_offsets=False)
         start, _, _ = self.pooled_
         self.fits_ = [fit_rows(np.flatnonzero(domains == name), start, self.class_shift) for name in self.domains_]
 
     def predict_proba(self, outputs: Outputs) -> np.ndarray:  # type: ignore[override]
         outputs = self._checked(outputs)
-        domains, fits = outputs.require("domains"), dict(zip(self.domains_, self.fits_, strict=True))
+        domains = outputs.require("domains")
+        fits = dict(zip(self.domains_, self.fits_, strict=True))
         proba = centre(outputs.floats("logits"))
         for name in np.unique(domains):
             proba[domains == name] = posterior.calibrated(proba[domains == name], *fits.get(name, self.pooled_))

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ocdlib.calibrators import ESTIMATORS
@@ -56,6 +56,11 @@ def save(calibrator: Any, path: StrPath) -> None:
 
     For a `MultiDomainCalibrator`, or a model from `ocdlib.calibrate`, the file holds the calibration alone:
     keep the model that it wraps in your usual way.
+
+    Parameters
+    ----------
+    calibrator : a fitted calibrator of ocdlib, or a CalibratedModel
+    path : str or path-like
     """
     if not hasattr(calibrator, "_state"):
         raise TypeError(f"Only ocdlib's own calibrators can be saved, and this is a {type(calibrator).__name__}.")
@@ -64,7 +69,18 @@ def save(calibrator: Any, path: StrPath) -> None:
 
 
 def load(path: StrPath, model: Any = None) -> Any:
-    """Read what `save` wrote. A calibration that wraps a classifier or a torch model needs it again as ``model``.
+    """Read what `save` wrote.
+
+    Parameters
+    ----------
+    path : str or path-like
+    model : fitted classifier or torch.nn.Module, optional
+        What the calibration wraps, if it wraps anything. A calibrator of scores takes none.
+
+    Returns
+    -------
+    calibrator : object
+        Of the class that was saved.
 
     Examples
     --------
@@ -76,7 +92,13 @@ def load(path: StrPath, model: Any = None) -> Any:
     1.8205
     """
     header, arrays = read_archive(path, KIND)
-    return _decode(header["calibrator"], arrays, partial(restored, version=header["format_version"], model=model))
+    loaded = _decode(header["calibrator"], arrays, partial(restored, version=header["format_version"], model=model))
+    if model is not None and isinstance(loaded, SavedEstimator) and not isinstance(loaded, MetaEstimatorMixin):
+        raise ValueError(
+            f"This file holds a {type(loaded).__name__}, which calibrates scores and wraps no model. "
+            "Leave model out, and give the calibrator the model's scores."
+        )
+    return loaded
 
 
 def restored(name: str, state: dict[str, Any], version: int = FORMAT_VERSIONS[KIND], model: Any = None) -> Any:

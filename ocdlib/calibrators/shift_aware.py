@@ -1,4 +1,4 @@
-"""A temperature for each image, which rises with the evidence that the image is far from home.
+"""A temperature for each image, which rises with the evidence that the image is out of domain.
 
 In the functions that take ``xp``, it is NumPy here, and torch in a calibrated model.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from ocdlib.calibrators._numerics.guards import FEWEST_ERRORS, fit_guarded_temperature
+from ocdlib.calibrators._numerics.guards import FEWEST_ERRORS, GuardedFit, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_choice
@@ -17,7 +17,7 @@ from ocdlib.core.logits import MASKED
 from ocdlib.core.outputs import Outputs
 
 STYLE_VIEWS = {"clusters": "cluster_styles", "domains": "domain_styles"}
-HOME_BUDGET = 0.02  # The most that the mean confidence on validation images may fall.
+IN_DOMAIN_BUDGET = 0.02  # The most that the mean confidence on validation images may fall.
 DOUBT_PER_ERROR = 2  # On validation images, views are trusted with this much doubt for each real error.
 # Agreement can fall below chance, which no temperature reaches. At this factor little is left to soften.
 MAX_RATIO = 20
@@ -44,14 +44,14 @@ class ShiftAwareTemperatureScaling(Calibrator):
 
     Parameters
     ----------
-    styles
+    styles : {"clusters", "domains"}, default="clusters"
         ``"clusters"`` takes the styles from k-means on the validation images, and ``"domains"`` from their domains.
-    reference
+    reference : {"validation", "train"}, default="validation"
         Whether d is measured to the ``"validation"`` images or to the ``"train"`` images.
-    check_views
+    check_views : bool, default=True
         ``False`` gives the method's first form, which failed its blind test: ``trust`` is 1, h is the median,
         and d is measured in the logits alone (with two classes, at the last stage). It gains a little more under a
-        severe shift, costs more at home, and fails where the views mislead.
+        severe shift, costs more in domain, and fails where the views mislead.
 
     Attributes
     ----------
@@ -81,10 +81,16 @@ class ShiftAwareTemperatureScaling(Calibrator):
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         self.needs(fitting=True)
         base_fit = fit_guarded_temperature(outputs, labels, weights)
+        self.source_temperature_ = base_fit.temperature
+        self._fit_views(base_fit)
+
+    def _fit_views(self, base_fit: GuardedFit) -> None:
+        """Learn ``trust_`` and ``home_distance_``, given ``source_temperature_``."""
         outputs, labels, weights = base_fit.outputs, base_fit.labels, base_fit.counts
-        self.source_temperature_, self.checked_ = base_fit.temperature, bool(self.check_views)
+        self.checked_ = bool(self.check_views)
         distance = self._distance(outputs)
-        self.trust_, self.home_distance_ = 1.0, _median(distance, weights)
+        self.trust_ = 1.0
+        self.home_distance_ = _median(distance, weights)
         if not self.checked_:
             return
 
@@ -93,12 +99,12 @@ class ShiftAwareTemperatureScaling(Calibrator):
         errors = max(weights @ (outputs.logits.argmax(axis=1) != labels), FEWEST_ERRORS)
         self.trust_ = float(min(1, DOUBT_PER_ERROR * errors / max(weights @ doubt, TINY)))
 
-        def overspend(log_home: float) -> float:
-            fall = self.trust_ * remoteness(np, distance, np.exp(log_home)) * doubt
-            return float(np.average(fall, weights=weights)) - HOME_BUDGET
+        def excess_fall(log_distance: float) -> float:
+            fall = self.trust_ * remoteness(np, distance, np.exp(log_distance)) * doubt
+            return float(np.average(fall, weights=weights)) - IN_DOMAIN_BUDGET
 
-        if overspend(lowest := log(self.home_distance_)) > 0:
-            self.home_distance_ = float(np.exp(brentq(overspend, lowest, log(distance.max()))))
+        if excess_fall(lowest := log(self.home_distance_)) > 0:
+            self.home_distance_ = float(np.exp(brentq(excess_fall, lowest, log(distance.max()))))
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         xp = outputs.xp
@@ -139,9 +145,9 @@ def distance_columns(n_columns: int, n_classes: int, checked: bool) -> list[int]
     return sorted({middle_stage, logits}) if checked else [logits]
 
 
-def remoteness(xp: Any, distance: Any, home_distance: Any) -> Any:
-    """The share of each image's distance that is in excess of the usual: 0 at home, and near 1 far away."""
-    return xp.clip(1 - home_distance / distance, 0, None)
+def remoteness(xp: Any, distance: Any, typical_distance: Any) -> Any:
+    """The share of each image's distance that is in excess of the typical one: 0 in domain, and near 1 far away."""
+    return xp.clip(1 - typical_distance / distance, 0, None)
 
 
 def _centred(xp: Any, logits: Any) -> Any:
@@ -150,7 +156,8 @@ def _centred(xp: Any, logits: Any) -> Any:
 
 def _softening(xp: Any, centred: Any, confidence: Any) -> Any:
     """For each row, the divisor from 1 to `MAX_RATIO` that brings its confidence down to the one given."""
-    log_ratio, step = xp.zeros_like(confidence), log(MAX_RATIO)
+    log_ratio = xp.zeros_like(confidence)
+    step = log(MAX_RATIO)
     for _ in range(BISECTIONS):
         step /= 2
         is_too_sure = confidence * xp.exp(centred / xp.exp(log_ratio + step)[:, None]).sum(axis=-1) < 1

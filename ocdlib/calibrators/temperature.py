@@ -13,7 +13,12 @@ PERTURBED_BOUNDS = (0.05, 5.0)
 
 
 class FixedTemperature(Calibrator):
-    """Divide the logits by a temperature that you give. The default, 1, is no calibration at all."""
+    """Divide the logits by a temperature that you give. The default, 1, is no calibration at all.
+
+    Parameters
+    ----------
+    temperature : float, default=1.0
+    """
 
     def __init__(self, temperature: float = 1.0) -> None:
         self.temperature = temperature
@@ -24,17 +29,20 @@ class FixedTemperature(Calibrator):
 
 
 class TemperatureScaling(Calibrator):
-    """Temperature scaling (Guo et al. 2017): the T that makes the validation labels likeliest.
+    """Temperature scaling (Guo et al. 2017): the T that minimises the validation labels' negative log-likelihood.
 
     It suits data like the validation set. Under a domain shift it leaves the model over-confident.
 
-    Three guards act where the labels cannot show that T. A few wild rows, wrong by a huge margin, are left out. With
-    hardly any errors, T goes no lower than where the model expects three. With under 100 rows, T leaves 1 only as far
-    as they clearly call for. ocdlib's other temperature methods start from this same fit.
+    Three guards act where the labels cannot show that T. Outliers are left out: a few rows that are wrong by a huge
+    margin, and those whose label has a fill value such as -100. With hardly any errors, T goes no lower than where the
+    model expects three. With under 100 rows, T is shrunk towards 1. ocdlib's other temperature methods start from this
+    same fit.
+
+    No temperature mends a model that was trained with class weights: use `AutoCalibrator`.
 
     Parameters
     ----------
-    published
+    published : bool, default=False
         ``True`` drops the guards, to reproduce a paper. Its id is ``"ts_published"``.
 
     Attributes
@@ -68,6 +76,10 @@ class SoftenedTemperatureScaling(Calibrator):
 
     It is a control. A method that does no better has learned nothing about the shift. The default factor was picked
     after seeing target domains, and makes the model under-confident where the shift is mild.
+
+    Parameters
+    ----------
+    factor : float, default=4/3
     """
 
     def __init__(self, factor: float = 4 / 3) -> None:
@@ -99,8 +111,12 @@ class PerturbedTemperatureScaling(Calibrator):
 class UnrelatedTemperatureScaling(Calibrator):
     """Temperature scaling on the validation set and a little unrelated data, on which every class is equally right.
 
-    The idea is that of Roschewitz et al. (2025). It fits on the view ``"unrelated"``, whose rows together weigh
-    ``share`` times as much as the validation rows.
+    The idea is that of Roschewitz et al. (2025). It fits on the view ``"unrelated"``.
+
+    Parameters
+    ----------
+    share : float, default=0.1
+        The weight of all unrelated rows together, as a multiple of that of the validation rows.
     """
 
     def __init__(self, share: float = 0.1) -> None:

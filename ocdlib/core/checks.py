@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 SUM_TOLERANCE = 0.011  # Admits probabilities that were rounded for printing, or held in 16 bits.
 FEWEST_TELLING_ROWS = 20  # Fewer rows of logits may look like probabilities by chance.
@@ -89,13 +88,15 @@ def refuse_probabilities(logits: np.ndarray, fewest_rows: int = FEWEST_TELLING_R
     if not (logits[0].min() >= 0 and logits.min() >= 0 and 0 < logits.max() <= 1):  # The first row mostly settles it.
         return
     if logits.shape[1] == 2 and not logits[:, 0].any():
-        sign, is_telling = "all lie between 0 and 1", len(logits) >= FEWEST_TELLING_ROWS
+        symptom = "all lie between 0 and 1"
+        is_telling = len(logits) >= FEWEST_TELLING_ROWS
     else:
         sums_to_1 = (abs(logits.sum(axis=1) - 1) <= SUM_TOLERANCE * np.sqrt(logits.shape[1])).all()
-        sign, is_telling = "sum to 1 in every row", sums_to_1 and len(logits) >= fewest_rows
+        symptom = "sum to 1 in every row"
+        is_telling = sums_to_1 and len(logits) >= fewest_rows
     if is_telling:
         raise ValueError(
-            f"These logits {sign}, so they look like probabilities. Pass the scores from before the softmax or "
+            f"These logits {symptom}, so they look like probabilities. Pass the scores from before the softmax or "
             "sigmoid, or ocdlib.Outputs.from_probabilities(proba). If they are logits, give a column for each class "
             "and add 1 to all, which changes no probability."
         )
@@ -129,9 +130,12 @@ def as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
     if column.ndim != 1:
         raise ValueError(f"{name} has shape {column.shape}, but needs one value a row.")
     check_length(column, name, n_rows)
-    if column.dtype.kind in "fO":
-        refuse_rows(pd.isna(column), name, "is missing", column)
+    if column.dtype == object:
+        from pandas import isna  # Arrays of numbers are checked without loading pandas.
+
+        refuse_rows(isna(column), name, "is missing", column)
     if column.dtype.kind == "f":
+        refuse_rows(np.isnan(column), name, "is missing", column)
         refuse_rows(np.isinf(column), name, "contains infinity", column)
     return column
 
@@ -162,6 +166,8 @@ def as_labels(y: Any, shape: tuple[int, ...], classes: Any = None) -> np.ndarray
         )
     y = as_column(y, "y", n_rows)
     if classes is not None:
+        import pandas as pd
+
         index = pd.Index(as_array(classes))
         if len(index) != n_classes or not index.is_unique:
             raise ValueError(f"classes must name each of the {n_classes} columns once, but is {index.tolist()}.")

@@ -1,6 +1,5 @@
 """What a frozen model said about some examples."""
 
-import math
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
@@ -20,6 +19,7 @@ from ocdlib.core.checks import (
     refuse_probabilities,
 )
 
+DEFAULT_FLOOR = 1e-3
 # Each name that a calibrator can ask for: the argument of `Outputs` that holds it, and what it is.
 FIELDS = {
     "domains": ("domains", "the source domain of each example"),
@@ -46,15 +46,22 @@ class Outputs:
 
     Parameters
     ----------
-    logits : array of shape (n, K)
-        For probabilities, use `from_probabilities`. ``-inf`` masks a class. A binary model's one sigmoid logit z, of
-        shape (n,) or (n, 1), becomes the columns [0, z].
-    domains : array of shape (n,)
-    features : array of shape (n, d)
-    views : dict of arrays of shape (draws, n, K)
+    logits : array-like of shape (n_samples, n_classes), (n_samples,) or (n_samples, 1)
+        For probabilities, use `from_probabilities`. ``-inf`` masks a class, as a probability of 0 does. A binary
+        model's one sigmoid logit z becomes the columns [0, z].
+    domains : array-like of shape (n_samples,), optional
+        The name or number of each row's domain.
+    features : array-like of shape (n_samples, n_features), optional
+        The model's penultimate features.
+    views : dict of array-like of shape (n_draws, n_samples, n_classes), optional
         The logits of altered inputs.
-    distances : dict of arrays of shape (n, stages)
+    distances : dict of array-like of shape (n_samples, n_stages), optional
         The squared distances to sets of reference images.
+
+    Attributes
+    ----------
+    kind : {"logits", "probabilities"}
+        What they were made from. A calibrator reads later bare arrays as the kind that it was fitted on.
 
     Examples
     --------
@@ -64,7 +71,8 @@ class Outputs:
     """
 
     xp = np  # The library of its arrays, for a calibrator that `is_exportable`.
-    floor = 0.0  # What `clip_zeros` puts in place of a probability of 0.
+    kind = "logits"
+    floor = 0.0  # That of `from_probabilities`.
 
     def __init__(
         self,
@@ -82,13 +90,24 @@ class Outputs:
         self.distances = {name: self._rows(rows, f"distances[{name!r}]") for name, rows in (distances or {}).items()}
 
     @classmethod
-    def from_probabilities(cls, proba: ArrayLike, floor: float = 1e-3, **fields: Any) -> "Outputs":
-        """Outputs whose logits are the logarithms of ``proba``: of shape (n, K), or (n,) for the positive class.
+    def from_probabilities(cls, proba: ArrayLike, floor: float = DEFAULT_FLOOR, **fields: Any) -> "Outputs":
+        """Outputs whose logits are the logarithms of probabilities.
 
         A probability of exactly 0 marks an absent option, and stays 0. But a forest or a rounded file also gives 0 to
-        classes that do occur. A calibrator that meets such a label in ``fit`` counts every 0 as ``floor``, or as half
-        of its row's smallest other probability if that is less, so that no class overtakes another. ``fields`` are the
-        other arguments of `Outputs`.
+        classes that do occur. A calibrator that meets such a label in ``fit`` clips every 0 to ``floor``.
+
+        Parameters
+        ----------
+        proba : array-like of shape (n_samples, n_classes), or (n_samples,) for the positive class
+        floor : float, default=1e-3
+            What a 0 is clipped to, or half of its row's smallest other probability if that is less, so that no class
+            overtakes another.
+        **fields
+            The other arguments of `Outputs`.
+
+        Returns
+        -------
+        outputs : Outputs
 
         Examples
         --------
@@ -102,17 +121,28 @@ class Outputs:
             proba = np.column_stack([1 - positive, positive])
         with np.errstate(divide="ignore"):
             outputs = cls(np.log(as_probabilities(proba)), **fields)
+        outputs.kind = "probabilities"
         outputs.floor = floor
         return outputs
 
-    def clip_zeros(self) -> "Outputs":
-        """With a small value for each 0 that `from_probabilities` was given."""
-        if not self.floor:
+    def gives_zero_to(self, labels: np.ndarray) -> bool:
+        """Whether any row gives a probability of 0 to its label."""
+        return bool(np.isneginf(self.logits[np.arange(len(labels)), labels]).any())
+
+    def clip_zeros(self, floor: float = 0.0) -> "Outputs":
+        """With each probability of 0 raised to the floor of `from_probabilities`, or else to this ``floor``."""
+        if not (self.floor or floor):
             return self
-        is_zero, floored = np.isneginf(self.logits), copy(self)
-        smallest = self.logits.min(axis=1, keepdims=True, where=~is_zero, initial=0)
-        floored.logits = np.where(is_zero, np.minimum(math.log(self.floor), smallest - math.log(2)), self.logits)
-        return floored
+        if self.floor:
+            level = np.log(self.floor)
+        else:  # Logits are log-probabilities only up to a constant in each row.
+            level = np.log(floor) + np.logaddexp.reduce(self.logits, axis=1, keepdims=True)
+        is_zero = np.isneginf(self.logits)
+        smallest = self.logits.min(axis=1, keepdims=True, where=~is_zero, initial=np.inf)
+        raised = np.minimum(level, smallest - np.log(2)).astype(self.logits.dtype)
+        clipped = copy(self)
+        clipped.logits = np.where(is_zero, raised, self.logits)
+        return clipped
 
     def with_views(self, views: Mapping[str, ArrayLike]) -> "Outputs":
         """A copy that also has these views."""
@@ -188,5 +218,16 @@ class Outputs:
         return draws
 
 
-def as_outputs(outputs: Outputs | ArrayLike) -> Outputs:
-    return outputs if isinstance(outputs, Outputs) else Outputs(outputs)
+def as_outputs(outputs: Outputs | ArrayLike, kind: str = "logits", floor: float = DEFAULT_FLOOR) -> Outputs:
+    """`Outputs` as they are, and a bare array as scores of this ``kind``."""
+    if isinstance(outputs, Outputs):
+        return outputs
+    if kind == "logits":
+        return Outputs(outputs)
+    try:
+        return Outputs.from_probabilities(outputs, floor)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} The calibrator is fitted on probabilities, so it reads a bare array as such. "
+            "For logits, pass ocdlib.Outputs(logits)."
+        ) from None

@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from ocdlib.calibrators._numerics.label_checks import skip_label_checks
 from ocdlib.core.cache import cached
 from ocdlib.core.checks import as_probabilities
 from ocdlib.core.files import digest
@@ -26,8 +27,12 @@ N_LABELS = 25  # What a method of the track "few_labels" gets.
 N_DRAWS = 5  # Of those labels.
 
 
+@skip_label_checks()
 def fit_calibrator(run: Run, method: Method, draw: int = 0) -> Any:
-    """A copy of a method's calibrator, fitted on what its track allows it to see of a run."""
+    """A copy of a method's calibrator, fitted on what its track allows it to see of a run.
+
+    A model may be worse than chance on a target, and is scored all the same.
+    """
     calibrator = clone(method.calibrator, safe=False)
     if method.refits:
         _refit(calibrator, run)

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib import metrics
+from ocdlib.calibrators._numerics.label_checks import skip_label_checks
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_list, check_count
@@ -107,6 +108,7 @@ def compute(task: Parameters) -> Result:
     return Result(arrays, task["data"])
 
 
+@skip_label_checks()
 def simulate(part: str, run: Run, n_draws: int) -> pd.DataFrame:
     """One of the `Simulations` on one run, averaged over its draws."""
     draw_rows, keys = PARTS[part]

@@ -33,13 +33,13 @@ def test_it_takes_what_the_outputs_hold(make_outputs):
         np.testing.assert_array_equal(AutoCalibrator().fit(given, labels).predict_proba(target), expected)
 
 
-def test_a_run_that_can_be_refitted_gets_the_cross_domain_calibrator():
-    run = ocdlib.load_runs("heart_disease")[0]
-    scores = ocdlib.evaluate(run, ["cross_domain", "auto", "auto_unlabelled"]).set_index("method")
-    assert scores.loc["auto", "nll"] == scores.loc["cross_domain", "nll"] != scores.loc["auto_unlabelled", "nll"]
-    assert scores.loc["auto_unlabelled", "confidence"] == pytest.approx(
-        fit_method(run, "auto_unlabelled").accuracy_.mean
-    )
+def test_auto_never_refits_and_is_as_sure_as_its_estimate():
+    run = ocdlib.load_runs("office_caltech10", "frozen")[0]
+    scores = ocdlib.evaluate(run, ["ts", "auto", "auto_unlabelled"]).set_index("method")
+    assert run.training is not None
+    assert scores.loc["auto", "nll"] == scores.loc["ts", "nll"] != scores.loc["auto_unlabelled", "nll"]
+    estimate = fit_method(run, "auto_unlabelled").accuracy_
+    assert scores.loc["auto_unlabelled", "confidence"] == pytest.approx(estimate.mean)
 
 
 def test_the_estimate_follows_its_formula():
@@ -89,11 +89,14 @@ def test_a_classifier_tells_a_crowded_class_from_a_commoner_one(tmp_path):
 def test_crowding_is_the_confidence_after_the_classes_get_their_shares():
     # All rows are alike, so with equal shares each must give every class a half.
     new = settling.ScaledLogits(calibrated=np.log([[0.8, 0.2]] * 10), plain=np.log([[0.9, 0.1]] * 10))
-    usual = settling.SourceStatistics(100, 0.9, 0.9, softening=0, threshold=0.5, above=0.9, class_prior_variation=0)
+    source = settling.SourceStatistics(100, 0.9, 0.9, softening=0, threshold=0.5, above=0.9, class_prior_variation=0)
     equal = np.array([0.5, 0.5])
-    assert settling._crowding(new, usual, equal) == pytest.approx(0.5 - 0.8)
-    assert settling._crowding(new, usual._replace(class_prior_variation=0.15), equal) == pytest.approx((0.5 - 0.8) / 2)
-    assert settling._crowding(new, usual._replace(softening=0.1), equal) == pytest.approx(0, abs=1e-9)
+    offsets = settling._restoring_offsets(new.proba, equal)
+    assert settling._crowding(new, source, equal, offsets) == pytest.approx(0.5 - 0.8)
+    varied = source._replace(class_prior_variation=0.15)
+    assert settling._crowding(new, varied, equal, offsets) == pytest.approx((0.5 - 0.8) / 2)
+    assert settling._correction(new, source, equal) < 0
+    assert settling._correction(new, source._replace(softening=0.1), equal) == pytest.approx(0, abs=1e-9)
 
 
 def test_a_weaker_signal_is_seen_and_a_second_model_that_disagrees_shows_more():
@@ -129,8 +132,7 @@ def test_a_calibrated_model_stays_sound_near_certainty_and_near_chance(home, new
     rng = np.random.default_rng(0)
     before, after = rng.normal(*home, 20_000), rng.normal(*new, 20_000)
     auto = AutoCalibrator().fit(before, rng.random(20_000) < expit(before)).settle(after)
-    errors = expit(-abs(after)).mean()
-    assert 0.7 * errors < 1 - auto.accuracy_.mean < (errors + 0.5) / 2 + 0.01
+    assert 1 - auto.accuracy_.mean == pytest.approx(expit(-abs(after)).mean(), rel=0.1)
     assert auto.predict_proba(after).max(axis=1).mean() == pytest.approx(auto.accuracy_.mean, abs=1e-6)
 
 

@@ -321,7 +321,7 @@ def test_a_single_flat_row_is_named(calibrator):
         ({"logits": LOGITS}, "as unlabelled="),
         ({"logits": LOGITS[:5], "y": LABELS[:4]}, "y has 4 rows where 5"),
         ({"logits": LOGITS[:5], "y": LABELS[:5], "unlabelled": LOGITS[:, :3]}, "unlabelled has 3 columns"),
-        ({"logits": [[0, -np.inf]], "y": [1]}, "from_probabilities"),
+        ({"logits": Outputs.from_probabilities([0], floor=0), "y": [1]}, "can give any probability"),
         ({"unlabelled": [[0, np.nan]]}, "unlabelled has NaN"),
         ({"unlabelled": LOGITS, "source": LOGITS}, "must be a pair"),
         ({"unlabelled": LOGITS, "source": ([], [])}, "must be a pair"),

@@ -71,7 +71,7 @@ def test_a_class_missing_from_the_labels_keeps_its_column():
         (LOGITS[:4], [0, 0.5, 0, 1], "row 1"),
         (LOGITS[:4], [0, np.nan, 0, 1], "y is missing in row 1"),
         (LOGITS[:4], [0, 0, 1], "y has 3 rows where 4 are expected: row 3"),
-        ([[1, 0], [0, -np.inf]], [0, 1], "mask with -inf in row 1"),
+        (Outputs.from_probabilities([0.5, 0], floor=0), [0, 1], "can give any probability in row 1"),
     ],
 )
 def test_bad_labels_are_named(logits, labels, message):

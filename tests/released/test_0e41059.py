@@ -18,6 +18,15 @@ from ocdlib.records.store import Record, user_results
 FOLDER = Path(__file__).parent / "0e41059"
 SCORES = ["accuracy", "ece", "nll", "brier"]
 PINNED = pd.read_csv(FOLDER / "scores.csv").groupby(["benchmark", "profile", "target"])
+# Since 0.3.0, settle takes no change of case mix for errors, and the prior of "few_labels" starts from settle's result.
+# With a refit, "auto_unlabelled" is today's "cross_domain_unlabelled". On the other cases they score as they did.
+SETTLING_IDS = ["auto_unlabelled", "few_labels"]
+CASES_OF_CHANGED_MIX = [
+    ("heart_disease", "frozen"),
+    ("heart_disease", "frozen,head=trees"),
+    ("office_caltech10", "cpu"),
+]
+CASES_OF_CHANGED_MIX += [("soccer", "FiveThirtyEight_SPI")]
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator", "ignore:.*new domains")
 
 
@@ -58,6 +67,8 @@ def test_every_method_scores_as_it_did(case):
     (run,) = [run for run in ocdlib.load_runs(benchmark, profile, seeds=0) if run.target == target]
     if parse_version(sklearn.__version__) >= parse_version("1.10"):  # That changed scikit-learn's own sigmoid method.
         pinned = pinned[pinned["method"] != "sklearn_random"]
+    if (benchmark, profile) in CASES_OF_CHANGED_MIX:
+        pinned = pinned[~pinned["method"].isin(SETTLING_IDS)]
     ids = pinned["method"].mask(pinned["refits"], pinned["method"].str.replace("auto", "cross_domain"))
     methods = dict(enumerate(ids))
     # On another processor, rounding can move one row into the next bin.

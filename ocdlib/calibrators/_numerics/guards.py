@@ -3,7 +3,8 @@
 The maximum-likelihood T fails in three ways, and each has a guard. None of them acts on 100 rows or more, among which
 are several errors and no outlier. There the result is the maximum-likelihood T itself.
 
-- An *outlier*, a row that is wrong by a huge margin, can flatten all others. It is left out.
+- An *outlier*, a row that is wrong by a huge margin, can flatten all others. It is left out. So is a row whose label
+  has a *fill value*, such as the -100 that stands for the options outside a top list.
 - Rows with hardly any error drive T to 0. It goes no lower than where the model expects three errors.
 - A handful of rows can point anywhere. T is then shrunk towards 1, unless the likelihood ratio is large.
 """
@@ -20,6 +21,9 @@ from ocdlib.core.outputs import Outputs
 
 SIGNIFICANT_GAIN = 3  # Nats of log-likelihood. Chance gains that much for a wrong T in under 2% of fits.
 OUTLIER_FACTOR = 20  # An error by this many times the median margin may be an outlier.
+LEAST_FILL_MARGIN = 30  # Nats. No model means a probability of under 1e-13 for a class that then comes true.
+LEAST_FILLED_ROWS = 0.01  # A smaller share of extreme rows is a tail, and no fill.
+MOST_FILLED_LABELS = 0.2  # Of the rows that have a fill. More of them true is evidence that the temperature must heed.
 FEWEST_ERRORS = 3  # The rule of three: seeing no error in n rows shows only that the rate is below 3 / n.
 ENOUGH_ROWS = 100
 ENOUGH_ERRORS = 5
@@ -51,6 +55,9 @@ class GuardedFit(NamedTuple):
 def fit_guarded_temperature(outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> GuardedFit:
     """Temperature scaling under the three guards."""
     centred = centre(outputs.logits)
+    if (is_filled := _has_filled_label(centred, labels)).any():
+        outputs, centred, labels = outputs[~is_filled], centred[~is_filled], labels[~is_filled]
+        weights = None if weights is None else weights[~is_filled]
     temperature = solve(centred, label_target(centred, labels, weights), weights=weights)
     counts = np.ones(len(labels)) if weights is None else as_counts(weights)
 
@@ -85,6 +92,23 @@ def expecting_errors(temperature: float, logits: np.ndarray, counts: np.ndarray)
     if temperature >= 1 or spare_errors(log(temperature)) >= 0:
         return temperature
     return float(np.exp(brentq(spare_errors, log(temperature), 0))) if spare_errors(0) > 0 else 1.0
+
+
+def _has_filled_label(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The rows whose label has a fill value: a cluster of the lowest logits, twice as far down as any other."""
+    true = centred[np.arange(len(labels)), labels]
+    none = np.zeros(len(labels), bool)
+    if not MASKED < true.min() < -LEAST_FILL_MARGIN:
+        return none
+    is_finite = centred > MASKED
+    is_fill = is_finite & (centred < centred.min(where=is_finite, initial=0) / 2)
+    highest_fill = centred.max(where=is_fill, initial=-np.inf)
+    lowest_other = centred.min(where=is_finite & ~is_fill, initial=0)
+    is_apart = highest_fill < min(2 * lowest_other, -LEAST_FILL_MARGIN) and lowest_other < 0
+    is_filled = is_fill[np.arange(len(labels)), labels]
+    n_filled_rows = is_fill.any(axis=1).sum()
+    is_common = n_filled_rows >= LEAST_FILLED_ROWS * len(labels)
+    return is_filled if is_apart and is_common and is_filled.sum() <= MOST_FILLED_LABELS * n_filled_rows else none
 
 
 def _has_huge_margin(centred: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import logit
 
+from ocdlib.calibrators._numerics.offsets import DOMINANT_SHARE, is_imbalanced
 from ocdlib.calibrators._numerics.solver import BOUNDS
 from ocdlib.core.logits import MASKED, softmax
 
@@ -34,7 +36,7 @@ DEFAULT_SHIFT = 0.14  # It stands in where there is no source to compare with.
 # is left to the labels: either the shares moved, and the model follows too little, or they stayed, and it is biased.
 FROM_SOURCE_SHARES, FROM_EVEN_SHARES = 1.5, 0.4
 SOURCE_WIDTH = 0.5  # Of each offset at the source, whose many rows soon overrule it.
-PSEUDO_COUNT = 10  # Added to both counts of a class, so that a rare class has no wild ratio.
+PSEUDO_COUNT = 10  # Added to both counts of a class, so that a rare class has no extreme ratio.
 
 
 class Prior(NamedTuple):
@@ -87,13 +89,15 @@ def source_bias(source: Sample, temperature: float) -> np.ndarray:
     return found.temperature * found.offsets
 
 
-def prior_with_source(new: np.ndarray, home: np.ndarray, settled: float, temperature: float, bias: np.ndarray) -> Prior:
+def prior_with_source(
+    new: np.ndarray, source: np.ndarray, settled: float, temperature: float, bias: np.ndarray
+) -> Prior:
     """From logits of the new domain and the source, with the ``bias`` added, and the temperature that each is given.
 
     The *shift* is the share of predicted probability that moved between classes, plus the estimated change in
     accuracy. The median of log T is halfway between what the shift suggests and the ``settled`` one.
     """
-    here, there = softmax(new, temperature), softmax(home, temperature)
+    here, there = softmax(new, temperature), softmax(source, temperature)
     moved = abs(here.mean(axis=0) - there.mean(axis=0)).sum() / 2
     by_chance = np.sqrt(there.var(axis=0) * (1 / len(here) + 1 / len(there)) * 2 / np.pi).sum() / 2
     drop = there.max(axis=1).mean() - softmax(new, settled).max(axis=1).mean()
@@ -101,6 +105,20 @@ def prior_with_source(new: np.ndarray, home: np.ndarray, settled: float, tempera
     median = (np.log(settled) + np.log(temperature) + WIDTH_PER_SHIFT * shift) / 2
     direction = FROM_SOURCE_SHARES * _log_ratio(here.sum(axis=0), len(here) * there.mean(axis=0))
     return _prior(shift, median, bias / np.exp(median), direction)
+
+
+def for_rare_events(prior: Prior, shares: np.ndarray, log_temperature: float) -> Prior:
+    """The prior about ``log_temperature``, narrowed if one class has nearly all of these ``shares``.
+
+    A change of T moves a log-odds in proportion to its size. So what is a small step at even odds doubles a risk of
+    1%. Narrowed, the prior moves the mean log-odds no further than it does where that class has `DOMINANT_SHARE`.
+    """
+    if not is_imbalanced(shares):
+        return prior
+    scale = logit(DOMINANT_SHARE) / logit(min(shares.max() / shares.sum(), 1 - MIXINGS[0]))
+    median = log_temperature + scale * (prior.log_temperature - log_temperature)
+    offsets = prior.offsets * np.exp(prior.log_temperature - median)
+    return Prior(median, scale * prior.temperature_width, offsets, prior.offset_width, scale * prior.direction)
 
 
 def _prior(shift: float, log_temperature: float, offsets: np.ndarray, direction: np.ndarray) -> Prior:

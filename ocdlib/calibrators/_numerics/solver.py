@@ -27,12 +27,8 @@ def label_target(centred: np.ndarray, labels: np.ndarray, weights: Weights = Non
 
 
 def check_possible(true_logits: np.ndarray, labels: np.ndarray) -> None:
-    """Refuse a label to which no temperature can give any probability."""
-    try:
-        refuse_rows(true_logits <= MASKED, "y", "is a class that its logits mask with -inf", labels)
-    except ValueError as error:
-        advice = "If these are logarithms of probabilities with zeros, as a forest gives, pass the probabilities"
-        raise ValueError(f"{error} {advice}: ocdlib.Outputs.from_probabilities(proba).") from None
+    """Refuse a label whose class is masked, as it stays under ``Outputs.from_probabilities(proba, floor=0)``."""
+    refuse_rows(true_logits <= MASKED, "y", "is a class that no temperature can give any probability", labels)
 
 
 def is_constant(centred: np.ndarray) -> bool:
