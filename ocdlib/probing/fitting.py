@@ -38,7 +38,10 @@ def calibrate(
     flip: bool | None = None,
     random_state: int | None = 0,
 ) -> CalibratedModel:
-    """Calibrate a trained torch classifier for domains that it has not seen. The default changes no prediction.
+    """Calibrate a trained torch classifier for domains that it has not seen.
+
+    The default changes no prediction, unless the model expects other class counts than ``data`` has, as after
+    ``pos_weight``. Its logits then get offsets that make the risks true, and the largest may be another class's.
 
     The model is left as it was. Inputs reach it as they are given, on the device of its weights. ``data`` is read
     once, and kept meanwhile in a temporary file that cannot outlive the process.
