@@ -6,7 +6,7 @@ know AdaBoost or CatBoost. This module chooses the way, and refuses where neithe
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from inspect import isfunction
 from typing import Any
@@ -140,7 +140,7 @@ def _resamples(estimator: Any) -> bool:
 
 
 def _weight_keywords(estimator: Any) -> list[str]:
-    """The keywords of ``fit`` that take weights, the last one to the steps that classify. None if none gets there."""
+    """The keywords of ``fit`` that take weights, the last one to the steps that classify, or no keyword."""
     delegates = _delegates(estimator)
     if not delegates:
         return [WEIGHTS] if has_fit_parameter(estimator, WEIGHTS) else []
@@ -157,7 +157,7 @@ def _weight_keywords(estimator: Any) -> list[str]:
 
 
 def _group_keywords(estimator: Any) -> list[str]:
-    """The keywords of ``fit`` that take groups to the splitters. None unless they get to all."""
+    """The keywords of ``fit`` that take groups to the splitters, or no keyword unless they get to all."""
     keywords = []
     if isinstance(estimator, Pipeline):
         keywords = _prefixed(estimator, _group_keywords)
@@ -168,7 +168,7 @@ def _group_keywords(estimator: Any) -> list[str]:
     return keywords if len(keywords) == sum(map(_splits_by_group, parts(estimator))) else []
 
 
-def _prefixed(pipeline: Pipeline, keywords_of: Any) -> list[str]:
+def _prefixed(pipeline: Pipeline, keywords_of: Callable[[Any], list[str]]) -> list[str]:
     steps = [(name, step) for name, step in pipeline.steps if _estimators_in(step)]
     return [f"{name}__{keyword}" for name, step in steps for keyword in keywords_of(step)]
 
@@ -222,10 +222,8 @@ def _weighted(scoring: Any) -> Any:
     if isinstance(scoring, dict):
         return {name: _weighted(scorer) for name, scorer in scoring.items()}
     scorer = get_scorer(scoring)
-    if (
-        hasattr(scorer, "set_score_request")
-        and get_routing_for_object(scorer).score.requests.get(WEIGHTS, False) is None
-    ):
+    takes_weights = hasattr(scorer, "set_score_request") and scorer._accept_sample_weight()
+    if takes_weights and get_routing_for_object(scorer).score.requests.get(WEIGHTS) is None:
         scorer.set_score_request(sample_weight=True)
     return scorer
 
