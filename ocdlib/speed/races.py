@@ -127,6 +127,18 @@ def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
     )
 
 
+@job("Fit AutoCalibrator (rows × classes)", ["50000x1000"], Target("cost", 2.5), Target("extra_memory", 2), scales=[1])
+def auto(folder: Path, n_rows: int, n_classes: int) -> Race:
+    """Against ocdlib's own temperature scaling, whose T it finds on these logits."""
+    logits, labels = _logits_and_labels(n_rows, n_classes)
+    return Race(
+        lambda: AutoCalibrator().fit(logits, labels).temperature_,
+        {"TemperatureScaling": lambda: TemperatureScaling().fit(logits, labels).temperature_},
+        input_bytes=logits.nbytes,
+        rounds=5,
+    )
+
+
 @job("ECE (rows × classes)", LOGITS, parts=["speed"])
 def ece(folder: Path, n_rows: int, n_classes: int) -> Race:
     proba, labels = _logits_and_labels(n_rows, n_classes)
