@@ -288,7 +288,8 @@ class FewLabelCalibrator(Calibrator):
         """
         fit = Fit(self.temperature_, self.mixing_, prior.offsets)
         held = prior._replace(log_temperature=np.log(self.temperature_), temperature_width=0.0)
-        proba, rows = np.empty_like(sample.centred), np.random.default_rng(0).permutation(len(sample.labels))
+        proba = np.empty_like(sample.centred)
+        rows = np.random.default_rng(0).permutation(len(sample.labels))
         while len(rows) > FIRST_ROWS:
             rows, later = np.array_split(rows, 2)
             proba[later] = posterior.calibrated(

@@ -123,7 +123,8 @@ class ShiftAwareTemperatureScaling(Calibrator):
 
     def _confidence_and_agreement(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """The probability of each image's predicted class, and the mean probability that its views give to that."""
-        xp, temperature = outputs.xp, self.source_temperature_
+        xp = outputs.xp
+        temperature = self.source_temperature_
         centred = _centred(xp, outputs.floats("logits"))
         views = xp.concatenate([outputs.floats(STYLE_VIEWS[self.styles]), outputs.floats("moved")])
         is_predicted = (centred == 0) & (xp.where(centred == 0, 1, 0).cumsum(-1) == 1)  # The first, as in argmax.

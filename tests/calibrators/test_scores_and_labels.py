@@ -143,6 +143,11 @@ def test_weak_biased_and_useless_models_are_not_taken_for_permuted_ones(n, n_cla
         ocdlib.FixedTemperature().fit(weak, rng.permutation(events))
 
 
+def test_a_class_that_is_taken_for_one_without_rows_is_no_permutation():
+    logits, y = calibrated_rows(500, 3)
+    assert TemperatureScaling().fit(logits[y < 2][:, [0, 2, 1]], y[y < 2]).temperature_ > 1
+
+
 def test_evaluate_scores_a_model_that_the_target_reverses():
     (source, y), (target, truth) = calibrated_rows(500, 2), calibrated_rows(500, 2, seed=1)
     run = ocdlib.Run(validation=source, validation_labels=y, test=target, test_labels=1 - truth)

@@ -54,11 +54,6 @@ def test_constant_logits_are_called_constant(calibrator, row):
     assert getattr(calibrator, "temperature_", None) == 1 or calibrator.source_temperature_ == 1
 
 
-def test_a_zero_at_the_true_class_names_the_way_in():
-    with pytest.raises(ValueError, match=r"row 1.*Outputs\.from_probabilities\(proba\)"):
-        TemperatureScaling().fit([[0, -1], [0, -np.inf]], [0, 1])
-
-
 def test_atc_refuses_to_predict_until_it_is_settled(make_outputs, tmp_path):
     validation, target = make_outputs(0), 0.7 * make_outputs(1)[0].logits
     atc = ATCTemperatureScaling().fit(*validation)

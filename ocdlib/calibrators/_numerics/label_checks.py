@@ -97,7 +97,10 @@ def _is_lopsided(labels: np.ndarray, expected_shares: np.ndarray) -> bool:
 
 
 def _confused_classes(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The classes whose rows are more often predicted as one other class than as their own, and those others."""
+    """The classes whose rows are more often predicted as one other class than as their own, and those others.
+
+    A class without rows is left out, since nothing shows where it belongs.
+    """
     n_classes = logits.shape[1]
     predicted = logits.argmax(axis=1)
     is_right = predicted == labels
@@ -106,7 +109,7 @@ def _confused_classes(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return labels[:0]
     pairs, counts = np.unique(labels[~is_right] * n_classes + predicted[~is_right], return_counts=True)
     confused = pairs[(counts > hits[pairs // n_classes]) & (counts >= FEWEST_CONFUSIONS)]
-    return np.union1d(confused // n_classes, confused % n_classes)
+    return np.intersect1d(np.concatenate(np.divmod(confused, n_classes)), labels)
 
 
 def _better_order(scores: np.ndarray, labels: np.ndarray) -> np.ndarray | None:

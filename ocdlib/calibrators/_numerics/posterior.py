@@ -19,7 +19,8 @@ from ocdlib.core.logits import MASKED, softmax
 
 # Half of log T lies on each side of its median, in the shape of Student's t with these degrees of freedom. Softening
 # has the heavy tail: a shift can call for any amount of it, while sharpening on a lucky run of right answers is costly.
-SHARPENING, SOFTENING = 20, 2
+SHARPENING = 20
+SOFTENING = 2
 # The least mixing is not 0: a sample may miss a rare row that is sure and wrong, whose loss would have no bound.
 MIXING_PRIOR = {1e-4: 0.93} | dict.fromkeys([0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64], 0.01)
 
@@ -34,7 +35,8 @@ WIDTH_PER_SHIFT = 0.7  # For each unit of shift, those widths grow by this much,
 DEFAULT_SHIFT = 0.14  # It stands in where there is no source to compare with.
 # The offsets may move together by about this many times the log ratio of predicted to expected class shares. The sign
 # is left to the labels: either the shares moved, and the model follows too little, or they stayed, and it is biased.
-FROM_SOURCE_SHARES, FROM_EVEN_SHARES = 1.5, 0.4
+FROM_SOURCE_SHARES = 1.5
+FROM_EVEN_SHARES = 0.4
 SOURCE_WIDTH = 0.5  # Of each offset at the source, whose many rows soon overrule it.
 PSEUDO_COUNT = 10  # Added to both counts of a class, so that a rare class has no extreme ratio.
 
@@ -66,7 +68,8 @@ class Sample(NamedTuple):
 
 def calibrated(logits: np.ndarray, temperature: float, mixing: float, offsets: np.ndarray) -> np.ndarray:
     """The probabilities, (n, K). A masked class stays at 0."""
-    proba, possible = softmax(logits / temperature + offsets), logits > MASKED
+    proba = softmax(logits / temperature + offsets)
+    possible = logits > MASKED
     proba *= 1 - mixing
     return np.add(proba, mixing / possible.sum(axis=1, keepdims=True), out=proba, where=possible)
 
@@ -147,7 +150,8 @@ def posterior_mode(sample: Sample, prior: Prior, first: Fit) -> Fit:
     only linearly far from it, so that a large change of class shares is not held back.
     """
     centred, labels, counts = sample
-    rows, uniform = np.arange(len(labels)), 1 / (centred > MASKED).sum(axis=1)
+    rows = np.arange(len(labels))
+    uniform = 1 / (centred > MASKED).sum(axis=1)
 
     def unpack(steps: np.ndarray) -> Fit:
         temperature = np.exp(prior.log_temperature + prior.temperature_width * steps[0])
@@ -161,15 +165,18 @@ def posterior_mode(sample: Sample, prior: Prior, first: Fit) -> Fit:
         likelihood = unmixed + mixing * uniform
         error[rows, labels] -= 1
         pull = counts * unmixed / likelihood  # A row that only the mixing explains pulls at nothing.
-        of_offsets, of_log_t = pull @ error, -pull @ np.einsum("ik,ik->i", error, centred) / temperature
-        (penalty, slope), sizes = _temperature_penalty(steps[0]), np.hypot(1, steps[1:])
+        of_offsets = pull @ error
+        of_log_t = -pull @ np.einsum("ik,ik->i", error, centred) / temperature
+        penalty, slope = _temperature_penalty(steps[0])
+        sizes = np.hypot(1, steps[1:])
         gradient = np.append(
             [prior.temperature_width * of_log_t, prior.direction @ of_offsets], prior.offset_width * of_offsets
         )
         loss = penalty + (sizes - 1).sum() - counts @ np.log(likelihood)
         return loss, gradient + np.append(slope, steps[1:] / sizes)
 
-    steps, limits = np.zeros(centred.shape[1] + 2), np.tile([-np.inf, np.inf], (centred.shape[1] + 2, 1))
+    steps = np.zeros(centred.shape[1] + 2)
+    limits = np.tile([-np.inf, np.inf], (centred.shape[1] + 2, 1))
     if prior.temperature_width:
         steps[0], *limits[0] = (np.log([first.temperature, *BOUNDS]) - prior.log_temperature) / prior.temperature_width
     return unpack(minimize(loss_and_gradient, steps, jac=True, bounds=limits, options={"gtol": 1e-3}).x)
@@ -204,7 +211,8 @@ def _log_likelihood(sample: Sample, temperatures: np.ndarray, offsets: np.ndarra
     """For each mixing and each temperature."""
     centred, labels, counts = sample
     by_class = centred.T.copy()  # A sum over a few classes then adds long contiguous rows.
-    true, uniform = by_class[labels, np.arange(len(labels))], 1 / (by_class > MASKED).sum(axis=0)
+    true = by_class[labels, np.arange(len(labels))]
+    uniform = 1 / (by_class > MASKED).sum(axis=0)
     totals = np.array([np.exp(offsets) @ np.exp(by_class / temperature) for temperature in temperatures])
     of_label = np.exp(true / temperatures[:, None] + offsets[labels]) / totals
     return np.array([np.log((1 - mixing) * of_label + mixing * uniform) @ counts for mixing in MIXINGS])

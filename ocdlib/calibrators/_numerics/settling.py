@@ -160,9 +160,9 @@ def class_prior_variation(labels: np.ndarray, domains: np.ndarray | None, counts
     return float(abs(table - expected).sum() / table.sum() / 2)
 
 
-def is_risk(prior: np.ndarray) -> bool:
+def _is_risk(prior: np.ndarray) -> bool:
     """Whether a task has two classes, or one that dominates. Its confidence then says little but how high a risk is."""
-    return np.count_nonzero(prior) <= 2 or is_imbalanced(prior)
+    return bool(np.count_nonzero(prior) <= 2) or is_imbalanced(prior)
 
 
 def _correction(new: ScaledLogits, source: SourceStatistics, prior: np.ndarray) -> float:
@@ -170,12 +170,12 @@ def _correction(new: ScaledLogits, source: SourceStatistics, prior: np.ndarray) 
     softening = (new.plain_confidence - new.confidence).mean() - source.softening
     disagreement = (new.plain_confidence - new.atc_score).mean() - source.disagreement
     evidence = float(np.clip(max(softening, disagreement) / FULL_EVIDENCE, 0, 1))
-    if not evidence and is_risk(prior):
+    if not evidence and _is_risk(prior):
         return 0.0
 
     offsets = _restoring_offsets(new.proba, prior)
     as_given = _signalled_gap(new, source)
-    if is_risk(prior):
+    if _is_risk(prior):
         beyond_case_mix = 0.0
     else:  # The smaller of the two, or 0 if they differ in sign.
         beyond_case_mix = np.median([0, as_given, _signalled_gap(new.with_offsets(offsets), source)])

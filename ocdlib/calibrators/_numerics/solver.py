@@ -39,7 +39,7 @@ def is_constant(centred: np.ndarray) -> bool:
 def fit_temperature(
     logits: np.ndarray, labels: np.ndarray, bounds: tuple[float, float] = BOUNDS, weights: Weights = None
 ) -> float:
-    """The T within ``bounds`` at which ``labels`` are likeliest."""
+    """The T within ``bounds`` that maximises the likelihood of ``labels``."""
     centred = centre(logits)
     return solve(centred, label_target(centred, labels, weights), bounds, weights)
 
