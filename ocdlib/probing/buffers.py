@@ -130,7 +130,8 @@ def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
     learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
     predicts_as = stated_by(kind, "is_exportable")
     if predicts_as is Calibrator and saved_class(kind.__name__) is not kind:  # A user's class, with one temperature.
-        learned = {"classes_": learned["classes_"], "temperature_": np.asarray(calibrator.temperature_, float)}
+        learned = {name: learned[name] for name in ("classes_", "floors_zeros_", "floor_") if name in learned}
+        learned["temperature_"] = np.asarray(calibrator.temperature_, float)
         calibrator = FixedTemperature(float(calibrator.temperature_))
     numbers = {name: value for name, value in learned.items() if value.dtype.kind == "f"}
     ours = next((each for each in type(calibrator).__mro__ if saved_class(each.__name__) is each), None)

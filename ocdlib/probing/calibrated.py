@@ -1,5 +1,6 @@
 """A model and its calibration as one torch module."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -165,10 +166,21 @@ def _in_torch(calibrator: Calibrator, learned: Mapping[str, Tensor], fields: Fie
         check_columns(logits, len(calibrator.classes_))  # type: ignore[arg-type]
     # Distances need float64. A method that reads only logits does without, since many runtimes lack it.
     dtype = to_double(logits).dtype if len(fields) > 1 else torch.promote_types(logits.dtype, torch.float32)
+    fields = {name: tensor.to(dtype) for name, tensor in fields.items()}
+    if calibrator.floors_zeros_ and calibrator.floor_:
+        fields["logits"] = _clip_zeros(fields["logits"], calibrator.floor_)
     on_tensors: Any = object.__new__(type(calibrator))
     for name, value in calibrator.__dict__.items():
         setattr(on_tensors, name, learned[name].to(logits.device, dtype) if name in learned else value)
-    return on_tensors._logits(TensorOutputs({name: tensor.to(dtype) for name, tensor in fields.items()}))
+    return on_tensors._logits(TensorOutputs(fields))
+
+
+def _clip_zeros(logits: Tensor, floor: float) -> Tensor:
+    """`Outputs.clip_zeros`, in torch."""
+    is_zero = logits == -math.inf
+    level = math.log(floor) + logits.logsumexp(dim=1, keepdim=True)
+    smallest = logits.masked_fill(is_zero, math.inf).amin(dim=1, keepdim=True)
+    return torch.where(is_zero, torch.minimum(level, smallest - math.log(2)), logits)
 
 
 def _in_numpy(calibrator: Calibrator, fields: Fields) -> Tensor:
@@ -186,5 +198,5 @@ def _in_numpy(calibrator: Calibrator, fields: Fields) -> Tensor:
         with np.errstate(divide="ignore"):
             logits = np.log(np.asarray(calibrator.predict_proba(outputs), float))
     else:
-        logits = calibrator._logits(outputs)
+        logits = calibrator._logits(calibrator._checked(outputs))
     return torch.from_numpy(np.array(logits, order="C"))  # Torch refuses the negative strides of a reversed view.

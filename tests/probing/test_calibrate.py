@@ -107,6 +107,20 @@ def test_the_temperatures_in_torch_are_those_in_numpy(method):
     np.testing.assert_allclose(calibrated(images), outputs.logits / temperatures[:, None], rtol=1e-3)
 
 
+def test_an_image_model_with_a_wrong_class_prior_gets_its_offsets_and_its_views_in_torch():
+    model = Net().eval()
+    images, _, _ = dataset(model, n=600)
+    model.head[1].bias.data -= model(images).mean(dim=0).detach() / 30
+    labels = torch.multinomial(model(images).softmax(dim=1), 1)[:, 0]
+    model.head[1].bias.data[0] += 3 / 30
+    calibrated = calibrate(model, [(images, labels)])
+    auto = calibrated.calibrator
+    assert (auto.reads_views_, auto.is_temperature) == (True, False)
+    np.testing.assert_allclose(calibrated(images).softmax(dim=1).mean(dim=0), labels.bincount() / 600, atol=0.03)
+    outputs = calibrated._live_probe().measure([unseen(30)], auto.needs(fitting=False))
+    np.testing.assert_allclose(calibrated(unseen(30)).softmax(dim=1), auto.predict_proba(outputs), atol=1e-3)
+
+
 def test_the_default_uses_what_it_is_given_and_runs_the_stem_twice():
     model, rows = Net(), []
     alone, full = calibrate(model, loader(*dataset(model)[:2])), fitted(model=model)

@@ -113,6 +113,49 @@ def test_a_temperature_serves_more_options_than_it_has_seen_and_an_absent_option
         ocdlib.calibrate(nn.Identity(), batches)
 
 
+def in_every_form(calibrated, example, folder):
+    """The calibrated `nn.Identity`, and what comes back from a file, a pickle, a state_dict and an export."""
+    ocdlib.save(calibrated, folder / "saved.npz")
+    torch.save(calibrated, folder / "pickled.pt")
+    from_state = ocdlib.calibrate(nn.Identity(), [(X @ W, Y)], method="none")
+    from_state.load_state_dict(calibrated.state_dict())
+    return [
+        calibrated,
+        ocdlib.load(folder / "saved.npz", nn.Identity()),
+        torch.load(folder / "pickled.pt", weights_only=False),
+        from_state,
+        torch.export.export(calibrated, (example,)).module(),
+    ]
+
+
+@pytest.mark.parametrize("settles", [False, True])
+@pytest.mark.parametrize("n_columns", [1, 2])
+def test_a_network_that_was_trained_with_pos_weight_gets_its_true_risk_in_every_form(n_columns, settles, tmp_path):
+    rng = np.random.default_rng(0)
+    log_odds = torch.tensor(rng.normal(-3.5, 1.2, (6000, 1)), dtype=torch.float32)
+    risk = log_odds[:, 0].sigmoid()
+    labels = torch.tensor(rng.random(6000)) < risk
+    weighted = log_odds + np.log(19)  # What minimises the loss under pos_weight=19.
+    logits = weighted if n_columns == 1 else torch.cat([-weighted / 2, weighted / 2], dim=1)
+    calibrated = ocdlib.calibrate(nn.Identity(), [(logits, labels)], unlabelled=[logits] if settles else None)
+    for model in in_every_form(calibrated, logits, tmp_path):
+        found = model(logits)[:, 0].sigmoid() if n_columns == 1 else model(logits).softmax(dim=1)[:, 1]
+        assert (found - risk).abs().mean() < 0.006
+        np.testing.assert_allclose(found, calibrated.calibrator.predict_proba(logits)[:, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["auto", "vector", "matrix"])
+def test_a_masked_option_that_is_sometimes_true_gets_its_probability_in_torch_too(method, tmp_path):
+    (batch,), _, labels = questions(widths=[5])
+    logits = batch[0].scatter(1, batch[0].argmin(dim=1, keepdim=True), -torch.inf)
+    labels[:2] = logits[:2].argmin(dim=1)
+    calibrated = ocdlib.calibrate(nn.Identity(), [(logits, labels)], method=method)
+    expected = calibrated.calibrator.predict_proba(logits)
+    assert expected.min() > 0
+    for model in [calibrated] if method == "matrix" else in_every_form(calibrated, logits, tmp_path):
+        np.testing.assert_allclose(model(logits).softmax(dim=1), expected, rtol=1e-4)
+
+
 OFFSET = torch.arange(60.0)
 SHIFTED = X + OFFSET[:, None]
 
