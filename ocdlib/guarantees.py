@@ -21,7 +21,7 @@ MODEL_WEIGHT = 100  # In a forecast or an estimate, calibrated confidences count
 ROUNDING = 1e-6  # Confidences this close may swap places when they are computed again, so a threshold never parts them.
 
 
-class Judged(NamedTuple):
+class LabelledConfidences(NamedTuple):
     """Labelled predictions. Thresholds are placed by ``confidence``, and a row counts if ``cautious`` reaches one."""
 
     confidence: np.ndarray
@@ -109,17 +109,17 @@ def certify(confidence: ArrayLike, correct: ArrayLike, precision: float = 0.95, 
     correct = as_column(correct, "correct", len(confidence))
     refuse_rows(~np.isin(correct, [0, 1]), "correct", "is neither true nor false", correct)
     return certificate(
-        Judged(confidence, correct.astype(bool), confidence), expected_errors(confidence), precision, level
+        LabelledConfidences(confidence, correct.astype(bool), confidence), expected_errors(confidence), precision, level
     )
 
 
-def certificate(judged: Judged, expected: np.ndarray, precision: float, level: float) -> Certificate:
+def certificate(labelled: LabelledConfidences, expected: np.ndarray, precision: float, level: float) -> Certificate:
     """`certify`, for any number of checked rows. ``expected`` is from `expected_errors`, for the forecast alone."""
     for name, value in {"precision": precision, "level": level}.items():
         check_number(value, name, 0, 1)
         if value in (0, 1):
             raise ValueError(f"{name} is {value}, but must lie strictly between 0 and 1, such as 0.95.")
-    confidence, correct, cautious = judged
+    confidence, correct, cautious = labelled
     n = len(correct)
     order = np.argsort(-confidence, kind="stable")
     candidates, alpha = _candidates(n, precision, level)

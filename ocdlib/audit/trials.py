@@ -13,7 +13,7 @@ from scipy import stats
 from ocdlib.audit.verdicts import each_domain, judge, judged_forecasts, rarity, rows_design_effect
 from ocdlib.evaluation import fitting
 from ocdlib.methods import METHODS, NOTHING, UNLABELLED, Method, as_methods
-from ocdlib.metrics.calibration import chance_gaps, design_effect
+from ocdlib.metrics.calibration import design_effect, expected_gaps
 from ocdlib.metrics.forecasts import LabelledProbabilities
 from ocdlib.reading.predictions import Predictions
 from ocdlib.records.run import Run
@@ -350,7 +350,7 @@ def _scores(rows: Predictions, uncalibrated: Predictions, n_bins: int) -> tuple[
     forecasts = judged_forecasts(rows)
     bins, keys = pd.factorize(rows.domains.astype(int) * n_bins + forecasts.bin_numbers(n_bins, "width"))
     totals = forecasts.totals(bins)
-    by_bin = {"ece": abs(totals.expected - totals.observed), "floor": chance_gaps(forecasts.probability, bins)}
+    by_bin = {"ece": abs(totals.expected - totals.observed), "floor": expected_gaps(forecasts.probability, bins)}
     sums = {score: np.bincount(keys // n_bins, values) for score, values in by_bin.items()}
     sums |= {score: np.bincount(rows.domains, values) for score, values in by_row.items()}
     sizes = np.bincount(rows.domains)

@@ -15,7 +15,7 @@ from scipy.stats import norm
 
 from ocdlib import metrics
 from ocdlib.metrics.calibration import design_effect, error_interval
-from ocdlib.metrics.forecasts import Forecasts, by_shape
+from ocdlib.metrics.forecasts import Forecasts, as_forecasts
 from ocdlib.reading.predictions import Predictions
 from ocdlib.stats import Estimate, proportion_interval
 
@@ -94,7 +94,7 @@ def each_domain(rows: Predictions) -> Iterator[Predictions]:
 
 def judged_forecasts(rows: Predictions) -> Forecasts:
     """Those of the positive class if there are two, and else those of the top label."""
-    return by_shape(rows.labels, rows.judged(rows.proba))
+    return as_forecasts(rows.labels, rows.judged(rows.proba))
 
 
 def rarity(rate: ArrayLike) -> np.ndarray:
@@ -270,7 +270,7 @@ class Checks:
         n_checks = 1 + len(commonest)
         yield from self._binned(self.forecasts, rows.proba.argmax(axis=1) * self.n_bins + by_width, n_checks)
         for k in commonest:
-            one_vs_rest = by_shape(rows.labels == k, rows.proba[:, k])
+            one_vs_rest = as_forecasts(rows.labels == k, rows.proba[:, k])
             bins = one_vs_rest.bin_numbers(self.n_bins, "width")
             yield from self._binned(one_vs_rest, bins, n_checks, of_class=rows.classes[k])
 

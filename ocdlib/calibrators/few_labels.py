@@ -227,7 +227,7 @@ class FewLabelCalibrator(Calibrator):
         certificate : ocdlib.guarantees.Certificate
         """
         check_is_fitted(self)
-        judged = guarantees.Judged(self.confidence_, self.correct_, self.cautious_confidence_)
+        judged = guarantees.LabelledConfidences(self.confidence_, self.correct_, self.cautious_confidence_)
         return guarantees.certificate(judged, self.expected_errors_, precision, level)
 
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:

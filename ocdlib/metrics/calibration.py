@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from scipy.ndimage import gaussian_filter1d
 
 from ocdlib.core.checks import as_array, as_column
-from ocdlib.metrics.forecasts import Bins, LabelledProbabilities, by_shape, positive_class
+from ocdlib.metrics.forecasts import Bins, LabelledProbabilities, as_forecasts, positive_class
 from ocdlib.stats import Z_95, Estimate, proportion_interval
 
 DENSITY_CELLS = 1000
@@ -60,7 +60,7 @@ def ece(
     >>> round(ece([0, 1], [[0.96, 0.04], [1.0, 0.0]]), 2)
     0.48
     """
-    return by_shape(y, proba, classes, sample_weight).error(n_bins, binning, norm)
+    return as_forecasts(y, proba, classes, sample_weight).error(n_bins, binning, norm)
 
 
 def positive_class_ece(
@@ -241,7 +241,7 @@ def reliability(
        count  confidence  accuracy    low  high
     0      5         0.9       1.0  0.478   1.0
     """
-    count, expected, observed = by_shape(y, proba, classes, sample_weight).bins(n_bins, binning)
+    count, expected, observed = as_forecasts(y, proba, classes, sample_weight).bins(n_bins, binning)
     low, high = proportion_interval(observed, count)
     return pd.DataFrame(
         {"count": count, "confidence": expected / count, "accuracy": observed / count, "low": low, "high": high}
@@ -273,12 +273,12 @@ def ece_floor(proba: ArrayLike, n_bins: int = 10, *, binning: str = "width") -> 
     >>> [round(ece_floor([[0.8, 0.2]] * n), 3) for n in (25, 100, 10_000)]
     [0.063, 0.032, 0.003]
     """
-    forecasts = by_shape(np.zeros(as_array(proba).shape[:1], int), proba, None)
+    forecasts = as_forecasts(np.zeros(as_array(proba).shape[:1], int), proba, None)
     _, bins = np.unique(forecasts.bin_numbers(n_bins, binning), return_inverse=True)
-    return float(chance_gaps(forecasts.probability, bins).sum() / len(bins))
+    return float(expected_gaps(forecasts.probability, bins).sum() / len(bins))
 
 
-def chance_gaps(p: np.ndarray, bins: np.ndarray) -> np.ndarray:
+def expected_gaps(p: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """In each bin, the expected absolute deviation of the count of events, if ``p`` is exact. No bin may be empty."""
     count, expected, variance = (np.bincount(bins, values) for values in (None, p, p * (1 - p)))
     share = np.minimum(expected / count, 1)
@@ -329,7 +329,7 @@ def ece_interval(
     >>> f"{ece_interval([0] * 70 + [1] * 30, [[0.9, 0.1]] * 100):.2f}"
     '0.20 [0.11, 0.29]'
     """
-    forecasts = by_shape(y, proba, classes)
+    forecasts = as_forecasts(y, proba, classes)
     effect = design_effect(forecasts.outcome - forecasts.probability, as_groups(groups, len(forecasts.outcome)))
     return error_interval(forecasts.bins(n_bins, binning), effect)
 

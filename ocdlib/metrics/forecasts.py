@@ -129,7 +129,9 @@ def positive_class(
     return Forecasts(probability, labels, weights, rounding_error(proba))
 
 
-def by_shape(y: ArrayLike, proba: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None) -> Forecasts:
+def as_forecasts(
+    y: ArrayLike, proba: ArrayLike, classes: Any = None, sample_weight: ArrayLike | None = None
+) -> Forecasts:
     """The forecasts of the positive class for one column of probabilities, and those of the top label for several."""
     if is_one_column(proba):
         return positive_class(y, proba, classes, sample_weight)
