@@ -7,15 +7,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
-from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
-from ocdlib.calibrators.base import Calibrator, Transductive
+from ocdlib.calibrators._numerics.solver import Weights
+from ocdlib.calibrators._numerics.transductive import Transductive, atc_threshold, matching_temperature
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
-
-MAX_RATIO = 100  # An estimated accuracy of 1, or of chance, is reached at no finite T.
 
 
 class ATCTemperatureScaling(Transductive, Calibrator):
@@ -94,24 +92,3 @@ class ATCTemperatureScaling(Transductive, Calibrator):
     def _temperature(self, outputs: Outputs) -> float:
         self._check_settled()
         return self.temperature_
-
-
-def atc_threshold(confidence: np.ndarray, correct: np.ndarray, weights: Weights = None) -> float:
-    """The confidence below which lie as many rows as there are errors."""
-    weights = np.ones(len(correct)) if weights is None else weights
-    order = np.argsort(confidence)
-    errors = weights[~correct].sum() * (1 + 1e-12)  # So that rounding in the sums cannot decide a tie.
-    first_above = np.searchsorted(np.cumsum(weights[order]), errors, side="right")
-    return float(confidence[order[min(first_above, len(order) - 1)]])
-
-
-def matching_temperature(logits: np.ndarray, accuracy: float, start: float = 1.0) -> float:
-    """The T, within `MAX_RATIO` of ``start``, at which the mean confidence is nearest to ``accuracy``."""
-
-    def confidence(log_ratio: float) -> float:
-        return softmax(logits, start * np.exp(log_ratio)).max(axis=1).mean()
-
-    limit = np.log(MAX_RATIO)
-    reachable = np.clip(accuracy, confidence(limit), confidence(-limit))
-    log_ratio = brentq(lambda log_ratio: confidence(log_ratio) - reachable, -limit, limit, xtol=1e-7)
-    return float(np.clip(start * np.exp(log_ratio), *BOUNDS))

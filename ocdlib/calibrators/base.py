@@ -15,24 +15,6 @@ from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import DEFAULT_FLOOR, Outputs, as_outputs
 
 
-class Transductive:
-    """Mixin for an estimator whose ``settle`` adapts it to unlabelled rows of a target domain."""
-
-    requires_settle = True  # Whether it cannot predict before that.
-    _set_by_settle: tuple[str, ...] = ("temperature_",)
-
-    def _forget_settle(self) -> None:
-        """Each fit calls this, since what was settled belongs to the earlier one."""
-        for name in self._set_by_settle:
-            vars(self).pop(name, None)
-
-    def _check_settled(self) -> None:
-        if not all(hasattr(self, name) for name in self._set_by_settle):
-            raise NotFittedError(
-                "This calibrator has not seen the new domain yet. Call settle(logits) with its unlabelled rows."
-            )
-
-
 class Calibrator(SavedEstimator, ABC):
     """A method that is fitted on a model's `Outputs` and their labels, and then gives probabilities.
 

@@ -13,7 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import BOUNDS, Weights
-from ocdlib.calibrators.base import Calibrator, Transductive
+from ocdlib.calibrators._numerics.transductive import Transductive
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 

@@ -13,7 +13,8 @@ from scipy.optimize import minimize
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators.base import Calibrator, Transductive
+from ocdlib.calibrators._numerics.transductive import Transductive
+from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_number
 from ocdlib.core.logits import centre, softmax
 from ocdlib.core.outputs import Outputs

@@ -16,7 +16,7 @@ from ocdlib.calibrators._numerics.offsets import is_imbalanced
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
 from ocdlib.calibrators._numerics.settling import subsample_rows
 from ocdlib.calibrators._numerics.solver import check_possible
-from ocdlib.calibrators.atc import atc_threshold, matching_temperature
+from ocdlib.calibrators._numerics.transductive import atc_threshold, matching_temperature
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities

@@ -18,8 +18,7 @@ from scipy.special import ndtri
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ERRORS, ENOUGH_ROWS
 from ocdlib.calibrators._numerics.offsets import is_imbalanced
-from ocdlib.calibrators.atc import atc_threshold, matching_temperature
-from ocdlib.calibrators.base import Transductive
+from ocdlib.calibrators._numerics.transductive import Transductive, atc_threshold, matching_temperature
 from ocdlib.core.logits import softmax
 from ocdlib.stats import Estimate
 
