@@ -150,12 +150,12 @@ class ScoreCalibrator(SavedEstimator):
         self.fits_: dict[str, Any] = {}
         for name in dict.fromkeys([known_method, new_method]):
             has_formula = rows.is_binary and isinstance(methods[name].calibrator, LogisticUpdate | TemperatureScaling)
-            self.fits_[name] = trials.fit(methods[name], rows if has_formula else sample)
+            self.fits_[name] = fitting.fit_calibrator(trials.as_run(rows if has_formula else sample), methods[name])
         if rows.kind != "confidence":
             outputs = self._as_new_domain(sample.outputs, sample.proba)
             outputs.domains = sample.domains
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                self.auto_ = trials.fit(METHODS["auto"], replace(sample, outputs=outputs))
+                self.auto_ = fitting.fit_calibrator(trials.as_run(replace(sample, outputs=outputs)), METHODS["auto"])
         return self
 
     @property

@@ -18,6 +18,7 @@ PERSON = "patient|pat|pt|subject|subj|person|participant|individual|user|custome
 NUMBER = "id|uid|uuid|identifier|no|nr|num|number|key|code"
 # The name of an identifier, without spaces or punctuation: patient, PatientID and icustay_id, but not patient_age.
 IDENTIFIER = re.compile(rf".*({PERSON}|case|encounter|visit)({NUMBER})|{PERSON}|id|pid|mrn")
+ANY_ID = re.compile(r"[\W_](id|Id|ID)$|[a-z]I[dD]$")  # As animal_id, but also ward_id.
 
 MAX_ROWS = 50_000  # A sample of this size shows whether a column's rows are correlated.
 MIN_GROUPS = 10
@@ -68,7 +69,8 @@ def _identifying_column(rows: Predictions, columns: pd.DataFrame) -> int | None:
             found[position] = (True, mean_size * correlation)
             continue
         score_correlation, _ = _intraclass_correlation(score_given_outcome, groups)
-        if (sizes > 1).sum() >= MIN_GROUPS and min(correlation, score_correlation) >= MIN_CORRELATION:
+        least = MIN_CORRELATION / 3 if ANY_ID.search(str(name)) else MIN_CORRELATION
+        if (sizes > 1).sum() >= MIN_GROUPS and correlation >= MIN_CORRELATION and score_correlation >= least:
             found[position] = (False, correlation)
     return max(found, key=found.__getitem__, default=None)
 

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import stats
 
 from ocdlib.audit.verdicts import each_domain, judge, judged_forecasts, rarity, rows_design_effect
+from ocdlib.core.outputs import Outputs
 from ocdlib.evaluation import fitting
 from ocdlib.methods import METHODS, NOTHING, UNLABELLED, Method, as_methods
 from ocdlib.metrics.calibration import design_effect, expected_gaps
@@ -89,10 +90,14 @@ class HeldOut(NamedTuple):
 
     rows: Predictions  # With the calibrated probabilities.
     squared_errors: np.ndarray
-    probability: np.ndarray  # The one that the ECE judges.
     log_likelihood: np.ndarray  # Of each domain, over its design effect.
     by_domain: pd.DataFrame
     warning: str
+
+    @property
+    def probability(self) -> np.ndarray:
+        """The one that the ECE judges: the positive class's, or the confidence."""
+        return self.rows.proba[:, 1] if self.rows.is_binary else self.rows.proba.max(axis=1)
 
 
 def candidates(rows: Predictions, asked: Any = None) -> dict[str, Method]:
@@ -129,10 +134,14 @@ def is_per_domain(method: Method) -> bool:
     return "domains" in method.needs(fitting=False)
 
 
-def fit(method: Method, rows: Predictions) -> Any:
-    """A copy of a method's calibrator, fitted on some rows. The run has no header, so nothing is cached on disk."""
-    run = Run(validation=rows.outputs, validation_labels=rows.labels, test=rows.outputs, test_labels=rows.labels)
-    return fitting.fit_calibrator(run, method)
+def as_run(rows: Predictions) -> Run:
+    """A run to fit on. It has no header, so no fit on it is cached on disk.
+
+    Its test rows are a stand-in: the audit predicts other rows, and settles on those.
+    """
+    return Run(
+        validation=rows.outputs, validation_labels=rows.labels, test=rows.outputs[:1], test_labels=rows.labels[:1]
+    )
 
 
 def sample(rows: Predictions) -> Predictions:
@@ -300,39 +309,46 @@ def _trial(
 def _cross_validate(
     rows: Predictions, splits: list[Split], methods: dict[str, Method], n_bins: int
 ) -> dict[str, HeldOut]:
-    design_effects = 1 if rows.groups is None else np.array([rows_design_effect(each) for each in each_domain(rows)])
-    results = {}
-    for name, method in methods.items():
-        proba = rows.proba.copy()
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            for train, test in [] if name == "none" else splits:
+    proba = {name: rows.proba.copy() for name in methods}
+    first_warnings: dict[str, str] = {}
+    for train, test in splits:
+        if len(methods) == 1 or not (train.any() and test.any()):
+            continue
+        run = as_run(rows[train])
+        outputs = rows.outputs[test]
+        for name in [name for name in methods if name != "none"]:
+            with warnings.catch_warnings(record=True, action="always") as caught:
                 try:
-                    if train.any() and test.any():
-                        proba[test] = _fit_and_predict(method, rows[train], rows[test])
+                    proba[name][test] = _fit_and_predict(methods[name], run, outputs)
                 except ValueError as error:
                     raise ValueError(f"The method {name!r} failed. {error}") from error
-        calibrated = replace(rows, proba=proba)
+            if caught:
+                first_warnings.setdefault(name, str(caught[0].message))
+    design_effects = 1 if rows.groups is None else np.array([rows_design_effect(each) for each in each_domain(rows)])
+    results = {}
+    for name in methods:
+        calibrated = replace(rows, proba=proba[name])
         squared_errors, by_domain = _scores(calibrated, rows, n_bins)
         results[name] = HeldOut(
             rows=calibrated,
             squared_errors=squared_errors,
-            probability=judged_forecasts(calibrated).probability,
             log_likelihood=np.bincount(rows.domains, log_likelihoods(calibrated)) / design_effects,
             by_domain=by_domain,
-            warning=str(caught[0].message) if caught else "",
+            warning=first_warnings.get(name, ""),
         )
     return results
 
 
-def _fit_and_predict(method: Method, train: Predictions, test: Predictions) -> np.ndarray:
-    fitted = fit(method, train)
+def _fit_and_predict(method: Method, run: Run, outputs: Outputs) -> np.ndarray:
+    fitted = fitting.fit_calibrator(run, method)
     if method.track != UNLABELLED:
-        return fitting.probabilities(method, fitted, test.outputs)
-    proba = np.empty_like(test.proba)
-    for domain in np.unique(test.domains):
-        in_domain = test.domains == domain
-        fitting.settle(method, fitted, test.outputs[in_domain])
-        proba[in_domain] = fitting.probabilities(method, fitted, test.outputs[in_domain])
+        return fitting.probabilities(method, fitted, outputs)
+    proba = np.empty(outputs.shape)
+    domains = outputs.require("domains")
+    for domain in np.unique(domains):
+        own = outputs[domains == domain]
+        fitting.settle(method, fitted, own)
+        proba[domains == domain] = fitting.probabilities(method, fitted, own)
     return proba
 
 

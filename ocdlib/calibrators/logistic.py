@@ -6,6 +6,7 @@ Cox (1958), "Two Further Applications of a Model for Binary Regression", Biometr
 import warnings
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
@@ -91,9 +92,8 @@ class LogisticUpdate(Calibrator):
         """
         if not self.per_domain:
             return np.broadcast_to(self.lines_, (len(domains), *self.lines_.shape))
-        positions = {name: position for position, name in enumerate(self.domains_.tolist())}
         own_then_pooled = np.concatenate([self.domain_lines_, [self.lines_]])
-        return own_then_pooled[[positions.get(name, -1) for name in domains.tolist()]]
+        return own_then_pooled[pd.Index(self.domains_).get_indexer(domains)]
 
     def predict_proba(self, outputs: Outputs | ArrayLike) -> np.ndarray:
         outputs = self._checked(outputs)

@@ -148,6 +148,8 @@ def in_time_order(names: Sequence[str]) -> list[str] | None:
     >>> in_time_order(["Q1 2022", "Q4 2021"]), in_time_order(["north", "south"])
     (['Q4 2021', 'Q1 2022'], None)
     """
+    if not all(len(name) > 3 and re.search(r"\d\d", name) for name in names):  # No year, so no spelling need be tried.
+        return None
     text = pd.Series(sorted(names))
     spaced = text.str.replace(r"^(\d{4})(\d\d)(\d\d)?$", r"\1 \2 \3", regex=True)  # 202103 and 20210324
     for periods in (spaced, text.str.replace(SPAN, r"\1\2", regex=True)):  # A span counts from its start.

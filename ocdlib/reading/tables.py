@@ -94,7 +94,10 @@ def read_table(
         elif name in numbers:  # Between semicolons, a score of 1.234 is not taken for a thousand.
             columns[name], mark = as_numbers(cells, "," if thousands == "," else "")
             decimal_marks[mark] = name
-            if not pd.api.types.is_numeric_dtype(cells) and as_text(cells).str.contains("%", regex=False).any():
+            if (
+                not pd.api.types.is_numeric_dtype(cells)
+                and as_text(cells.head(1000)).str.contains("%", regex=False).any()
+            ):
                 percent.append(name)
         elif name in keep or not _is_saved_index(cells):
             columns[name], mark = _as_feature(cells, thousands, is_kept=name in keep)

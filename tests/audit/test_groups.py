@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ocdlib.audit import audit
 from ocdlib.study.audit_errors import simulate
@@ -48,6 +48,12 @@ def test_a_named_identifier_is_used_also_where_a_patients_outcomes_differ():
     event = rng.random(3000) < expit(log_odds + rng.normal(0, 0.8, 100)[patient])
     table = pd.DataFrame({"Subject ID": patient, "site": 1, "risk": expit(log_odds), "event": event})
     assert audit(table, **COLUMNS, methods="none").group_column == "Subject ID"
+
+
+def test_any_id_is_used_if_its_rows_share_their_outcome_though_their_risks_vary_widely():
+    table = repeated().rename(columns={"patient": "animal_id"})
+    table["risk"] = expit(np.random.default_rng(0).normal(logit(table["risk"]), 2))
+    assert audit(table, **COLUMNS, methods="none").group_column == "animal_id"
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -201,6 +201,6 @@ def test_many_domains_are_left_out_in_batches(monkeypatch):
 
 
 def test_the_recorded_verdicts_seldom_err_where_the_patients_can_be_told_apart():
-    rates = load_audits([name for name in SETTINGS if name != "shuffled"]).groupby(["truth", "setting"]).mean()
+    rates = load_audits([name for name in SETTINGS if name != "hidden"]).groupby(["truth", "setting"]).mean()
     assert rates.loc["right", "off"].max() <= 0.05
     assert rates.loc[["just_off", "far_off"], "fine"].max() <= 0.05
