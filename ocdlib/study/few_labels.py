@@ -21,7 +21,7 @@ from ocdlib.records.store import Experiment, Parameters, Record, Result, nest, s
 
 __all__ = ["Simulations", "simulations"]
 
-EXPERIMENT = Experiment("few_labels", 2)
+EXPERIMENT = Experiment("few_labels", 3)
 FINE_TUNED_BENCHMARKS = ("pacs", "office_caltech10")
 FROZEN_BENCHMARKS = ("sentiment3", "gas_drift", "heart_disease")
 
