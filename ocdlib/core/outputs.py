@@ -219,13 +219,20 @@ class Outputs:
 
 
 def as_outputs(outputs: Outputs | ArrayLike, kind: str = "logits", floor: float = DEFAULT_FLOOR) -> Outputs:
-    """`Outputs` as they are, and a bare array as scores of this ``kind``."""
+    """`Outputs` as they are, and a bare array as scores of this ``kind``.
+
+    Log-probabilities, such as the ``logits`` of `Outputs.from_probabilities`, are always read as logits: no row of
+    them could be a row of probabilities.
+    """
     if isinstance(outputs, Outputs):
         return outputs
     if kind == "logits":
         return Outputs(outputs)
+    scores = as_floats(outputs, "proba", ndim=(1, 2))
+    if scores.ndim == 2 and scores.shape[1] > 1 and scores.max() <= 0 and (scores.min(axis=1) < 0).all():
+        return Outputs(scores)
     try:
-        return Outputs.from_probabilities(outputs, floor)
+        return Outputs.from_probabilities(scores, floor)
     except ValueError as error:
         raise ValueError(
             f"{error} The calibrator is fitted on probabilities, so it reads a bare array as such. "

@@ -31,7 +31,8 @@ def test_bare_arrays_are_read_as_at_fitting_whatever_their_size(calibrator, tmp_
         np.testing.assert_array_equal(fitted.predict_proba(bare), expected)
         assert expected[:, 1].max() < 0.06
     with pytest.raises(ValueError, match=r"fitted on probabilities.*ocdlib.Outputs\(logits\)"):
-        fitted.predict_proba(logits[:1])
+        fitted.predict_proba([[2, -1]])
+    np.testing.assert_allclose(fitted.predict_proba(np.log([[0.99, 0.01]])), fitted.predict_proba([[0.99, 0.01]]))
     np.testing.assert_allclose(fitted.predict_proba(Outputs(logits)), fitted.predict_proba(softmax(logits, axis=1)))
     assert fitted.fit(logits, y).predict_proba([0.04])[0, 1] > 0.4
 
