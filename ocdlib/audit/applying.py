@@ -37,22 +37,23 @@ def apply(
 
     Parameters
     ----------
-    calibrator
+    calibrator : ScoreCalibrator or fitted calibrator
         That of an `Audit`, which knows its columns. Or any fitted calibrator that reads logits alone, such as
         `ocdlib.FewLabelCalibrator`.
     table : DataFrame or path
-    output
+        A row for each prediction. It needs no labels.
+    output : path, default=None
         For a file: where to write its copy, in the same format.
-    logits, probabilities
+    logits, probabilities : str or list of str, default=None
         The columns of scores, for a calibrator that does not come from an audit. They are matched to its classes by
         name, or else by order.
-    settle
+    settle : bool, default=False
         Whether first to call the calibrator's ``settle`` on the table, all of which must be of one new domain. That
         changes the calibrator, whose ``accuracy_`` then estimates the accuracy there.
 
     Returns
     -------
-    DataFrame
+    calibrated : DataFrame
         For a DataFrame, its copy with the new columns. For a file, the new columns alone, by row number; its
         ``attrs["n_calibrated"]`` counts the rows whose domain has a calibrator.
     """
@@ -61,50 +62,45 @@ def apply(
         if isinstance(table, pd.DataFrame):
             raise ValueError("output is for copying a file. For a DataFrame, save the one that apply returns.")
         check_copy(Path(table), Path(output))
+    if settle and not hasattr(calibrator, "settle"):
+        raise ValueError(f"A {type(calibrator).__name__} cannot settle. An audit's or an AutoCalibrator can.")
     kind, columns, positions = _columns(calibrator, logits, probabilities)
     classes = [calibrator.classes_[position] for position in positions[-len(columns) :]]
     names = ["calibrated_confidence"] if kind == "confidence" else [f"calibrated_p_{name}" for name in classes]
-    source = table
-    if not isinstance(table, pd.DataFrame):
-        source = open_file(Path(table), [*columns, *filter(None, [getattr(calibrator, "domain_column_", None)])])
+
+    audited_domain = getattr(calibrator, "domain_column_", None)
+    wanted = columns if audited_domain is None else [*columns, audited_domain]
+    source = table if isinstance(table, pd.DataFrame) else open_file(Path(table), wanted)
     present = set(map(normalize_name, column_names(source, columns)))
     if taken := [name for name in names if normalize_name(name) in present]:
         raise ValueError(f"The table already has a column named {taken[0]!r}. Rename it, or use the original table.")
-
-    if settle and not hasattr(calibrator, "settle"):
-        raise ValueError(f"A {type(calibrator).__name__} cannot settle. An audit's or an AutoCalibrator can.")
-
-    is_settled = settle or getattr(calibrator, "is_settled_", False)
-    domain = _domain_column(calibrator, present, is_settled)
+    domain = _domain_column(calibrator, present, settle or getattr(calibrator, "is_settled_", False))
     rows = read_table(source, [] if domain is None else [domain], columns, allow_missing=True)
-    if not (scored := scored_rows(rows[columns])).any():
+    scored = scored_rows(rows[columns])
+    if not scored.any():
         raise ValueError(f"No row has a score in {columns}.")
+
     if isinstance(calibrator, ScoreCalibrator):
-        numbers = (
-            np.full(len(rows), NEW if is_settled else 0) if domain is None else calibrator.domain_numbers(rows[domain])
-        )
+        numbers = _number_domains(calibrator, None if domain is None else rows[domain], scored, settle)
         if settle:
-            if domain is not None and (rows[domain].map(normalize_name).nunique() > 1 or (numbers != NEW).any()):
-                raise ValueError(f"To settle, the column {domain!r} must name one domain, which the audit never saw.")
             calibrator.settle(rows[columns])
-        elif domain is not None and not is_settled:
-            _warn_of_new_domains(calibrator, rows[domain][scored & (numbers == NEW)])
         values = calibrator.calibrated(rows[columns], numbers).reshape(-1, len(names))
-        is_changed = calibrator.changes(numbers)
+        is_calibrated = scored & calibrator.changes(numbers)
     else:
         outputs, _ = read_scores(rows.loc[scored, columns], kind)
         outputs.logits = outputs.logits[:, np.argsort(positions)]
         if settle:
             calibrator.settle(outputs)
-        values, is_changed = np.full((len(rows), len(names)), np.nan), scored
+        values = np.full((len(rows), len(names)), np.nan)
         values[scored] = calibrator.predict_proba(outputs)[:, positions[-len(columns) :]]
+        is_calibrated = scored
 
     added = pd.DataFrame(values, rows.index, names, copy=False)
-    if isinstance(table, pd.DataFrame):
-        return pd.concat([table, added.set_axis(table.index)], axis=1)
+    if isinstance(source, pd.DataFrame):
+        return pd.concat([source, added.set_axis(source.index)], axis=1)
     if output is not None:
         source.copy(Path(output), added, rows.attrs["decimal"])
-    added.attrs["n_calibrated"] = int((scored & is_changed).sum())
+    added.attrs["n_calibrated"] = int(is_calibrated.sum())
     return added
 
 
@@ -150,8 +146,19 @@ def _domain_column(calibrator: Any, present: set[str], is_settled: bool) -> str 
     return None
 
 
-def _warn_of_new_domains(calibrator: ScoreCalibrator, names: pd.Series) -> None:
-    if len(names):
-        which = sorted(names.dropna().unique())[:10] or "their domain is empty"
+def _number_domains(
+    calibrator: ScoreCalibrator, domains: pd.Series | None, scored: np.ndarray, settle: bool
+) -> np.ndarray:
+    """Each row's position among the audited domains, or `NEW`. New domains get a warning, unless they are settled."""
+    is_settled = settle or calibrator.is_settled_
+    if domains is None:
+        return np.full(len(scored), NEW if is_settled else 0)
+    numbers = calibrator.domain_numbers(domains)
+    if settle and (domains.map(normalize_name).nunique() > 1 or (numbers != NEW).any()):
+        raise ValueError(f"To settle, the column {domains.name!r} must name one domain, which the audit never saw.")
+    new = domains[scored & (numbers == NEW)]
+    if len(new) and not is_settled:
+        which = sorted(new.dropna().unique())[:10] or "their domain is empty"
         treatment = "are left as they were" if calibrator.new_method_ == "none" else "get the method for new domains"
-        warnings.warn(f"The rows of new domains, {len(names):,} in all, {treatment}: {which}.", stacklevel=3)
+        warnings.warn(f"The rows of new domains, {len(new):,} in all, {treatment}: {which}.", stacklevel=3)
+    return numbers

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,8 @@ import pandas as pd
 from ocdlib.core.checks import FEWEST_TELLING_ROWS, as_array
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
-from ocdlib.reading.cells import describe_rows, in_time_order, normalize_name, refuse
-from ocdlib.reading.formats import TableFile
+from ocdlib.reading.cells import as_text, describe_rows, in_time_order, normalize_name, refuse
+from ocdlib.reading.formats import TableFile, open_file
 from ocdlib.reading.labels import (
     confidence_advice,
     match_classes,
@@ -21,7 +21,7 @@ from ocdlib.reading.labels import (
     rank_test,
     refuse_worse_than_chance,
 )
-from ocdlib.reading.tables import Source, column_names, describe_missing, read_table, without_empty_rows
+from ocdlib.reading.tables import Source, describe_missing, read_other_columns, read_table, without_empty_rows
 
 MAX_DOMAINS = 500
 NO_DOMAIN = "All rows"
@@ -214,15 +214,17 @@ def _find_prediction(
     Where it names the ``negative`` class, events grow rarer as the score rises. And with those scores turned into
     1 - score, all of them rank the events better.
     """
-    others = []
-    with suppress(ValueError):  # Columns that the user did not name may hold anything.
-        names = [name for name in column_names(source, [label, str(risks.name)]) if name not in (label, risks.name)]
-        table = read_table(source, [label], texts=names, allow_missing=True).loc[risks.index, names]
-        others = [column for _, column in table.items() if column.nunique() == 2]
+    used = [label, str(risks.name)]
+    if not isinstance(source, pd.DataFrame | TableFile):
+        source = open_file(Path(source), used, others=True)
+    others = read_other_columns(source, used, first=lambda name: "pred" in name.lower()).reindex(risks.index)
     scores = risks.to_numpy()
     z_to_beat = max(rank_test(events, scores)[1], SIGNIFICANT_Z)
     found = {}
-    for column in others:
+    for _, cells in others.items():
+        column = as_text(cells)
+        if column.nunique() != 2:
+            continue
         spellings = [name for name in column.unique() if normalize_name(name) == normalize_name(negative)]
         rows = column.isin(spellings).to_numpy()
         _, z = rank_test(events, np.where(rows, 1 - scores, scores))
