@@ -109,7 +109,7 @@ class CsvFile(TableFile):
         if cells.num_columns > len(self.names):
             self._refuse_surplus(cells.columns[len(self.names) :])
         line_starts = np.append(0, line_ends + 1)
-        spanning = np.flatnonzero(first_lines < last_lines)
+        spanning = np.flatnonzero(first_lines < last_lines).tolist()
         self._refuse_merged_rows(
             ((row, text[line_starts[first_lines[row]] : line_ends[last_lines[row]]].decode()) for row in spanning),
             cells,
@@ -227,14 +227,16 @@ def _standardize_quotes(text: bytes, header: Header) -> tuple[bytes, str | bool]
     if b'"' not in text:
         return text, False
     end = re.escape(header.separator) + r"\n"
-    quoted = r'"[^"]*+(?:""[^"]*+)*+"'
+    quoted = r'"[^"]*+(?:""[^"]*+)*"'
+    backslashed = r'"[^"\\]*+(?:\\.[^"\\]*+)*"'
     pattern = rf"""
-        (?P<standard>(?: [^"]*[{end}]                    # cells with no quote,
-                       | {quoted}[{end}]                 # a quoted cell,
-                       | (?![ ]*")[^{end}]*+[{end}] )*+) # or a quote within an unquoted cell, as in 5" screen
-        (?: [ ]* (?P<padded>{quoted}) [ ]* (?=[{end}])
-          | [ ]* (?P<escaped>"(?:[^"\\]|\\.)*+") [ ]* (?=[{end}])
-          | (?P<stray>.) | \Z )"""
+        (?P<standard>(?: [^"]*[{end}]                  # cells with no quote,
+                       | {quoted}[{end}]               # a quoted cell,
+                       | (?![ ]*")[^{end}]*+[{end}]    # or a quote within an unquoted cell, as in 5" screen
+                     ){{1,100}})                       # The bound keeps the matcher's stack small.
+        | [ ]* (?P<padded>{quoted}) [ ]* (?=[{end}])
+        | [ ]* (?P<escaped>{backslashed}) [ ]* (?=[{end}])
+        | (?P<stray>.)"""
     pieces = []
     for match in re.finditer(pattern.encode(), text, re.VERBOSE | re.DOTALL):
         if match["stray"] and header.separator == "\t":
@@ -245,9 +247,10 @@ def _standardize_quotes(text: bytes, header: Header) -> tuple[bytes, str | bool]
                 f'Line {line} opens a quote (") that does not close at the end of a cell. Remove that quote, or put '
                 "the whole cell in quotes and double those within it."
             )
-        pieces += [match["standard"], match["padded"] or b""]
         if match["escaped"]:  # Spark and R's write.table put a backslash before a quote within quotes.
             pieces.append(b'"' + match["escaped"][1:-1].replace(b'\\"', b'""') + b'"')
+        else:
+            pieces.append(match["standard"] or match["padded"])
     return b"".join(pieces), '"'
 
 

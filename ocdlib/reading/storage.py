@@ -64,7 +64,8 @@ def read_text(location: Location) -> bytes:
             line_ends = positions_of("\n" if b"\n" in block else "\r", block)
             quotes = positions_of('"', block if is_csv else b"")
             n_lines += len(line_ends)
-            n_rows += np.count_nonzero((n_quotes + np.searchsorted(quotes, line_ends)) % 2 == 0)
+            is_outside_quotes = (n_quotes + np.searchsorted(quotes, line_ends)) % 2 == 0
+            n_rows += int(is_outside_quotes.sum())
             n_quotes += len(quotes)
             if content.tell() > MAX_BYTES:
                 raise _too_large(location)

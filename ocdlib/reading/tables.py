@@ -126,14 +126,20 @@ def read_other_columns(
 
     Of very many, it takes those for whose name ``first`` is true, and then the leftmost.
     """
-    is_frame = isinstance(source, pd.DataFrame)
-    names = list(map(str, source.columns)) if is_frame else source.names
-    skipped = set(map(normalize_name, used if is_frame else [*used, *source.nested]))
+    if isinstance(source, TableFile):
+        names = source.names
+        used = [*used, *source.nested]
+    else:
+        names = list(map(str, source.columns))
+    skipped = set(map(normalize_name, used))
     positions = [position for position, name in enumerate(names) if normalize_name(name) not in skipped]
     positions = sorted(positions, key=lambda position: not first(names[position]))[:MAX_OTHER_COLUMNS]
     if not positions:
         return pd.DataFrame()
-    table = source.iloc[:, positions].reset_index(drop=True) if is_frame else source.read(positions, 0)
+    if isinstance(source, TableFile):
+        table = source.read(positions, 0)
+    else:
+        table = source.iloc[:, positions].reset_index(drop=True)
     return table.set_axis([names[position] for position in positions], axis=1)
 
 
