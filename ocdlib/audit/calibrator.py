@@ -75,7 +75,7 @@ class ScoreCalibrator(SavedEstimator):
         column = self.domain_column_
         if domains is not None:
             numbers = self.domain_numbers(pd.Series(as_column(domains, "domains", len(table))))
-        elif self.needs_domains and normalize_name(column) in map(normalize_name, table.columns):
+        elif column and self.needs_domains and normalize_name(column) in map(normalize_name, table.columns):
             numbers = self.domain_numbers(read_table(table, [column], allow_missing=True)[column])
         else:
             numbers = np.full(len(table), NEW if len(self.domains_) > 1 or self.is_settled_ else 0)

@@ -18,8 +18,6 @@ from ocdlib.metrics.risks import IDEALS
 from ocdlib.stats import Estimate
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from ocdlib.audit.report import Audit
 
 WIDTH = 100
@@ -153,7 +151,9 @@ def _wrapped(text: str, indent: str) -> str:
 
 def _comparisons(audit: "Audit") -> Iterator[str]:
     """Figures of the domains side by side, or over time. Each is narrow enough for a phone."""
-    from ocdlib import plots  # Matplotlib takes a second to load.
+    from matplotlib.figure import Figure  # It takes a second to load, which a printed audit can spare.
+
+    from ocdlib import plots
 
     table = _shown(audit, len(audit.by_domain))
     if len(table) == 1:
@@ -161,20 +161,24 @@ def _comparisons(audit: "Audit") -> Iterator[str]:
     risk_figures = list(IDEALS) if audit.predictions.is_risk else []
     if audit.predictions.domains_are_times:
         for name in risk_figures or ["ece"]:
-            ax = plots.time_plot(table, name, ax=_axes(3, 2))
+            figure = Figure(figsize=(3, 2))
+            plots.time_plot(table, name, ax=figure.subplots())
             alt = "The figure of each period, with its interval"
-            yield figure_html(ax.figure, f"{plots.TITLES[name]} over time", alt, format="svg")
+            yield figure_html(figure, f"{plots.TITLES[name]} over time", alt, format="svg")
     for name in risk_figures:
-        ax = plots.forest_plot(table, name, ax=_axes(2.2, 3))
+        figure = Figure(figsize=(2.2, 3))
+        ax = plots.forest_plot(table, name, ax=figure.subplots())
         if len(table) <= plots.MAX_NAMED:
             n_lines = max(label.get_text().count("\n") + 1 for label in ax.get_yticklabels())
-            ax.figure.set_figheight((len(table) + 3) * (0.07 + 0.2 * n_lines))
+            figure.set_figheight((len(table) + 3) * (0.07 + 0.2 * n_lines))
         alt = "A forest plot of each domain's figure, with its interval"
-        yield figure_html(ax.figure, plots.TITLES[name], alt, format="svg")
+        yield figure_html(figure, plots.TITLES[name], alt, format="svg")
 
 
 def _curves(audit: "Audit") -> Iterator[str]:
     """Figures of the calibration of all rows, and of each domain. Of many, only the worst get one."""
+    from matplotlib.figure import Figure
+
     from ocdlib import plots
 
     predictions = audit.predictions
@@ -182,17 +186,11 @@ def _curves(audit: "Audit") -> Iterator[str]:
     for name, verdict in _shown(audit, MAX_CURVES)["verdict"].items():
         parts[f"{name}: {verdict}"] = predictions[predictions.domains == predictions.domain_names.index(name)]
     for caption, rows in parts.items():
-        ax = _axes(2.7, 2.7)
+        figure = Figure(figsize=(2.7, 2.7))
+        ax = figure.subplots()
         if rows.is_risk:
             plots.calibration_plot(rows.labels, rows.proba, groups=rows.groups, ax=ax)
         else:
             plots.reliability_diagram(rows.labels, rows.judged(rows.proba), audit.n_bins, ax=ax)
             ax.set(xlabel="Confidence", ylabel="Accuracy")
-        yield figure_html(ax.figure, caption, f"{ax.get_ylabel()} against {ax.get_xlabel().lower()}. {caption}")
-
-
-def _axes(width: float, height: float) -> "Axes":
-    """Of a figure that pyplot does not know, so that a notebook does not show it."""
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height)).subplots()
+        yield figure_html(figure, caption, f"{ax.get_ylabel()} against {ax.get_xlabel().lower()}. {caption}")

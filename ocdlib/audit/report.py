@@ -34,7 +34,7 @@ class Audit:
         The predictions as they are, in fractions.
 
         - ``verdict`` is ``"off"``, ``"fine"`` or ``"unclear"``, and ``reason`` says why in words.
-        - ``severity`` is the largest error that a check found, in multiples of the tolerance, or else 0.
+        - ``severity`` is the size of the error in multiples of the tolerance, or 0 if no check found one.
         - ``ece`` is an `ocdlib.stats.Estimate`, and is that of the positive class if there are two. ``claimed`` is
           the mean probability that it judges, and ``observed`` is how often that came true.
         - ``floor``, ``n``, ``nll``, ``brier`` and ``auroc`` are as in `ocdlib.metrics`.

@@ -55,7 +55,9 @@ def judge(rows: Predictions, n_bins: int, tolerance: float, n_domains: int = 1) 
         clear_faults = [fault for fault in faults if fault.is_clear]
         faults = clear_faults or faults
         reason = checks.summary(ece.mean) or faults[0].reason
-        severity = max(fault.error for fault in faults) / tolerance if tolerance else np.inf
+        # Not the largest of all faults: a thin tail of the risks must not outrank a domain that is as wrong throughout.
+        error = max(faults[0].error, ece.mean / max(float(rarity(claimed)), 1e-12))
+        severity = error / tolerance if tolerance else np.inf
         return Judgement("off" if clear_faults else "unclear", reason, ece, claimed, observed, severity)
     n_effective = len(rows) / checks.design_effect
     interval = proportion_interval(observed * n_effective, n_effective)

@@ -193,7 +193,7 @@ def _in_known_domains(audit: "Audit") -> Paragraph:
     details.append(f"On rows that it was not fitted on, {_gain(audit, trial)}")
     if not is_any_off:
         details.append("The choice rests on the Brier score, which can show an error that is within the tolerance.")
-    elif not audit.still_off:
+    elif not audit.still_off and (audit.by_domain["verdict"] == "off").any():
         details.append(f"With it, {'no domain is' if has_several else 'these rows are no longer'} clearly off.")
     wrong = [str(name) for name, row in audit.worst_first.iterrows() if _has_wrong_slope(row)]
     if wrong and trial.choice in ("intercept", "own_intercept"):

@@ -126,7 +126,10 @@ def test_of_many_classes_too_a_calibrated_domain_is_not_made_worse():
 
 
 def test_the_worst_domain_comes_first_on_the_scale_that_judges_it(tmp_path):
-    table = simulate(hospitals(12, 1500, -1, -0.8, 1) | {"unit": (2000, -6.5, np.log(7), 1)})
+    others = hospitals(11, 1500, -1, -0.8, 1) | {
+        "flat": (8000, -3, -1.6, 0.1)
+    }  # Its lowest risks are 18 times too low.
+    table = simulate(others | {"unit": (2000, -6.5, np.log(7), 1)})
     report = audit(table, **COLUMNS, methods="none")
     assert report.by_domain["ece"].map(lambda ece: ece.mean).idxmin() == "unit"
     assert report.verdict.startswith("The probabilities are off in 13 of 13 domains: unit, ")
