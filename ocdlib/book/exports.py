@@ -14,7 +14,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import nbformat
 import numpy as np
 import pandas as pd
 
@@ -24,6 +23,7 @@ from ocdlib.core.markup import Link
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from nbformat import NotebookNode
 
 TABLE = "application/vnd.ocdlib.table+json"
 FIGURE = "application/vnd.ocdlib.figure+json"
@@ -37,7 +37,7 @@ class Export:
 
     kind: str
     name: str
-    output: nbformat.NotebookNode
+    output: "NotebookNode"
 
     @property
     def payload(self) -> dict[str, Any]:
@@ -74,7 +74,9 @@ def read_tables(path: StrPath) -> dict[str, pd.DataFrame]:
     return {export.name: export.frame() for export in exports_of(notebook) if export.kind == TABLE}
 
 
-def read_notebook(path: Path) -> nbformat.NotebookNode:
+def read_notebook(path: Path) -> "NotebookNode":
+    import nbformat  # It takes over a second to load, which a chapter that only shows tables need not spend.
+
     content = path.read_bytes()
     try:
         return nbformat.reads(content.decode(), as_version=4)
@@ -82,7 +84,7 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
         raise ValueError(f"{path} is damaged, or is not a Jupyter notebook ({error}).") from error
 
 
-def exports_of(notebook: nbformat.NotebookNode) -> Iterator[Export]:
+def exports_of(notebook: "NotebookNode") -> Iterator[Export]:
     """The tables, and then the figures. One without a name is numbered by its place."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     for kind, word in [(TABLE, "table"), (FIGURE, "figure")]:

@@ -15,13 +15,14 @@ import pytest
 import yaml
 from filelock import FileLock
 from matplotlib.figure import Figure
+from papermill.cli import papermill
 from scipy.special import expit
 
 from ocdlib.book import read_tables, show
 from ocdlib.book.builder.notebooks import PAGE_LINK, describe_parameters, is_solution, shipped_notebooks
 from ocdlib.book.exports import TABLE, exports_of
 from ocdlib.cli import main
-from ocdlib.core.files import shipped
+from ocdlib.core.files import cache_folder, shipped
 from ocdlib.core.parameters import typed
 from ocdlib.records.store import Record
 from ocdlib.study.thesis import domain_count, ece_selection, naive_calibration, robust_calibration
@@ -29,11 +30,19 @@ from ocdlib.study.thesis import domain_count, ece_selection, naive_calibration, 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 DOWNLOADS = ROOT / "_build" / "html" / "_sources"
+BOOKS_CACHE = cache_folder()  # The one that `make book` filled. Inside a test, it is an empty folder.
 NO_WEIGHTS = {"style_weight": 0, "content_weight": 0}
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=10"
 NOTHING = "no_such_thing"  # A value that names nothing has to be refused by that name.
 DOMAINS = ["<i>*art*", "=1+1", "$photo$"]
 LEFTOVERS = re.compile(r"Warning:|[ >]nan[ <%]|np\.float|<i>\*?art|<em>art|<b>north|\\[*=$]")
+
+
+@pytest.fixture(autouse=True)
+def no_needless_work(own_folders, monkeypatch):
+    """A rerun need not repeat the fits that the book has made, nor start processes for a few tiny tasks."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    monkeypatch.setenv("OCDLIB_CACHE", str(BOOKS_CACHE))
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +108,7 @@ def page_by_papermill(path, parameters):
     """What `show` displays when stock papermill runs the notebook. It must fold all that a solution shows."""
     words = {key: ",".join(map(str, value)) if isinstance(value, list) else value for key, value in parameters.items()}
     options = [str(word) for key, value in words.items() for word in ("-p", key, value)]
-    subprocess.run([sys.executable, "-m", "papermill", path, "out.ipynb", *options], check=True)
+    papermill.main([str(path), "out.ipynb", "--no-progress-bar", *options], standalone_mode=False)
     notebook = nbformat.read("out.ipynb", 4)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert [output.text for output in outputs if "Warning:" in output.get("text", "")] == []
