@@ -26,7 +26,7 @@ from ocdlib.records.store import Experiment, Parameters, Result
 
 EXPERIMENT = Experiment("leaderboard", 1)
 # Raise an id's revision, which starts at 1, when its algorithm changes. Records of another revision are then ignored.
-REVISIONS = {"auto": 2, "auto_unlabelled": 2}
+REVISIONS = {"auto": 2, "auto_unlabelled": 2, "cross_domain_unlabelled": 2, "few_labels": 2}
 CANNOT_RUN, FAILED, NOT_RECORDED = "cannot run", "failed", "not recorded"
 N_ALONE = 5  # Rows that are also predicted apart from the others, to see that the batch does not matter.
 
