@@ -30,14 +30,18 @@ def test_the_figures_on_cts_are_those_of_the_front_page():
     assert figures_after("**Does CTS work?") == in_percent(ece[methods])
 
 
-def test_the_table_is_what_the_leaderboard_gives():
-    board = ocdlib.leaderboard()
-    parts = [board.filter(role=role) for role in ("design", "confirmation")]
-    assert [part.scores["benchmark"].nunique() for part in parts] == [22, 9]
-    design, blind, worst = (*(part.to_frame()["ece"] for part in parts), board.to_frame()["worst_benchmark"])
-    expected = [
-        [METHODS[name].title, *in_percent([design[name], blind[name]]), f"{100 * worst[name]:+.1f}"]
-        for name in ["auto", "auto_unlabelled", "few_labels", "none", "ts", "oracle"]
+def table_rows(board, names):
+    design, blind = (board.filter(role=role).to_frame()["ece"] for role in ("design", "confirmation"))
+    worst = board.to_frame()["worst_benchmark"]
+    return [
+        [METHODS[name].title, *in_percent([design[name], blind[name]]), f"{100 * worst[name]:+.1f}"] for name in names
     ]
+
+
+def test_the_tables_are_what_the_leaderboard_gives():
+    board = ocdlib.leaderboard()
+    assert [board.filter(role=role).scores["benchmark"].nunique() for role in ("design", "confirmation")] == [22, 9]
+    expected = table_rows(board, ["auto", "auto_unlabelled", "few_labels", "none", "ts", "oracle"])
+    expected += table_rows(board.filter(ran="cross_domain"), ["cross_domain", "cross_domain_unlabelled", "none", "ts"])
     rows = re.findall(r"^\| (.*\d\.\d) \|$", README.replace("−", "-"), re.MULTILINE)
     assert [row.split(" | ")[1:] for row in rows] == expected
