@@ -1,5 +1,7 @@
 # Everything that `ocdlib` exports. lazy_loader reads this list, and imports each name on first use.
 
+import typing
+
 from . import audit as audit
 from . import calibrators as calibrators
 from . import evaluation as evaluation
@@ -41,4 +43,4 @@ from .tabular.selection import select_model as select_model
 __version__: str
 
 # What needs torch is resolved in __init__.py, which also has to work without it.
-def __getattr__(name: str): ...
+def __getattr__(name: str) -> typing.Any: ...
