@@ -53,6 +53,17 @@ ACCESS = {
     ORACLE: "oracle",
 }
 
+# These, or their default settings, were designed while looking at the scores on target domains.
+TARGET_INFORMED = (
+    AutoCalibrator,
+    ConsistencyTemperatureScaling,
+    CrossDomainCalibrator,
+    FewLabelCalibrator,
+    PerDomainCalibrator,
+    ShiftAwareTemperatureScaling,
+    SoftenedTemperatureScaling,
+)
+
 # seaborn's palette "colorblind", and three dark colours. A family of methods shares one.
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
 BROWN, PINK, GREY, YELLOW, SKY = "#ca9161", "#fbafe4", "#949494", "#ece133", "#56b4e9"
@@ -93,9 +104,10 @@ class Method:
           classifier, it gets ``fit(features, labels, domains=domains)``, and it predicts from features.
 
         By default ``"training"`` for a `CrossDomainCalibrator`, and else all that the run's outputs hold.
-    selection : {"source", "target-informed", "oracle"}, default="source"
+    selection : {"source", "target-informed", "oracle"}, optional
         What its design and its settings were chosen with: the source domains alone, the scores on some target
-        domains, or the labels of the very targets that it is scored on.
+        domains, or the labels of the very targets that it is scored on. By default ``"target-informed"`` for the
+        calibrators of ocdlib that were designed so, and else ``"source"``.
 
     Examples
     --------
@@ -109,7 +121,7 @@ class Method:
     colour: str = SLATE
     track: str = ""
     inputs: str | Sequence[str] = ()
-    selection: str = SOURCE
+    selection: str = ""
 
     def __post_init__(self) -> None:
         calibrator = self.calibrator
@@ -117,6 +129,7 @@ class Method:
             raise TypeError(f"calibrator must be an object with fit and predict_proba, but is {calibrator!r}.")
         object.__setattr__(self, "track", self.track or _default_track(calibrator))
         object.__setattr__(self, "inputs", tuple(as_list(self.inputs or _default_inputs(calibrator))))
+        object.__setattr__(self, "selection", self.selection or _default_selection(calibrator))
         check_choice(self.track, "track", TRACKS)
         check_choice(self.selection, "selection", SELECTIONS)
         for name in self.inputs:
@@ -170,6 +183,10 @@ def _default_inputs(calibrator: Any) -> tuple[str, ...]:
     return (TRAINING,) if isinstance(calibrator, CrossDomainCalibrator | FoldCalibrator) else (LOGITS, FEATURES, VIEWS)
 
 
+def _default_selection(calibrator: Any) -> str:
+    return INFORMED if isinstance(calibrator, TARGET_INFORMED) else SOURCE
+
+
 #: Every method, by its id.
 METHODS = {
     # Nothing from the target: the model's logits
@@ -187,8 +204,8 @@ METHODS = {
     # One calibration for each source domain, which an audit tries
     "own_intercept": Method(LogisticUpdate(slope=False, per_domain=True), "Own intercept", SKY, NOTHING, LOGITS),
     "own_logistic": Method(LogisticUpdate(per_domain=True), "Own logistic update", SKY, NOTHING, LOGITS),
-    "own_temperature": Method(PerDomainCalibrator(), "Own temperature", GREEN, NOTHING, LOGITS, INFORMED),
-    "own_offsets": Method(PerDomainCalibrator(class_shift=True), "Own offsets", GREEN, NOTHING, LOGITS, INFORMED),
+    "own_temperature": Method(PerDomainCalibrator(), "Own temperature", GREEN, NOTHING, LOGITS),
+    "own_offsets": Method(PerDomainCalibrator(class_shift=True), "Own offsets", GREEN, NOTHING, LOGITS),
     # Nothing from the target: views or features too
     "perturb_ts": Method(PerturbedTemperatureScaling(), "PerturbTS", BROWN, NOTHING, VIEWS),
     "dac": Method(DensityAwareTemperatureScaling(), "DAC", PINK, NOTHING, VIEWS),
@@ -199,44 +216,38 @@ METHODS = {
     "ccdg_reg": Method(ClusterTemperatureScaling("regression"), "CCDG-Reg", SKY, NOTHING, FEATURES),
     "ccdg_ens": Method(ClusterTemperatureScaling("ensemble"), "CCDG-Ens", SKY, NOTHING, FEATURES),
     # Nothing from the target: CTS in its three readings, its control, and our own
-    "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, NOTHING, LOGITS, INFORMED),
-    "cts_printed": Method(
-        ConsistencyTemperatureScaling(divergence="printed"), "CTS printed", RED, NOTHING, VIEWS, INFORMED
-    ),
+    "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, NOTHING, LOGITS),
+    "cts_printed": Method(ConsistencyTemperatureScaling(divergence="printed"), "CTS printed", RED, NOTHING, VIEWS),
     "cts_tempered": Method(
-        ConsistencyTemperatureScaling(divergence="tempered"), "CTS tempered", YELLOW, NOTHING, VIEWS, INFORMED
+        ConsistencyTemperatureScaling(divergence="tempered"), "CTS tempered", YELLOW, NOTHING, VIEWS
     ),
-    "cts": Method(ConsistencyTemperatureScaling(), "CTS reversed", ORANGE, NOTHING, VIEWS, INFORMED),
+    "cts": Method(ConsistencyTemperatureScaling(), "CTS reversed", ORANGE, NOTHING, VIEWS),
     "shift_aware_released": Method(
-        ShiftAwareTemperatureScaling(check_views=False), "Shift-aware, unchecked", RED, NOTHING, VIEWS, INFORMED
+        ShiftAwareTemperatureScaling(check_views=False), "Shift-aware, unchecked", RED, NOTHING, VIEWS
     ),
-    "shift_aware_train": Method(
-        ShiftAwareTemperatureScaling("domains", "train"), "Shift-aware", GREEN, NOTHING, VIEWS, INFORMED
-    ),
-    "shift_aware": Method(
-        ShiftAwareTemperatureScaling(), "Shift-aware, validation only", GREEN, NOTHING, VIEWS, INFORMED
-    ),
-    "auto": Method(AutoCalibrator(), "Auto", GREEN, NOTHING, VIEWS, INFORMED),
+    "shift_aware_train": Method(ShiftAwareTemperatureScaling("domains", "train"), "Shift-aware", GREEN, NOTHING, VIEWS),
+    "shift_aware": Method(ShiftAwareTemperatureScaling(), "Shift-aware, validation only", GREEN, NOTHING, VIEWS),
+    "auto": Method(AutoCalibrator(), "Auto", GREEN, NOTHING, VIEWS),
     # Nothing from the target: a refit of the model
     "sklearn_random": Method(FoldCalibrator(), "scikit-learn, random folds", SKY, NOTHING, TRAINING),
     "sklearn_grouped": Method(
         FoldCalibrator(method="temperature", grouped=True), "scikit-learn, grouped folds", PINK, NOTHING, TRAINING
     ),
-    "cross_domain": Method(CrossDomainCalibrator(None), "Cross-domain", RED, NOTHING, TRAINING, INFORMED),
+    "cross_domain": Method(CrossDomainCalibrator(None), "Cross-domain", RED, NOTHING, TRAINING),
     # Unlabelled rows of the target
     "atc": Method(ATCTemperatureScaling(), "ATC", PURPLE, UNLABELLED, LOGITS),
     "cot": Method(TransportTemperatureScaling(), "COT", RED, UNLABELLED, LOGITS),
     "cott": Method(TransportTemperatureScaling(thresholded=True), "COTT", BROWN, UNLABELLED, LOGITS),
     "em": Method(ClassShareEM(), "EM on the class shares", YELLOW, UNLABELLED, LOGITS),
     "cpcs": Method(ImportanceWeightedTemperatureScaling(), "CPCS", PINK, UNLABELLED, FEATURES),
-    "auto_unlabelled": Method(AutoCalibrator(), "Auto, unlabelled", PURPLE, UNLABELLED, VIEWS, INFORMED),
+    "auto_unlabelled": Method(AutoCalibrator(), "Auto, unlabelled", PURPLE, UNLABELLED, VIEWS),
     "cross_domain_unlabelled": Method(
-        CrossDomainCalibrator(None), "Cross-domain, unlabelled", ORANGE, UNLABELLED, TRAINING, INFORMED
+        CrossDomainCalibrator(None), "Cross-domain, unlabelled", ORANGE, UNLABELLED, TRAINING
     ),
     # A few labels of the target
     "ts_sample": Method(TemperatureScaling(published=True), "Plain TS on 25 labels", SKY, FEW_LABELS, LOGITS),
     "ts_sample_guarded": Method(TemperatureScaling(), "Guarded TS on 25 labels", BLUE, FEW_LABELS, LOGITS),
-    "few_labels": Method(FewLabelCalibrator(), "Few labels", NAVY, FEW_LABELS, VIEWS, INFORMED),
+    "few_labels": Method(FewLabelCalibrator(), "Few labels", NAVY, FEW_LABELS, VIEWS),
     # All labels of the target
     "oracle": Method(TemperatureScaling(published=True), "TS on the target (oracle)", BLACK, ORACLE, LOGITS),
 }
@@ -265,15 +276,9 @@ def colour(method: str) -> str:
 
 
 def as_method(method: Any) -> Method:
-    """A `Method`, from an id or from an object with ``fit`` and ``predict_proba``.
-
-    An object of one of our classes has the selection of that class's ids, so it is labelled as they are.
-    """
-    if isinstance(method, Method):
-        return method
+    """A `Method`, from an id or from an object with ``fit`` and ``predict_proba``."""
     if not isinstance(method, str):
-        selections = (known.selection for known in METHODS.values() if type(known.calibrator) is type(method))
-        return Method(method, selection=next(selections, SOURCE))
+        return method if isinstance(method, Method) else Method(method)
     if method not in METHODS:
         with_that_title = [name for name, known in METHODS.items() if known.title.lower() == method.lower()]
         hint = f" Did you mean {with_that_title[0]!r}?" if with_that_title else suggestion(method, METHODS)

@@ -75,7 +75,10 @@ def test_each_id_states_all_that_it_reads(run):
 
 @pytest.mark.parametrize("name", ["ts", "cts", "atc", "auto_unlabelled", "few_labels", "cross_domain_unlabelled"])
 def test_an_object_scores_and_is_labelled_as_its_id(run, refittable, name):
-    scores = ocdlib.evaluate(refittable if METHODS[name].refits else run, [name, clone(METHODS[name].calibrator)])
+    calibrator = clone(METHODS[name].calibrator)
+    scores = ocdlib.evaluate(
+        refittable if METHODS[name].refits else run, [name, calibrator, Method(calibrator, "mine")]
+    )
     assert len(scores.drop(columns="method").drop_duplicates()) == 1
 
 
@@ -86,11 +89,21 @@ def test_an_id_is_the_same_algorithm_whether_or_not_the_model_can_be_refitted(re
 
 def test_a_contest_gives_each_track_of_one_calibrator_its_own_score(run):
     names = ["auto", "auto_unlabelled"]
+    run = replace(run, validation=run.validation.logits, test=run.test.logits / 2)
     expected = [ocdlib.compare(run, name, "none").difference for name in names]
     assert expected[0] != expected[1]
     for _ in range(2):  # The second time, from the cache.
         found = cts.contests([run], {name: (name, "none") for name in names})["These domains"]
         assert [estimate.mean for estimate in found] == expected
+
+
+def test_a_method_that_reads_the_test_batch_does_not_pass_as_source_only(run):
+    class Standardising(ocdlib.FixedTemperature):
+        def predict_proba(self, outputs):
+            return softmax(outputs.logits / outputs.logits.std(), axis=1)
+
+    with pytest.raises(ValueError, match=r"'Standardising' failed.*depends on the other rows.*settle"):
+        ocdlib.evaluate(run, Standardising())
 
 
 def test_only_our_own_code_counts_as_built_in():

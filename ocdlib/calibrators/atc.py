@@ -10,7 +10,13 @@ from numpy.typing import ArrayLike
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS, fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
-from ocdlib.calibrators._numerics.transductive import Transductive, atc_threshold, matching_temperature
+from ocdlib.calibrators._numerics.transductive import (
+    Transductive,
+    atc_accuracy,
+    atc_threshold,
+    atc_tie_share,
+    matching_temperature,
+)
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
@@ -30,6 +36,8 @@ class ATCTemperatureScaling(Transductive, Calibrator):
     ----------
     threshold_ : float
         The confidence from which a prediction counts as right.
+    tie_share_ : float
+        How much of a prediction exactly at the threshold counts as right. This is our addition, for scores with ties.
     source_temperature_ : float
         The T of plain temperature scaling.
     temperature_ : float
@@ -46,6 +54,7 @@ class ATCTemperatureScaling(Transductive, Calibrator):
     """
 
     is_exportable = True
+    tie_share_ = 1.0
 
     def estimate_accuracy(self, outputs: Outputs | ArrayLike) -> float:
         """ATC's estimate of the accuracy on these unlabelled rows. It has no guarantee, and tends to be too high.
@@ -60,7 +69,7 @@ class ATCTemperatureScaling(Transductive, Calibrator):
         accuracy : float
         """
         confidence = softmax(self._checked(outputs).logits, self.source_temperature_).max(axis=1)
-        return float(np.mean(confidence >= self.threshold_))
+        return atc_accuracy(confidence, self.threshold_, self.tie_share_)
 
     def settle(self, outputs: Outputs | ArrayLike) -> Self:
         """Set T for a target domain, in place of any earlier `settle`.
@@ -87,7 +96,9 @@ class ATCTemperatureScaling(Transductive, Calibrator):
         self.source_temperature_ = base_fit.temperature
         self.trust_ = base_fit.shrinkage_weight(n_parameters=1)
         confidence = softmax(outputs.logits, self.source_temperature_).max(axis=1)
-        self.threshold_ = atc_threshold(confidence, outputs.logits.argmax(axis=1) == labels, weights)
+        correct = outputs.logits.argmax(axis=1) == labels
+        self.threshold_ = atc_threshold(confidence, correct, weights)
+        self.tie_share_ = atc_tie_share(confidence, correct, self.threshold_, weights)
 
     def _temperature(self, outputs: Outputs) -> float:
         self._check_settled()

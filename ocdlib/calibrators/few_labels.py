@@ -16,7 +16,7 @@ from ocdlib.calibrators._numerics.offsets import is_imbalanced
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
 from ocdlib.calibrators._numerics.settling import subsample_rows
 from ocdlib.calibrators._numerics.solver import check_possible
-from ocdlib.calibrators._numerics.transductive import atc_threshold, matching_temperature
+from ocdlib.calibrators._numerics.transductive import atc_accuracy, atc_threshold, atc_tie_share, matching_temperature
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import as_array, as_labels, as_logits, as_weights, check_choice, refuse_probabilities
@@ -306,8 +306,10 @@ class FewLabelCalibrator(Calibrator):
         if known is None:
             return estimates
         outputs, labels = known
-        threshold = atc_threshold(self._confidence([outputs], as_given), outputs.logits.argmax(axis=1) == labels)
-        atc = float(np.mean(confidence >= threshold))
+        source_confidence = self._confidence([outputs], as_given)
+        correct = outputs.logits.argmax(axis=1) == labels
+        threshold = atc_threshold(source_confidence, correct)
+        atc = atc_accuracy(confidence, threshold, atc_tie_share(source_confidence, correct, threshold))
         return estimates | {"atc": atc, "blend": (atc + estimates["confidence"]) / 2}
 
     def _confidence(self, parts: list[Outputs | None], fit: Fit) -> np.ndarray:

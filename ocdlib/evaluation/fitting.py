@@ -1,4 +1,4 @@
-"""Fit a method on a run, and predict its test rows. This alone decides what a method sees.
+"""Fit a method on a run, and predict its test rows. This alone decides what a method sees of a run.
 
 `fit_calibrator` gives a method the rows of its track, and `visible_inputs` cuts them down to its inputs. `evaluate`,
 `compare`, the leaderboard, the explorer, the book's verdicts and the audit all go through them.
@@ -20,11 +20,12 @@ from ocdlib.core.cache import cached
 from ocdlib.core.checks import as_probabilities
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
-from ocdlib.methods import FEATURES, FEW_LABELS, METHODS, ORACLE, UNLABELLED, VIEWS, Method, as_method, name_of
+from ocdlib.methods import FEATURES, FEW_LABELS, METHODS, NOTHING, ORACLE, UNLABELLED, VIEWS, Method, as_method, name_of
 from ocdlib.records.run import Run, Runs, as_runs
 
 N_LABELS = 25  # What a method of the track "few_labels" gets.
 N_DRAWS = 5  # Of those labels.
+N_ALONE = 5  # Rows that are also predicted apart from the others, to see that the batch does not matter.
 
 
 @skip_label_checks()
@@ -96,6 +97,8 @@ def draws(run: Run, method: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]
         fitted = fit_method(run, method, draw)
         with _naming_errors(run, method):
             proba = probabilities(chosen, fitted, run.test if rows.all() else run.test[rows])
+            if chosen.track == NOTHING and not chosen.is_builtin:
+                _refuse_batch_dependence(chosen, fitted, run.test, proba)
         yield fitted, rows, proba
 
 
@@ -189,6 +192,15 @@ def _naming_errors(run: Run, method: Any) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"The method {name_of(method)!r} failed on the run ({run.name}). {error}") from error
+
+
+def _refuse_batch_dependence(method: Method, fitted: Any, outputs: Outputs, proba: np.ndarray) -> None:
+    """The rows that a method predicts are unlabelled rows of the target, which the track "nothing" does not allow."""
+    if not np.allclose(probabilities(method, fitted, outputs[:N_ALONE]), proba[:N_ALONE], atol=1e-3):
+        raise ValueError(
+            "Its result for a row depends on the other rows, or on chance. "
+            "To learn from unlabelled rows of the new domain, give it a method settle(outputs)."
+        )
 
 
 def _refit(calibrator: Any, run: Run) -> None:

@@ -26,9 +26,8 @@ from ocdlib.records.store import Experiment, Parameters, Result
 
 EXPERIMENT = Experiment("leaderboard", 1)
 # Raise an id's revision, which starts at 1, when its algorithm changes. Records of another revision are then ignored.
-REVISIONS = {"auto": 2, "auto_unlabelled": 2, "cross_domain_unlabelled": 2, "few_labels": 2}
+REVISIONS = {"atc": 2, "auto": 2, "auto_unlabelled": 2, "cross_domain_unlabelled": 2, "few_labels": 2}
 CANNOT_RUN, FAILED, NOT_RECORDED = "cannot run", "failed", "not recorded"
-N_ALONE = 5  # Rows that are also predicted apart from the others, to see that the batch does not matter.
 
 
 def scored_benchmarks() -> list[str]:
@@ -147,7 +146,6 @@ def _score_draws(run: Run, method: Method) -> Iterator[tuple[dict[str, Any], np.
     for draw, (fitted, rows, proba) in enumerate(fitting.draws(run, method)):
         estimate = _estimated_accuracy(fitted)
         if draw == 0:
-            _refuse_batch_dependence(run, method, fitted, proba)
             shared["home_ece"] = _in_domain_ece(run, method, fitted)
         yield keys | {"draw": draw, "n": len(proba)} | score(run.test_labels[rows], proba) | estimate | shared, proba
 
@@ -157,17 +155,6 @@ def _estimated_accuracy(fitted: Any) -> dict[str, float]:
     accuracy: Any = getattr(fitted, "accuracy_", np.nan)
     values = (accuracy.mean, accuracy.low, accuracy.high) if hasattr(accuracy, "low") else (accuracy, np.nan, np.nan)
     return dict(zip(["estimate", "estimate_low", "estimate_high"], map(float, values), strict=True))
-
-
-def _refuse_batch_dependence(run: Run, method: Method, fitted: Any, proba: np.ndarray) -> None:
-    """The rows that a method predicts are unlabelled rows of the target, which the track "nothing" does not allow."""
-    if method.is_builtin or method.track != NOTHING:
-        return
-    if not np.allclose(fitting.probabilities(method, fitted, run.test[:N_ALONE]), proba[:N_ALONE], atol=1e-3):
-        raise ValueError(
-            "Its result for a row depends on the other rows, or on chance. "
-            "To learn from unlabelled rows of the new domain, give it a method settle(outputs)."
-        )
 
 
 def _in_domain_ece(run: Run, method: Method, fitted: Any) -> float:

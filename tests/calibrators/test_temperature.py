@@ -116,3 +116,13 @@ def test_atc_predicts_only_once_it_is_settled():
     with pytest.raises(ValueError, match="Call settle"):
         fitted.predict_proba(logits)
     assert fitted.settle(logits).temperature_ == pytest.approx(1, abs=1e-3)  # So few rows say nothing.
+
+
+def test_atc_estimates_the_accuracy_of_its_own_validation_rows_also_among_ties():
+    logits = np.repeat([[2.0, 0], [4, 0]], 200, axis=0)
+    y = np.repeat([0, 1, 0, 1], [150, 50, 180, 20])
+    atc = ocdlib.ATCTemperatureScaling().fit(logits, y)
+    few = ocdlib.FewLabelCalibrator().fit(unlabelled=logits, source=(logits, y))
+    assert [atc.estimate_accuracy(logits), few.label_free_accuracy_["atc"]] == pytest.approx([0.825] * 2)
+    assert atc.settle(logits).temperature_ == pytest.approx(atc.source_temperature_, rel=0.1)
+    assert atc.settle(np.zeros((200, 2))).temperature_ == atc.source_temperature_

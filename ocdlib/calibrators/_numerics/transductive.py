@@ -1,4 +1,4 @@
-"""What the methods share that adapt to unlabelled rows of a target domain."""
+"""What the methods share that adapt to unlabelled rows: the step ``settle``, ATC's threshold, and the matching T."""
 
 import numpy as np
 from scipy.optimize import brentq
@@ -37,6 +37,21 @@ def atc_threshold(confidence: np.ndarray, correct: np.ndarray, weights: Weights 
     return float(confidence[order[min(first_above, len(order) - 1)]])
 
 
+def atc_tie_share(confidence: np.ndarray, correct: np.ndarray, threshold: float, weights: Weights = None) -> float:
+    """How much of a row at ATC's threshold counts as right, so that the estimate on these rows is their accuracy.
+
+    Votes and stated confidences take few values, so a large share of the rows may lie exactly at the threshold.
+    """
+    weights = np.ones(len(correct)) if weights is None else weights
+    still_right = weights[correct].sum() - weights[confidence > threshold].sum()
+    return float(np.clip(still_right / weights[confidence == threshold].sum(), 0, 1))
+
+
+def atc_accuracy(confidence: np.ndarray, threshold: float, tie_share: float) -> float:
+    """ATC's estimate of the accuracy of rows with this confidence."""
+    return float(np.mean(confidence > threshold) + tie_share * np.mean(confidence == threshold))
+
+
 def matching_temperature(logits: np.ndarray, accuracy: float, start: float = 1.0) -> float:
     """The T, within `MAX_RATIO` of ``start``, at which the mean confidence is nearest to ``accuracy``."""
 
@@ -44,6 +59,9 @@ def matching_temperature(logits: np.ndarray, accuracy: float, start: float = 1.0
         return softmax(logits, start * np.exp(log_ratio)).max(axis=1).mean()
 
     limit = np.log(MAX_RATIO)
-    reachable = np.clip(accuracy, confidence(limit), confidence(-limit))
+    lowest, highest = confidence(limit), confidence(-limit)
+    if lowest == highest:  # Constant logits say nothing about T.
+        return start
+    reachable = np.clip(accuracy, lowest, highest)
     log_ratio = brentq(lambda log_ratio: confidence(log_ratio) - reachable, -limit, limit, xtol=1e-7)
     return float(np.clip(start * np.exp(log_ratio), *BOUNDS))
