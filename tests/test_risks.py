@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from statsmodels.stats.meta_analysis import combine_effects
 
 from ocdlib import Outputs, metrics, plots
-from ocdlib.calibrators import LogisticUpdate
+from ocdlib.calibrators import LogisticUpdate, PerDomainCalibrator
 
 
 def sites(n_sites=5, n=800, middle=-1.5, seed=0):
@@ -93,6 +93,19 @@ def test_a_logistic_update_is_the_regression_of_statsmodels_in_each_domain():
         fit = sm.Logit(y[rows], sm.add_constant(logit(risk[rows]))).fit(disp=0)
         outputs = Outputs.from_probabilities(risk[rows], domains=np.full(rows.sum(), domain))
         np.testing.assert_allclose(update.predict_proba(outputs)[:, 1], fit.predict(), atol=1e-6)
+
+
+@pytest.mark.parametrize("calibrator", [LogisticUpdate(per_domain=True), PerDomainCalibrator()], ids=repr)
+def test_a_domain_is_known_in_whichever_type_its_number_comes(calibrator):
+    y, risk, site = sites(2, n=200)
+    spellings = [site, site.astype(object), site.astype(float), site.astype(float).astype(object), site.astype(str)]
+    tables = [Outputs.from_probabilities(risk, domains=domains) for domains in spellings]
+    expected = calibrator.fit(tables[0], y).predict_proba(tables[0])
+    assert not np.allclose(calibrator.predict_proba(Outputs.from_probabilities(risk, domains=site + 2)), expected)
+    for fitted_on in tables:
+        calibrator.fit(fitted_on, y)
+        for asked in tables:
+            np.testing.assert_allclose(calibrator.predict_proba(asked), expected)
 
 
 @pytest.mark.parametrize("events", [lambda risk: risk > 0.2, lambda risk: risk > 1], ids=["split", "none"])

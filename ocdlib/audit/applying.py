@@ -88,6 +88,8 @@ def apply(
         is_calibrated = scored & calibrator.changes(numbers)
     else:
         outputs, _ = read_scores(rows.loc[scored, columns], kind)
+        if getattr(calibrator, "floor_", 0):  # One that was saved before it had a floor gets that of a table.
+            outputs.floor = 0.0  # The calibrator then clips to its own.
         outputs.logits = outputs.logits[:, np.argsort(positions)]
         if settle:
             calibrator.settle(outputs)

@@ -129,6 +129,9 @@ def _log_softmax(centred: np.ndarray) -> np.ndarray:
 def _search(loss: Callable[[float], float]) -> float:
     """Minimise a loss that need not be convex: a grid in log T, then a search between the best point's neighbours."""
     best = int(np.argmin([loss(temperature) for temperature in GRID]))
-    if best in (0, len(GRID) - 1):
-        return BOUNDS[best > 0]
+    lowest, highest = BOUNDS
+    if best == 0:
+        return lowest
+    if best == len(GRID) - 1:
+        return highest
     return float(minimize_scalar(loss, bounds=GRID[[best - 1, best + 1]], options={"xatol": GRID[best] * 1e-8}).x)

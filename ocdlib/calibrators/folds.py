@@ -1,6 +1,6 @@
 """scikit-learn's cross-validated calibration: what a careful user would try without ocdlib."""
 
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -36,7 +36,19 @@ class FoldCalibrator(BaseEstimator):
         self.grouped = grouped
 
     def fit(self, X: np.ndarray, y: np.ndarray, domains: np.ndarray) -> Self:
-        """Fit on ``X`` of shape (n_samples, n_features), with the label and the domain of each row."""
+        """Fit a copy of the classifier, and its map, for each fold.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        domains : array-like of shape (n_samples,)
+            Read only if ``grouped``.
+
+        Returns
+        -------
+        self : FoldCalibrator
+        """
         folds: Any = N_FOLDS
         if self.grouped:
             folds = list(GroupKFold(min(N_FOLDS, len(np.unique(domains)))).split(X, y, domains))
@@ -44,5 +56,20 @@ class FoldCalibrator(BaseEstimator):
         return self
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        """Calibrated probabilities of shape (n_samples, n_classes)."""
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+        """
         return self.calibrated_.predict_proba(X)
+
+    def _state(self) -> NoReturn:
+        raise TypeError(
+            "A FoldCalibrator holds fitted copies of its classifier, and ocdlib's files hold no classifier. "
+            "Keep it with joblib.dump."
+        )

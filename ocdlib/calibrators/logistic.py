@@ -6,7 +6,6 @@ Cox (1958), "Two Further Applications of a Model for Binary Regression", Biometr
 import warnings
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
@@ -14,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ocdlib.calibrators._numerics.guards import fit_guarded_temperature
 from ocdlib.calibrators._numerics.solver import Weights
 from ocdlib.calibrators.base import Calibrator
+from ocdlib.core.checks import as_domains, domain_positions
 from ocdlib.core.logits import softmax
 from ocdlib.core.outputs import Outputs
 
@@ -93,7 +93,7 @@ class LogisticUpdate(Calibrator):
         if not self.per_domain:
             return np.broadcast_to(self.lines_, (len(domains), *self.lines_.shape))
         own_then_pooled = np.concatenate([self.domain_lines_, [self.lines_]])
-        return own_then_pooled[pd.Index(self.domains_).get_indexer(domains)]
+        return own_then_pooled[domain_positions(as_domains(domains, len(domains)), self.domains_)]
 
     def predict_proba(self, outputs: Outputs | ArrayLike) -> np.ndarray:
         outputs = self._checked(outputs)
@@ -121,7 +121,7 @@ def _fit_line(x: np.ndarray, y: np.ndarray, counts: np.ndarray, start: np.ndarra
     n_informative = _overlap(x, y, counts) if slope else min(counts @ y, counts @ ~y)
     centre = counts @ x / counts.sum()
     offset = start[0] + start[1] * x
-    design = np.array([np.ones(len(x)), (x - centre) * slope])
+    design = np.array([np.ones(len(x)), x - centre if slope else np.zeros(len(x))])
     precision = max(1 - n_informative / ENOUGH_EVENTS, 1e-7) / PRIOR_SD**2  # Never 0: equal scores determine no slope.
 
     def loss(change: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import numpy as np
 from ocdlib.calibrators._numerics import posterior
 from ocdlib.calibrators._numerics.solver import check_possible
 from ocdlib.calibrators.base import Calibrator
+from ocdlib.core.checks import domain_positions
 from ocdlib.core.logits import centre
 from ocdlib.core.outputs import Outputs
 
@@ -57,9 +58,10 @@ class PerDomainCalibrator(Calibrator):
 
     def predict_proba(self, outputs: Outputs) -> np.ndarray:  # type: ignore[override]
         outputs = self._checked(outputs)
-        domains = outputs.require("domains")
-        fits = dict(zip(self.domains_, self.fits_, strict=True))
+        positions = domain_positions(outputs.require("domains"), self.domains_)
+        own_then_pooled = [*self.fits_, self.pooled_]
         proba = centre(outputs.floats("logits"))
-        for name in np.unique(domains):
-            proba[domains == name] = posterior.calibrated(proba[domains == name], *fits.get(name, self.pooled_))
+        for position in np.unique(positions):
+            rows = positions == position
+            proba[rows] = posterior.calibrated(proba[rows], *own_then_pooled[position])
         return proba

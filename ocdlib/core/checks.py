@@ -143,7 +143,18 @@ def as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
 def as_domains(values: Any, n_rows: int) -> np.ndarray:
     """Domain names or numbers. A column that mixes types becomes text, so that it sorts."""
     domains = as_column(values, "domains", n_rows)
+    if domains.dtype == object and all(isinstance(name, Real) for name in domains):
+        domains = np.array(domains.tolist())
     return domains.astype(str) if domains.dtype == object else domains
+
+
+def domain_positions(domains: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Each row's position among the ``known`` domains, or -1. The numbers 1 and 1.0 both match the text "1"."""
+    names, rows = np.unique(domains, return_inverse=True)
+    if (names.dtype.kind == "U") != (known.dtype.kind == "U"):
+        names, known = (np.array([str(name).removesuffix(".0") for name in each], str) for each in (names, known))
+    is_same = names[:, None] == known
+    return np.where(is_same.any(axis=1), is_same.argmax(axis=1), -1)[rows]
 
 
 def refuse_several_labels(y: Any) -> None:

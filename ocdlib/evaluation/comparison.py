@@ -38,7 +38,7 @@ class Comparison:
         The scores ``first`` and ``second``, their ``difference``, its resampled interval ``low`` to ``high``, and the
         number of ``models``.
     wins : int
-        The number of targets on which the first method is better.
+        The number of targets on which the first method is better or, for ``"confidence"``, lower.
     """
 
     first: str
@@ -51,11 +51,12 @@ class Comparison:
     wins: int
 
     def __repr__(self) -> str:
+        verdict = "lower" if self.metric == "confidence" else "better"
         return (
             f"{self.metric} of {self.first} minus that of {self.second}\n"
             f"  on these domains (examples and models resampled): {self.resampled:+.4f}\n"
             f"  on other domains (t interval over the targets):   {self.over_domains:+.4f}\n"
-            f"  {self.first} is better on {self.wins} of {len(self.by_target)} targets"
+            f"  {self.first} is {verdict} on {self.wins} of {len(self.by_target)} targets"
         )
 
 

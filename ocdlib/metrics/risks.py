@@ -178,7 +178,7 @@ def _statistics(y: np.ndarray, risk: np.ndarray, log_odds: np.ndarray, groups: n
         margin = Z_95 * float(np.sqrt(covariance[-1, -1]))
         return Estimate(value, value - margin, value + margin, len(y))
 
-    intercept = _logistic_regression(y, log_odds, lambda x: np.vander(x, 1), groups, offset=True)
+    intercept = _logistic_regression(y, log_odds, lambda x: np.vander(x, 1), groups, has_offset=True)
     slope = _logistic_regression(y, log_odds, lambda x: np.vander(x, 2, increasing=True), groups)
     return {
         "n": len(y),
@@ -207,7 +207,7 @@ def _logistic_regression(
     log_odds: np.ndarray,
     basis: Callable[[np.ndarray], np.ndarray],
     groups: np.ndarray | None,
-    offset: bool = False,
+    has_offset: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients of a logistic regression on ``basis(log_odds)``, and their covariance. NaN if there are none."""
     from statsmodels.genmod.families import Binomial  # statsmodels is slow to import.
@@ -222,7 +222,7 @@ def _logistic_regression(
     if len(x) < width or not 0 < y.sum() < len(y) or (width > 1 and _is_separated(y, log_odds)):
         return undetermined
     with warnings.catch_warnings(action="ignore"):  # A saturated fit is fine, and one that fails is NaN.
-        fit = GLM(share, basis(x), Binomial(), offset=x * offset, var_weights=count).fit()
+        fit = GLM(share, basis(x), Binomial(), offset=x if has_offset else None, var_weights=count).fit()
     if not fit.converged or abs(fit.params).max() > 1e6:
         return undetermined
     if groups is None:

@@ -13,14 +13,26 @@ SCALES = (10, 50, 100, 150, 200, 250, 300, 350, 500, 600, 900, 1000, 1100, 2000,
 
 @dataclass(frozen=True)
 class SyntheticDomains:
-    """One data set. The first ``n_invariant`` columns of ``X`` are invariant, and the others are spurious."""
+    """One data set. The first ``n_invariant`` columns of ``X`` are invariant, and the others are spurious.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_samples, n_invariant + n_spurious)
+    y, domains : ndarray of shape (n_samples,)
+    n_invariant : int
+    invariant : ndarray of shape (n_samples, n_invariant)
+        The invariant columns of ``X``.
+    means : ndarray of shape (n_domains, n_spurious)
+    covariances : ndarray of shape (n_domains, n_spurious, n_spurious)
+        Of the spurious features, as in `make_domains`.
+    """
 
     X: np.ndarray
     y: np.ndarray
     domains: np.ndarray
     n_invariant: int
-    means: np.ndarray  # (n_domains, n_spurious)
-    covariances: np.ndarray  # (n_domains, n_spurious, n_spurious)
+    means: np.ndarray
+    covariances: np.ndarray
 
     @property
     def invariant(self) -> np.ndarray:
@@ -58,8 +70,7 @@ def make_domains(
     Returns
     -------
     SyntheticDomains
-        With ``X`` of shape (n_samples, n_invariant + n_spurious), its first columns as ``invariant``, ``y`` and
-        ``domains`` of shape (n_samples,), ``means`` of shape (n_domains, n_spurious), and ``covariances``.
+        With ``X``, ``y``, ``domains``, ``invariant``, ``means`` and ``covariances``.
 
     Examples
     --------

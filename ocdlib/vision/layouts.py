@@ -157,8 +157,12 @@ def _table_listing(tables: list[Path]) -> Listing:
         features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
         classes = features.get("label", {}).get("names")
         for number, row in enumerate(pq.read_table(path, columns=["domain", "label"]).to_pylist()):
-            label = classes[row["label"]] if classes else row["label"]
-            entries.append(Entry(f"{path.name}, row {number}", str(row["domain"]), str(label)))
+            name = f"{path.name}, row {number}"
+            label = row["label"]
+            # Hugging Face gives an unlabelled image the label -1.
+            if label is None or (classes and not 0 <= label < len(classes)):
+                raise ValueError(f"{name} has the label {label}, which is no class. Remove the unlabelled images.")
+            entries.append(Entry(name, str(row["domain"]), str(classes[label] if classes else label)))
 
     def contents() -> Iterator[bytes]:
         for path in tables:

@@ -7,7 +7,7 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.naive_bayes import GaussianNB
 
-from ocdlib import Outputs
+from ocdlib import Outputs, save
 from ocdlib.calibrators.folds import FoldCalibrator
 from ocdlib.calibrators.temperature import UnrelatedTemperatureScaling
 
@@ -30,3 +30,9 @@ def test_grouped_folds_leave_whole_domains_out():
     expected = CalibratedClassifierCV(GaussianNB(), cv=list(LeaveOneGroupOut().split(X, y, domains))).fit(X, y)
     found = FoldCalibrator(GaussianNB(), grouped=True).fit(X, y, domains)
     np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X))
+
+
+def test_saving_the_folds_is_refused_for_their_classifiers(tmp_path):
+    X, y = make_classification(50, random_state=0)
+    with pytest.raises(TypeError, match="holds fitted copies of its classifier"):
+        save(FoldCalibrator(GaussianNB()).fit(X, y, np.zeros(50)), tmp_path / "folds")

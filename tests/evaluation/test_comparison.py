@@ -25,6 +25,7 @@ def test_the_difference_is_that_of_the_scores_and_each_target_counts_once(make_r
     expected = stats.ttest_rel(scores["ts"], scores["Reversed"]).confidence_interval()
     assert comparison.over_domains[1:3] == pytest.approx(expected)
     assert comparison.wins == (0 if metric == "confidence" else 3)
+    assert ("is lower on" if metric == "confidence" else "is better on") in repr(comparison)
 
 
 def predict_of(outputs):

@@ -72,3 +72,16 @@ def test_a_logit_of_minus_infinity_that_came_true_counts_as_a_probability_of_0(q
     expected = audit(quiz, label="y", probabilities=OPTIONS, methods=["ts"]).calibrator.predict_proba(quiz)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     assert found.min() > 0
+
+
+@pytest.mark.parametrize("kind", ["probabilities", "logits"])
+def test_apply_clips_a_zero_as_the_calibrator_does(quiz, kind):
+    table = with_a_zero_that_came_true(quiz)
+    if kind == "logits":
+        with np.errstate(divide="ignore"):
+            table[OPTIONS] = np.log(table[OPTIONS]) + 5
+    scores = table[OPTIONS].to_numpy()
+    outputs = scores if kind == "logits" else ocdlib.Outputs.from_probabilities(scores, floor=1e-5)
+    fitted = ocdlib.TemperatureScaling().fit(outputs, table["y"])
+    applied = apply(fitted, table, **{kind: OPTIONS})
+    np.testing.assert_allclose(applied.filter(like="calibrated"), fitted.predict_proba(scores))

@@ -270,3 +270,12 @@ def test_a_damaged_image_is_named_where_an_open_file_cannot_be_removed(make_tree
     monkeypatch.setattr(Path, "unlink", as_on_windows)
     with pytest.raises(ValueError, match=r"photo/dog/0\.png is not a readable image"):
         load_images(tmp_path / "set", 8)
+
+
+@pytest.mark.parametrize("label", [-1, None, 2])
+def test_an_unlabelled_image_of_hugging_face_is_refused(label, tmp_path):
+    rows = [{"image": {"bytes": b""}, "domain": "art", "label": each} for each in (0, label)]
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": ["dog", "cat"]}}}})}
+    pq.write_table(pa.Table.from_pylist(rows, metadata=metadata), tmp_path / "train.parquet")
+    with pytest.raises(ValueError, match=f"row 1 has the label {label}, which is no class"):
+        load_images(tmp_path, 8)
