@@ -7,6 +7,7 @@ import pandas as pd
 
 from ocdlib.audit.trials import STRONG_EVIDENCE, Trial, is_per_domain
 from ocdlib.audit.verdicts import RARE
+from ocdlib.core.markup import english_list
 from ocdlib.methods import METHODS, UNLABELLED
 from ocdlib.metrics.risks import FEWEST_TO_POOL
 from ocdlib.stats import Estimate
@@ -288,4 +289,4 @@ def _counted(count: float, noun: str) -> str:
 def _listed(names: list[str]) -> str:
     if len(names) > MAX_NAMED + 1:
         names = [*names[:MAX_NAMED], f"{len(names) - MAX_NAMED} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return english_list(names)

@@ -26,6 +26,7 @@ from ocdlib.calibrators._classifiers.wrapped import (
     logits_and_features,
     logits_of,
     select_response_method,
+    with_classifier,
 )
 from ocdlib.calibrators._numerics.settling import ScaledLogits, Settling, class_prior_variation, subsample_rows
 from ocdlib.calibrators.saving import SavedEstimator
@@ -308,12 +309,7 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
 
     @classmethod
     def _restore(cls, state: dict[str, Any], model: Any) -> Self:
-        if list(getattr(model, "classes_", [])) != list(classes := state["learned"]["classes_"]):
-            raise ValueError(
-                f"This file calibrates a fitted classifier of the classes {classes.tolist()}. "
-                "Pass the calibrator's estimator_: ocdlib.load(path, model=classifier)."
-            )
-        restored = super()._restore(state | {"parameters": {"estimator": model, **state["parameters"]}}, model)
+        restored = super()._restore(with_classifier(state, model), model)
         restored.estimator_ = model
         return restored
 

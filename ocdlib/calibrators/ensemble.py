@@ -53,9 +53,4 @@ class SeedEnsemble(Calibrator):
 
 def _members(outputs: Outputs) -> list[np.ndarray]:
     """Each model's logits. A class that the first one masks is masked in all."""
-    if "seeds" not in outputs.views:
-        raise ValueError(
-            "This calibrator needs 'seeds': the logits of other models for the same rows. "
-            "Pass ocdlib.Outputs(logits, views={'seeds': [other_logits, ...]})."
-        )
-    return [outputs.logits, *np.where(np.isneginf(outputs.logits), -np.inf, outputs.views["seeds"])]
+    return [outputs.logits, *np.where(np.isneginf(outputs.logits), -np.inf, outputs.require("seeds"))]

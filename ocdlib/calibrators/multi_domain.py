@@ -16,6 +16,7 @@ from ocdlib.calibrators._classifiers.wrapped import (
     decision_values,
     has_own_decision_rule,
     select_response_method,
+    with_classifier,
 )
 from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated, vote_floor
 from ocdlib.calibrators._numerics.guards import expecting_errors
@@ -192,12 +193,7 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
 
     @classmethod
     def _restore(cls, state: dict[str, Any], model: Any) -> Self:
-        if list(getattr(model, "classes_", [])) != list(classes := state["learned"]["classes_"]):
-            raise ValueError(
-                f"This file calibrates a fitted classifier of the classes {classes.tolist()}. "
-                "Pass it: ocdlib.load(path, model=classifier)."
-            )
-        return super()._restore(state | {"parameters": {"estimator": model, **state["parameters"]}}, model)
+        return super()._restore(with_classifier(state, model), model)
 
 
 def positive_probability(classifier: Any, X: Any) -> np.ndarray:

@@ -127,14 +127,10 @@ class UnrelatedTemperatureScaling(Calibrator):
 
     def _fit(self, outputs: Outputs, labels: np.ndarray, weights: Weights = None) -> None:
         check_number(self.share, "share")
-        if "unrelated" not in outputs.views:
-            raise ValueError(
-                "This calibrator needs 'unrelated': the model's logits on inputs of none of its classes, as many as "
-                "there are rows. Pass ocdlib.Outputs(logits, views={'unrelated': [other_logits]})."
-            )
         base_fit = fit_guarded_temperature(outputs, labels, weights)
         outputs, labels, weights = base_fit.outputs, base_fit.labels, base_fit.counts
-        own, draws = centre(outputs.logits.astype(float)), centre(outputs.views["unrelated"].astype(float))
+        own = centre(outputs.floats("logits"))
+        draws = centre(outputs.floats("unrelated"))
         uniform_target = np.average(draws.mean(axis=(0, 2)), weights=weights)
         target = (label_target(own, labels, weights) + self.share * uniform_target) / (1 + self.share)
         all_weights = np.concatenate([weights, np.tile(self.share * weights / len(draws), len(draws))])

@@ -80,7 +80,7 @@ def train(options: argparse.Namespace) -> None:
 
     from ocdlib.records.store import user_results
     from ocdlib.tabular.real import Columns
-    from ocdlib.training.command import make_records
+    from ocdlib.training import make_records
     from ocdlib.training.fine_tuning import Grid
 
     columns = Columns(**_given(options, "label", "domain", "text", "group", "keep", "drop"))

@@ -37,6 +37,11 @@ class Link:
         return f"{page}.html{sign}{anchor}"
 
 
+def english_list(names: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
 def cell(value: Any, spec: str) -> str:
     """Format a table's cell.
 

@@ -20,7 +20,7 @@ from ocdlib.core.checks import (
 )
 
 DEFAULT_FLOOR = 1e-3
-# Each name that a calibrator can ask for: the argument of `Outputs` that holds it, and what it is.
+# What `ocdlib.calibrate` can measure, by name: the argument of `Outputs` that holds it, and what it is.
 FIELDS = {
     "domains": ("domains", "the source domain of each example"),
     "features": ("features", "the model's pooled penultimate features"),
@@ -36,6 +36,12 @@ FIELDS = {
         "distances",
         "the squared distance to the tenth nearest validation image, by stage and in the logits",
     ),
+}
+# The views that it cannot measure, since they take other models or other inputs.
+GIVEN_FIELDS = {
+    "seeds": ("views", "the logits of other models for the same rows"),
+    "second": ("views", "the logits of a second model for the same rows"),
+    "unrelated": ("views", "the model's logits on inputs of none of its classes, as many as there are rows"),
 }
 
 
@@ -186,11 +192,15 @@ class Outputs:
     def require(self, name: str, columns: int | None = None) -> Any:
         """The field, view or distance called ``name``, or an error that says how to get it."""
         if (value := self.fields().get(name)) is None:
-            check_choice(name, "The field", {**FIELDS, **self.fields()})
-            argument, meaning = FIELDS[name]
+            known = FIELDS | GIVEN_FIELDS
+            check_choice(name, "The field", known | self.fields())
+            argument, meaning = known[name]
+            need = f"This calibrator needs {name!r}: {meaning}."
+            if name in GIVEN_FIELDS:
+                raise ValueError(f"{need} Pass ocdlib.Outputs(logits, views={{{name!r}: [other_logits]}}).")
             syntax = f"{name}=..." if argument == name else f"{argument}={{{name!r}: ...}}"
             raise ValueError(
-                f"This calibrator needs {name!r}: {meaning}. Pass ocdlib.Outputs(logits, {syntax}), "
+                f"{need} Pass ocdlib.Outputs(logits, {syntax}), "
                 "or let ocdlib.calibrate(model, data, method=...) measure it."
             )
         if columns is not None and value.shape[-1] != columns:

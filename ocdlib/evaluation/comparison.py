@@ -11,7 +11,7 @@ from ocdlib.core.checks import check_choice, check_count
 from ocdlib.core.exports import TextTable
 from ocdlib.evaluation.fitting import predict
 from ocdlib.methods import name_of
-from ocdlib.metrics.forecasts import Forecasts, LabelledProbabilities
+from ocdlib.metrics.forecasts import LabelledProbabilities
 from ocdlib.records.run import Run, Runs, as_runs, case_keys
 from ocdlib.stats import Estimate, mean_interval
 
@@ -158,17 +158,13 @@ def _terms(run: Run, proba: np.ndarray, metric: str, n_bins: int, binning: str) 
     An ECE has a sum for each bin, of probabilities minus outcomes. A plain mean has one sum. In this form, scoring
     hundreds of resamples is one matrix product.
     """
-    predictions, n_rows = LabelledProbabilities(run.test_labels, proba), len(proba)
-
-    def by_bin(forecasts: Forecasts) -> sparse.csr_array:
-        places = forecasts.bin_numbers(n_bins, binning), np.arange(n_rows)
-        return sparse.csr_array((forecasts.probability - forecasts.outcome, places), shape=(n_bins, n_rows))
-
+    predictions = LabelledProbabilities(run.test_labels, proba)
+    n_rows = len(proba)
     top = predictions.top_label()
     if metric == "ece":
-        return by_bin(top) / n_rows
+        return top.residuals_by_bin(n_bins, binning) / n_rows
     if metric == "classwise_ece":
-        return sparse.vstack([by_bin(forecasts) for forecasts in predictions.each_class()]) / proba.size
+        return sparse.vstack([each.residuals_by_bin(n_bins, binning) for each in predictions.each_class()]) / proba.size
     values = {
         "nll": predictions.log_losses(),
         "brier": predictions.squared_errors(),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ocdlib.core.checks import (
     as_floats,
@@ -50,6 +51,12 @@ class Forecasts:
             rows_so_far = np.arange(1, len(order) + 1) if self.weights is None else np.cumsum(self.weights[order])
             edges = self.probability[order[np.searchsorted(rows_so_far * n_bins, steps * rows_so_far[-1])]]
         return np.searchsorted(edges, self.probability)
+
+    def residuals_by_bin(self, n_bins: int, binning: str) -> sparse.csr_array:
+        """Each row's probability minus its outcome, unweighted, in its bin: (n_bins, n_samples)."""
+        n_rows = len(self.probability)
+        places = self.bin_numbers(n_bins, binning), np.arange(n_rows)
+        return sparse.csr_array((self.probability - self.outcome, places), shape=(n_bins, n_rows))
 
     def sums(self, groups: np.ndarray, values: np.ndarray, n_groups: int = 0) -> np.ndarray:
         """The weighted sum of ``values`` in each numbered group."""

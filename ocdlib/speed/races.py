@@ -281,7 +281,7 @@ def networks(folder: Path, n_networks: int) -> Race:
 def training(folder: Path, n_images: int) -> Race:
     """One epoch of the `cpu` profile, without the decoding that ocdlib does once for all epochs and runs."""
     from ocdlib.vision.datasets import load_images
-    from ocdlib.vision.devices import best_device, best_precision
+    from ocdlib.vision.models import best_device, best_precision
     from ocdlib.vision.training import train
 
     recipe = replace(RECIPES["cpu"], epochs=1)

@@ -23,8 +23,16 @@ from ocdlib.records.store import Parameters, Record, Result
 from ocdlib.tabular.real import Columns
 from ocdlib.training.data import TableInputs, holds_images, load_table, overview
 from ocdlib.vision.datasets import BATCH_SIZE, ImageBatches, ImageDomains, load_images
-from ocdlib.vision.devices import autocast, best_device, describe
-from ocdlib.vision.models import any_size_options, fetching, load_processor, load_weights, taking
+from ocdlib.vision.models import (
+    any_size_options,
+    autocast,
+    best_device,
+    describe_device,
+    fetching,
+    load_processor,
+    load_weights,
+    taking,
+)
 
 # The encoder and its size for each kind of input. MiniLM was trained on texts of at most 128 tokens.
 DEFAULTS = {
@@ -69,7 +77,7 @@ def encode_benchmark(name: str, path: Path, profile: str, columns: Columns, redo
             "domains": np.unique(data.domains).tolist(),
             "n_examples": len(data.labels),
         }
-        return Result(arrays, data.fingerprint, details | (describe(best_device()) if recipe.encoder else {}))
+        return Result(arrays, data.fingerprint, details | (describe_device(best_device()) if recipe.encoder else {}))
 
     task = frozen.task(name, profile)
     check = partial(check_training_data, frozen.EXPERIMENT, name, task["profile"], data.fingerprint, redo)

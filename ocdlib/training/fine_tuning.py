@@ -26,8 +26,7 @@ from ocdlib.records.fine_tuned import ALL_FEATURES, EXPERIMENT, pack
 from ocdlib.records.store import Arrays, Parameters, Record, Result, nest, seed_of
 from ocdlib.training.data import overview
 from ocdlib.vision.datasets import ImageBatches, ImageDomains, load_images, plain_name
-from ocdlib.vision.devices import autocast, best_device, describe
-from ocdlib.vision.models import build_model
+from ocdlib.vision.models import autocast, best_device, build_model, describe_device
 from ocdlib.vision.training import train
 
 N_COMPONENTS = 32
@@ -182,7 +181,7 @@ def _compute(path: Path, task: Parameters, name: str) -> Result:
         arrays |= nest(str(number), arrangement)
     details = {
         "recipe": asdict(recipe) | {"layer": probe.layer},
-        **describe(device),
+        **describe_device(device),
         "classes": data.classes,
         "domains": data.domain_names,
         "targets": targets,

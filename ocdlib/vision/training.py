@@ -19,8 +19,7 @@ from ocdlib.core.checks import check_choice
 from ocdlib.core.files import atomic_write
 from ocdlib.records.benchmarks import TRAINING_VARIANTS, Recipe
 from ocdlib.vision.datasets import ImageDomains, as_pixels
-from ocdlib.vision.devices import autocast, best_device
-from ocdlib.vision.models import build_model
+from ocdlib.vision.models import autocast, best_device, build_model
 from ocdlib.vision.variants import LOSSES, STYLE_AUGMENTATIONS, Edit, cross_entropy, editing
 
 CROP_SHARE = 224 / 252

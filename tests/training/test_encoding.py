@@ -21,7 +21,6 @@ from ocdlib.records.benchmarks import BENCHMARKS, Benchmark
 from ocdlib.records.shipping import ship
 from ocdlib.training import encoding
 from ocdlib.training.encoding import embed_texts, sample
-from ocdlib.vision import devices
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 WORDS = ["good", "bad", "film", "book", "dull", "fine"]
@@ -65,7 +64,7 @@ def image_encoder(tmp_path_factory):
 
 @pytest.fixture
 def in_float32(monkeypatch):
-    monkeypatch.setattr(devices, "best_precision", lambda device: torch.float32)
+    monkeypatch.setattr("ocdlib.vision.models.best_precision", lambda device: torch.float32)
 
 
 @pytest.mark.parametrize("profile", ["frozen", "frozen,head=trees"])

@@ -20,7 +20,6 @@ from ocdlib.records.catalogue import whole_seeds
 from ocdlib.records.fine_tuned import EXPERIMENT
 from ocdlib.training import fine_tuning
 from ocdlib.training.fine_tuning import has_ablations
-from ocdlib.vision import devices
 
 PROFILE = "cpu,backbone=small_cnn,size=12,epochs=2"
 ONE_RUN = ("--seeds", "1", "--domains", "art")
@@ -77,7 +76,7 @@ def test_probing_in_bfloat16_is_close_to_float32(make_tree, tmp_path, monkeypatc
     task = {"benchmark": "mine", "profile": PROFILE, "augmentation": "plain", "target": "art", "seed": 0}
     folder, logits = make_tree(tmp_path / "images"), []
     for precision in (torch.float32, torch.bfloat16):
-        monkeypatch.setattr(devices, "best_precision", lambda device, precision=precision: precision)
+        monkeypatch.setattr("ocdlib.vision.models.best_precision", lambda device, precision=precision: precision)
         logits.append(fine_tuning.compute(folder, task).arrays["0/test/views/domain_styles"])
     assert 0 < abs(logits[0] - logits[1]).max() < 0.02
 

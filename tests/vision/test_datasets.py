@@ -259,7 +259,7 @@ def test_a_damaged_image_is_named_where_an_open_file_cannot_be_removed(make_tree
         pytest.skip("needs Linux")
     unlink = Path.unlink
 
-    def as_on_windows(path, missing_ok):
+    def as_on_windows(path, missing_ok=False):
         if str(path) in Path("/proc/self/maps").read_text() or path in map(
             Path.resolve, Path("/proc/self/fd").iterdir()
         ):

@@ -13,7 +13,6 @@ from safetensors.torch import save_file
 
 from ocdlib.records.benchmarks import recipe
 from ocdlib.training.encoding import embed_images, embed_texts
-from ocdlib.vision import devices
 from ocdlib.vision.datasets import ImageBatches, ImageDomains, as_pixels
 from ocdlib.vision.models import build_model
 
@@ -27,7 +26,7 @@ CPU = torch.device("cpu")
 @pytest.fixture(autouse=True)
 def in_float32(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(devices, "best_precision", lambda device: torch.float32)
+    monkeypatch.setattr("ocdlib.vision.models.best_precision", lambda device: torch.float32)
 
 
 def saved(folder, *parts):

@@ -10,10 +10,10 @@ import torch
 
 from ocdlib.probing.perturbations import restyle, style_of
 from ocdlib.records.benchmarks import Recipe
-from ocdlib.vision import devices, training
+from ocdlib.vision import training
 from ocdlib.vision.datasets import as_pixels
 from ocdlib.vision.digits import make_digit_domains
-from ocdlib.vision.models import build_model
+from ocdlib.vision.models import best_device, build_model
 from ocdlib.vision.training import augment, train
 from ocdlib.vision.variants import dsu, mixstyle
 
@@ -111,7 +111,7 @@ def test_mixstyle_stays_among_the_batchs_styles_and_dsu_widens_them(features):
 def test_dsu_trains_a_resnet_in_either_precision_and_leaves_no_hook(data, monkeypatch, precision):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
-    monkeypatch.setattr(devices, "best_precision", lambda device: precision)
+    monkeypatch.setattr("ocdlib.vision.models.best_precision", lambda device: precision)
     recipe = replace(RECIPE, backbone="test_resnet", batch_size=4)
     plain, noisy = (train(data, np.arange(16), recipe, augmentation=name) for name in ("plain", "dsu"))
     assert noisy.fc.weight.isfinite().all()
@@ -153,7 +153,7 @@ def test_a_killed_training_goes_on_from_its_last_epoch_to_the_same_model(data, t
 def test_a_gpu_is_chosen_where_torch_offers_one(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert devices.best_device().type == expected
+    assert best_device().type == expected
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")

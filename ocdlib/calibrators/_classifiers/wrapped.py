@@ -122,6 +122,17 @@ def has_own_decision_rule(model: Any, X: Any) -> bool:
     return not any(_agreement(scores, is_predicted) > 0.999 for scores in offered)
 
 
+def with_classifier(state: dict[str, Any], model: Any) -> dict[str, Any]:
+    """A saved state with ``model`` as its estimator, which a file does not hold."""
+    classes = state["learned"]["classes_"]
+    if list(getattr(model, "classes_", [])) != list(classes):
+        raise ValueError(
+            f"This file calibrates a fitted classifier of the classes {classes.tolist()}. Pass it: "
+            "ocdlib.load(path, model=classifier). That of a CrossDomainCalibrator is its estimator_."
+        )
+    return state | {"parameters": {"estimator": model, **state["parameters"]}}
+
+
 def _one_hot_predictions(model: Any, X: Any) -> np.ndarray:
     """Whether each of ``classes_`` is the one predicted for each row, (n, K)."""
     return np.reshape(model.predict(X), (-1, 1)) == np.asarray(model.classes_)

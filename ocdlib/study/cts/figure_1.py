@@ -160,8 +160,7 @@ def _rise(images: pd.DataFrame, n_bins: int) -> tuple[float, float]:
         confidence = group["confidence"].to_numpy()
         correct = group["correct"].to_numpy()
         n_images = len(group)
-        in_bin = np.eye(n_bins)[Forecasts(confidence, correct, None, 0.0).bin_numbers(n_bins, "width")]
-        gaps = in_bin * (confidence - correct)[:, None] / n_images
+        gaps = Forecasts(confidence, correct, None, 0.0).residuals_by_bin(n_bins, "width").toarray().T / n_images
         times_drawn = rng.multinomial(n_images, np.full(n_images, 1 / n_images), N_RESAMPLES)
         values.append(abs(gaps.sum(axis=0)).sum())
         errors.append(abs(times_drawn @ gaps).sum(axis=1).std(ddof=1) if n_images > 1 else np.nan)

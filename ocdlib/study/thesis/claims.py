@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
+from ocdlib.core.markup import english_list
 from ocdlib.evaluation.verdicts import Claim, Rule, above_zero, at_least, at_most, below_zero
 from ocdlib.stats import Estimate, mean_correlation, paired_interval
 from ocdlib.study import thesis
@@ -133,9 +134,8 @@ def additions(effects: pd.DataFrame, correlations: pd.DataFrame, picks: pd.DataF
 
 
 def _named(classifiers: Iterable[str], opening: bool = False) -> str:
-    """Two or more classifiers as an English list, with a capital if it opens a sentence."""
-    *first, last = (IN_A_SENTENCE[name] for name in classifiers)
-    words = f"{', '.join(first)} and {last}"
+    """Classifiers as an English list, with a capital if it opens a sentence."""
+    words = english_list([IN_A_SENTENCE[name] for name in classifiers])
     return words[0].upper() + words[1:] if opening else words
 
 
