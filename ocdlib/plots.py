@@ -21,8 +21,12 @@ from ocdlib.metrics.risks import IDEALS
 __all__ = ["calibration_plot", "forest_plot", "reliability_diagram", "time_plot"]
 
 BAR_HEIGHT = 0.12
-FEW_ROWS, FEW_SHARE = 20, 0.1  # A bin under both is nearly empty.
-MAX_NAMED, MAX_LETTERS = 30, 22  # Of the domains on an axis.
+# A bin under both is nearly empty.
+FEW_ROWS = 20
+FEW_SHARE = 0.1
+# Of the domains on an axis.
+MAX_NAMED = 30
+MAX_LETTERS = 22
 TITLES = {
     "oe_ratio": "Observed / expected",
     "intercept": "Calibration intercept",
@@ -131,10 +135,8 @@ def calibration_plot(
     ax : matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    curve, predictions = (
-        calibration_curve(y, risk, groups=groups, classes=classes),
-        LabelledProbabilities(y, risk, classes),
-    )
+    curve = calibration_curve(y, risk, groups=groups, classes=classes)
+    predictions = LabelledProbabilities(y, risk, classes)
     risks = predictions.proba[:, 1]
     deciles = reliability(predictions.labels, risks, binning="mass")
     shown = np.r_[np.quantile(risks, [0.005, 0.995]), deciles["accuracy"], curve["observed"]]

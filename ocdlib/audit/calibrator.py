@@ -127,7 +127,8 @@ class ScoreCalibrator(SavedEstimator):
             if type(fitted := self.fits_[method]) is LogisticUpdate:
                 intercept, slope = fitted.lines_of(np.array([number]))[0, 0]
             elif type(fitted) is TemperatureScaling:
-                intercept, slope = 0.0, 1 / fitted.temperature_
+                intercept = 0.0
+                slope = 1 / fitted.temperature_
             else:
                 continue
             sign = "-" if slope < 0 else "+"

@@ -20,7 +20,9 @@ from ocdlib.reading.predictions import Predictions
 from ocdlib.records.run import Run
 from ocdlib.stats import Z_95, Estimate, random_effects
 
-MAX_ROWS, MAX_BINARY_ROWS, MAX_SCORES = 20_000, 40_000, 2_000_000
+MAX_ROWS = 20_000
+MAX_BINARY_ROWS = 40_000
+MAX_SCORES = 2_000_000
 MAX_OVERSAMPLING = 20  # Of a domain whose outcome is rare.
 N_FOLDS = 5
 MANY_DOMAINS = 100  # Above it, there are two folds, since some methods are fitted to every domain in each.

@@ -183,7 +183,8 @@ class Calibrator(SavedEstimator, ABC):
         if outputs is not None and outputs.kind == "probabilities":
             self.input_kind_, self.floor_ = outputs.kind, outputs.floor
         else:
-            self.input_kind_, self.floor_ = "logits", DEFAULT_FLOOR
+            self.input_kind_ = "logits"
+            self.floor_ = DEFAULT_FLOOR
         self.floors_zeros_ = has_true_zero
 
     def _clipped(self, outputs: Outputs) -> Outputs:

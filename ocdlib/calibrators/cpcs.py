@@ -94,7 +94,8 @@ class ImportanceWeightedTemperatureScaling(Transductive, Calibrator):
         if self.features_ is None or outputs.features is None:
             source, target = (softmax(logits, self.source_temperature_) for logits in (self.logits_, outputs.logits))
         else:
-            source, target = self.features_, outputs.floats("features", self.features_.shape[1])
+            source = self.features_
+            target = outputs.floats("features", self.features_.shape[1])
         is_new = np.repeat([False, True], [len(source), len(target)])
         n_each = min(self.counts_.sum(), len(target))  # Both sides weigh the same, so the odds are a density ratio.
         weights = n_each * np.concatenate([self.counts_ / self.counts_.sum(), np.full(len(target), 1 / len(target))])

@@ -56,7 +56,8 @@ class DensityAwareTemperatureScaling(Calibrator):
         bounds = [(0.01, None)] + [(0.0, None)] * (len(scale) - 1)
         best = minimize(brier_and_gradient, start, jac=True, bounds=bounds, tol=1e-13).x
         fitted = (start + base_fit.shrinkage_weight(len(start)) * (best - start)) * scale
-        self.intercept_, self.coef_ = float(fitted[0]), fitted[1:]
+        self.intercept_ = float(fitted[0])
+        self.coef_ = fitted[1:]
 
     def _temperature(self, outputs: Outputs) -> np.ndarray:
         return self.intercept_ + (outputs.floats("train", columns=len(self.coef_)) * self.coef_).sum(axis=1)

@@ -253,7 +253,8 @@ class FewLabelCalibrator(Calibrator):
         totals = np.bincount(labels, minlength=len(self.classes_))
         # Of a rare class, `PRIOR_ROWS` would hold too few.
         chosen = subsample_rows(*source.shape) if is_imbalanced(totals) else _some(len(source))
-        source, labels = self._checked(source[chosen]), labels[chosen]
+        source = self._checked(source[chosen])
+        labels = labels[chosen]
         bias = np.zeros(len(self.classes_))
         if self.class_shift:
             temperature = fit_guarded_temperature(source, labels).temperature

@@ -23,7 +23,9 @@ class _GroupTemperatureScaling(Calibrator):
         return {"features"}
 
     def _fit_groups(self, base_fit: GuardedFit, groups: np.ndarray) -> None:
-        logits, labels, counts = base_fit.outputs.logits, base_fit.labels, base_fit.counts
+        logits = base_fit.outputs.logits
+        labels = base_fit.labels
+        counts = base_fit.counts
 
         def fit_group(rows: np.ndarray) -> float:
             return fit_temperature(logits[rows], labels[rows], self._bounds(), counts[rows])

@@ -18,7 +18,7 @@ from ocdlib.calibrators._classifiers.wrapped import (
     select_response_method,
     with_classifier,
 )
-from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated, vote_floor
+from ocdlib.calibrators._numerics.curves import EPSILON, FITS, Map, apply_maps, fit_maps, unsaturated, vote_clip_level
 from ocdlib.calibrators._numerics.guards import expecting_errors
 from ocdlib.calibrators._numerics.label_checks import refuse_permuted_classes
 from ocdlib.calibrators._numerics.solver import fit_temperature
@@ -129,7 +129,8 @@ class MultiDomainCalibrator(ClassifierMixin, MetaEstimatorMixin, SavedEstimator)
         if self.method == "auto":
             self.method_, self.maps_ = _select_maps(scores, labels, self._counts(X, labels, weights, groups))
         else:
-            self.method_, self.maps_ = self.method, fit_maps(self.method, scores, labels, domains, weights)
+            self.method_ = self.method
+            self.maps_ = fit_maps(self.method, scores, labels, domains, weights)
         self.reads_decisions_ = True  # The maps of the first release read probabilities alone.
         self.has_own_rule_ = has_own_decision_rule(self.estimator, X)
         self.classes_ = np.asarray(self.estimator.classes_)
@@ -216,13 +217,13 @@ def _scores(classifier: Any, X: Any) -> np.ndarray:
 def _select_maps(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> tuple[str, list[Map]]:
     """The name and the maps of the best candidate, from rows that stand for ``counts`` independent ones."""
     scores, labels, counts = (each[counts > 0] for each in (scores, labels, counts))
-    floor = np.array(min(vote_floor(scores), 1 / (counts.sum() + 2)) / (scores.shape[1] - 1))
-    logits = _logits(scores, floor)
+    clip_level = np.array(min(vote_clip_level(scores), 1 / (counts.sum() + 2)) / (scores.shape[1] - 1))
+    logits = _logits(scores, clip_level)
     temperature = expecting_errors(fit_temperature(logits, labels, weights=counts), logits, counts)
     platt, isotonic = (fit_maps(name, scores, labels, np.zeros(len(labels)), counts) for name in ("platt", "naive"))
     candidates = {  # The maps of each, and their number of parameters.
-        "none": ([[np.array(1.0), floor]], 0),
-        "ts": ([[np.array(temperature), floor]], 1),
+        "none": ([[np.array(1.0), clip_level]], 0),
+        "ts": ([[np.array(temperature), clip_level]], 1),
         "platt": (platt, 2 * len(platt)),
         "blend": (
             [steps + sigmoid for steps, sigmoid in zip(isotonic, platt, strict=True)],
@@ -242,8 +243,8 @@ def _select_maps(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> 
 def _calibrated(name: str, maps: list[Map], scores: np.ndarray) -> np.ndarray:
     """Probabilities, (n, K), from a candidate of ``"auto"`` or from one of the published maps."""
     if name in ("none", "ts"):
-        temperature, floor = maps[0]
-        return softmax(_logits(scores, floor), temperature)
+        temperature, clip_level = maps[0]
+        return softmax(_logits(scores, clip_level), temperature)
     if name == "blend":
         isotonic = apply_maps("naive", [each[:2] for each in maps], scores)
         platt = apply_maps("platt", [each[2:] for each in maps], scores)
@@ -251,5 +252,5 @@ def _calibrated(name: str, maps: list[Map], scores: np.ndarray) -> np.ndarray:
     return apply_maps(name, maps, scores)
 
 
-def _logits(scores: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    return np.log(scores.clip(floor, 1)) + scores.clip(max=0)
+def _logits(scores: np.ndarray, clip_level: np.ndarray) -> np.ndarray:
+    return np.log(scores.clip(clip_level, 1)) + scores.clip(max=0)

@@ -140,7 +140,8 @@ def distance_columns(n_columns: int, n_classes: int, checked: bool) -> list[int]
     distance is never that of its logits.
     """
     logits = n_columns - 1
-    middle_stage, last_stage = logits // 2, max(logits - 1, 0)
+    middle_stage = logits // 2
+    last_stage = max(logits - 1, 0)
     if n_classes == 2:
         return [middle_stage if checked else last_stage]
     return sorted({middle_stage, logits}) if checked else [logits]

@@ -52,7 +52,8 @@ def from_version_1(name: str, state: State, build: Build) -> State:
     if name == "CalibratedModel":
         probe: State = {"forks": False, "output": None, "single": False, "casts": True, "channels_last": []}
         return {"method": type(state["calibrator"]).__name__} | state | {"probe": probe | state["probe"]}
-    parameters, learned = state["parameters"], dict(state["learned"])
+    parameters = state["parameters"]
+    learned = dict(state["learned"])
     if name == "ShiftAwareTemperatureScaling":
         parameters, learned = {"check_views": False} | parameters, {"trust_": 1.0, "checked_": False} | learned
     if name == "ATCTemperatureScaling":
@@ -91,11 +92,16 @@ def _audited(method: str, fit: Any, audit: State, build: Build) -> Any:
     """An audit held bare numbers for each of its methods, where it now holds a calibrator."""
     learned: State
     if method in ("none", "ts"):
-        name, parameters, learned = "FixedTemperature", {"temperature": fit or 1.0}, {"temperature_": fit or 1.0}
+        name = "FixedTemperature"
+        parameters = {"temperature": fit or 1.0}
+        learned = {"temperature_": fit or 1.0}
     elif method.startswith("own_"):
-        name, parameters = "PerDomainCalibrator", {"class_shift": method == "own_offsets"}
+        name = "PerDomainCalibrator"
+        parameters = {"class_shift": method == "own_offsets"}
         learned = {"domains_": np.arange(len(fit)), "fits_": fit, "pooled_": None}
     else:
-        name, parameters, learned = "ProbabilityMap", {"method": method}, {"maps_": [fit]}
+        name = "ProbabilityMap"
+        parameters = {"method": method}
+        learned = {"maps_": [fit]}
     learned |= {"classes_": np.arange(len(audit["classes_"])), "floors_zeros_": True}
     return build(name, {"parameters": parameters, "learned": learned})

@@ -43,7 +43,8 @@ def typed(given: Mapping[str, Any], defaults: Mapping[str, Any], fractions: bool
     values = {}
     for name, value in given.items():
         if name not in defaults:
-            hint, known = suggestion(name, defaults), ", ".join(defaults) or "none"
+            hint = suggestion(name, defaults)
+            known = ", ".join(defaults) or "none"
             raise ValueError(f"There is no parameter {name!r}.{hint} The parameters are: {known}.")
         try:
             values[name] = _convert(value, defaults[name], fractions and not COUNT.fullmatch(name))

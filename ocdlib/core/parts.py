@@ -48,9 +48,11 @@ def _how_to_install(parts: Sequence[str]) -> str:
     wanted = ["library"] if extras else []
     if RECORDS in parts:
         wanted.append(RECORDS)
-    where, sources = "Run", _sources(origin, extras)
+    where = "Run"
+    sources = _sources(origin, extras)
     if not all(name in sources for name in wanted):
-        where, sources = "In a clone of ocdlib, run", {"library": f".[{extras}]", RECORDS: "./results"}
+        where = "In a clone of ocdlib, run"
+        sources = {"library": f".[{extras}]", RECORDS: "./results"}
     editable = ["--editable"] if extras and origin.get("dir_info", {}).get("editable") else []
     command = [sys.executable, "-m", "pip", "install", *editable, *(sources[name] for name in wanted)]
     return f"{where}:\n\n    {shlex.join(command)}"

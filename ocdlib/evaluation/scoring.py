@@ -135,6 +135,7 @@ def chance_ece(run: Run, n_bins: int = 10, binning: str = "width") -> float:
 
 def oracle_temperature(run: Run) -> float:
     """The T that minimises the NLL of a run's test rows, but for those whose true class is masked."""
-    logits, labels = run.test.logits, run.test_labels
+    logits = run.test.logits
+    labels = run.test_labels
     is_possible = centre(logits)[np.arange(len(labels)), labels] > MASKED
     return fit_temperature(logits[is_possible], labels[is_possible]) if is_possible.any() else 1.0

@@ -12,7 +12,8 @@ from ocdlib.methods import ACCESS, title
 from ocdlib.records.benchmarks import TRAINING_VARIANTS, benchmark
 from ocdlib.records.run import KEYS
 
-FLOOR, MEAN = "floor", "Mean"
+FLOOR = "floor"
+MEAN = "Mean"
 FLOOR_ROW = ("chance alone", "Floor")
 NOT_PERCENT = ("nll", "brier", "n")
 KINDS_OF_MODEL = ["benchmark", "profile", "augmentation"]

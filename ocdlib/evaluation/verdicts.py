@@ -27,7 +27,11 @@ __all__ = [
     "within",
 ]
 
-HOLDS, IN_PART, UNDECIDED, FAILS, NOT_RERUN = "holds", "holds in part", "undecided", "does not hold", "not rerun"
+HOLDS = "holds"
+IN_PART = "holds in part"
+UNDECIDED = "undecided"
+FAILS = "does not hold"
+NOT_RERUN = "not rerun"
 
 
 @dataclass(frozen=True)

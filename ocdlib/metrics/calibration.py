@@ -15,7 +15,8 @@ from ocdlib.stats import Z_95, Estimate, proportion_interval
 DENSITY_CELLS = 1000
 
 # The mean and the standard deviation of |Z|, for a standard normal Z.
-HALF_NORMAL_MEAN, HALF_NORMAL_SD = np.sqrt(2 / np.pi), np.sqrt(1 - 2 / np.pi)
+HALF_NORMAL_MEAN = np.sqrt(2 / np.pi)
+HALF_NORMAL_SD = np.sqrt(1 - 2 / np.pi)
 
 
 def ece(

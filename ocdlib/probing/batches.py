@@ -40,7 +40,9 @@ REFERENCE_ROWS = 2000  # Read from a dataset, to compare its class counts with t
 SIGNIFICANCE = 0.001  # Of that comparison.
 # Discrete inputs repeat by nature, but then many rows of every class still come once, or few rows of any class do.
 FEWEST_DISTINCT_ROWS = 10
-FEW_SINGLETONS, MANY_SINGLETONS = 0.25, 2 / 3  # Shares of a class's distinct rows that come once.
+# Shares of a class's distinct rows that come once.
+FEW_SINGLETONS = 0.25
+MANY_SINGLETONS = 2 / 3
 
 
 class Batch(NamedTuple):

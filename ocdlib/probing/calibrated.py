@@ -81,7 +81,8 @@ class CalibratedModel(nn.Module):
         probe = self._live_probe()
         if self._fields:
             measured = probe.read(call, self._fields)
-            scores, fields = measured.scores, _fields_of(probe, measured)
+            scores = measured.scores
+            fields = _fields_of(probe, measured)
         else:  # No layer is read, so the model runs at its own speed.
             scores = probe.model.scores(call)
             fields = {"logits": probe.model.columns(scores)}
@@ -153,7 +154,8 @@ class TensorOutputs:
     xp = torch
 
     def __init__(self, fields: Fields) -> None:
-        self.fields, self.shape = fields, fields["logits"].shape
+        self.fields = fields
+        self.shape = fields["logits"].shape
 
     def floats(self, name: str, columns: int | None = None) -> Tensor:
         return self.fields[name]

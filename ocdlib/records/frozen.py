@@ -165,7 +165,9 @@ def _hold_out(record: Record, seed: int) -> np.ndarray:
 
     A group stays on one side, and so do copies of an image or a text. Equal rows of a table may be different examples.
     """
-    arrays, labels, domains = record.arrays, record.arrays["labels"], record.arrays["domains"]
+    arrays = record.arrays
+    labels = record.arrays["labels"]
+    domains = record.arrays["domains"]
     if "groups" in arrays:  # These have the copies in them.
         ranks = np.random.default_rng(seed).permutation(arrays["groups"].max() + 1)
         return hold_out(domains, labels, ranks[arrays["groups"]])

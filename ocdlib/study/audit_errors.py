@@ -18,7 +18,9 @@ from ocdlib.records.store import Experiment, Parameters, Result, records_table, 
 __all__ = ["N_CHOICES", "N_VERDICTS", "SETTINGS", "TRUTHS", "load_audits", "simulate"]
 
 EXPERIMENT = Experiment("audit_errors", 2)
-N_VERDICTS, N_CHOICES = 200, 40  # Tables a task. The choice of a calibrator is slow, so only the first get one.
+# Tables a task. The choice of a calibrator is slow, so only the first get one.
+N_VERDICTS = 200
+N_CHOICES = 40
 
 
 class Setting(NamedTuple):

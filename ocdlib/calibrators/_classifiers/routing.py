@@ -28,7 +28,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from ocdlib.calibrators._classifiers.wrapped import last_step
 
-WEIGHTS, GROUPS = "sample_weight", "groups"
+WEIGHTS = "sample_weight"
+GROUPS = "groups"
 FIT_IT_YOURSELF = "fit the classifier yourself, and calibrate it on held-out rows with MultiDomainCalibrator"
 
 

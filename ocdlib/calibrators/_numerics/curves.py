@@ -22,7 +22,7 @@ PRIOR_STRENGTH = 2
 EPSILON = 1e-15
 MAX_LOG_ODDS = -logit(EPSILON)
 MIN_VOTE = 1e-4
-MAX_FLOOR = 0.05
+MAX_CLIP_LEVEL = 0.05
 MAX_BBQ_ROWS = 1e9
 
 
@@ -55,7 +55,8 @@ def fit_robust(scores: np.ndarray, y: np.ndarray, domains: np.ndarray, weights: 
         values = isotonic_regression(np.bincount(position, row_weights * y) / mass, weights=mass).x
         return values, np.bincount(domains, weights * (values[position] - y) ** 2) / sizes
 
-    tried, errors = [np.full(len(sizes), 1 / len(sizes))], np.empty((0, len(sizes)))
+    tried = [np.full(len(sizes), 1 / len(sizes))]
+    errors = np.empty((0, len(sizes)))
     for _ in range(MAX_STEPS):
         errors = np.vstack([errors, fit(tried[-1])[1]])
         lower_bounds = (errors * tried).sum(axis=1)
@@ -113,8 +114,9 @@ def fit_platt(scores: np.ndarray, y: np.ndarray, domains: np.ndarray, weights: n
     """Platt scaling of the score's log-odds, with Platt's softened labels, which keep a perfect split finite."""
     positives, negatives = weights @ y, weights @ (1 - y)
     soft = np.where(y, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    floors = np.array([vote_floor(scores), vote_floor(1 - scores)])
-    log_odds, shares = _log_odds(scores, floors), weights / weights.sum()
+    clip_levels = np.array([vote_clip_level(scores), vote_clip_level(1 - scores)])
+    log_odds = _log_odds(scores, clip_levels)
+    shares = weights / weights.sum()
     units = np.array([max(1, abs(log_odds).max() / MAX_LOG_ODDS), 1])  # The search needs values of a modest size.
     design = np.vander(log_odds, 2) / units
 
@@ -122,21 +124,21 @@ def fit_platt(scores: np.ndarray, y: np.ndarray, domains: np.ndarray, weights: n
         z = design @ line
         return shares @ (np.logaddexp(0, z) - soft * z), (shares * (expit(z) - soft)) @ design
 
-    return [minimize(loss_and_gradient, np.zeros(2), jac=True, tol=1e-9).x / units, floors]
+    return [minimize(loss_and_gradient, np.zeros(2), jac=True, tol=1e-9).x / units, clip_levels]
 
 
-def vote_floor(scores: np.ndarray) -> float:
+def vote_clip_level(scores: np.ndarray) -> float:
     """What a score of exactly 0 counts as: half of the smallest other score.
 
     A forest's 0 says only that no tree voted for the class. Taken at its word, it would flatten the whole sigmoid.
     """
     smallest = scores.min(where=scores > 0, initial=1)
     counts_votes = scores.min() == 0 and smallest >= MIN_VOTE  # Otherwise a 0 is the end of a continuum.
-    return float(min(smallest / 2, MAX_FLOOR)) if counts_votes else EPSILON
+    return float(min(smallest / 2, MAX_CLIP_LEVEL)) if counts_votes else EPSILON
 
 
-def _log_odds(scores: np.ndarray, floors: ArrayLike) -> np.ndarray:
-    low, high = np.asarray(floors)
+def _log_odds(scores: np.ndarray, clip_levels: ArrayLike) -> np.ndarray:
+    low, high = np.asarray(clip_levels)
     return logit(scores.clip(low, 1 - high)) + (scores - scores.clip(0, 1))
 
 
@@ -144,8 +146,8 @@ def apply_steps(scores: np.ndarray, edges: np.ndarray, values: np.ndarray) -> np
     return values[np.searchsorted(edges, scores)]
 
 
-def apply_sigmoid(scores: np.ndarray, line: np.ndarray, floors: ArrayLike = (EPSILON, EPSILON)) -> np.ndarray:
-    return expit(np.polyval(line, _log_odds(scores, floors)))
+def apply_sigmoid(scores: np.ndarray, line: np.ndarray, clip_levels: ArrayLike = (EPSILON, EPSILON)) -> np.ndarray:
+    return expit(np.polyval(line, _log_odds(scores, clip_levels)))
 
 
 def fit_map(

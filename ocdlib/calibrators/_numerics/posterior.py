@@ -178,7 +178,8 @@ def posterior_mode(sample: Sample, prior: Prior, first: Fit) -> Fit:
     steps = np.zeros(centred.shape[1] + 2)
     limits = np.tile([-np.inf, np.inf], (centred.shape[1] + 2, 1))
     if prior.temperature_width:
-        steps[0], *limits[0] = (np.log([first.temperature, *BOUNDS]) - prior.log_temperature) / prior.temperature_width
+        steps[0] = (np.log(first.temperature) - prior.log_temperature) / prior.temperature_width
+        limits[0] = (np.log(BOUNDS) - prior.log_temperature) / prior.temperature_width
     return unpack(minimize(loss_and_gradient, steps, jac=True, bounds=limits, options={"gtol": 1e-3}).x)
 
 

@@ -82,7 +82,8 @@ def _moments(centred: np.ndarray, temperature: float, weights: Weights) -> tuple
     """The mean over rows of the logit's expectation, and of its variance, under softmax(centred / T)."""
     n_rows, n_classes = centred.shape
     rows = max(1, min(CHUNK // n_classes, n_rows // 3 + 1))  # At most a third, so that a pass adds little memory.
-    ones, scratch = np.ones(n_classes, centred.dtype), np.empty((rows, n_classes), centred.dtype)
+    ones = np.ones(n_classes, centred.dtype)
+    scratch = np.empty((rows, n_classes), centred.dtype)
     mean = variance = 0.0
     for start in range(0, n_rows, rows):
         chunk = centred[start : start + rows]

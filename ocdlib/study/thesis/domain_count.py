@@ -110,7 +110,9 @@ class OrderedDomains:
 
     def fit(self, n_domains: int, size: int, columns: slice = slice(None)) -> Rows:
         """Each classifier's accuracy on the unseen domains, from ``size`` domains' worth of rows."""
-        X, y, domains = self.data.X[:, columns], self.data.y, self.data.domains
+        X = self.data.X[:, columns]
+        y = self.data.y
+        domains = self.data.domains
         each = self.n_rows * size // n_domains
         chosen = np.concatenate([np.flatnonzero(domains == domain)[:each] for domain in self.order[:n_domains]])
         train, validation = split_rows(chosen, domains, self.rng)
