@@ -142,7 +142,7 @@ def test_a_frame_with_missing_and_categorical_values_is_fitted_and_saved(estimat
     ocdlib.save(fitted, path := tmp_path / "calibration.npz")
     np.testing.assert_array_equal(ocdlib.load(path, model=fitted.estimator_).predict_proba(new), proba)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(new), proba)
-    with pytest.raises(ValueError, match="Pass the calibrator's estimator_"):
+    with pytest.raises(ValueError, match="CrossDomainCalibrator is its estimator_"):
         ocdlib.load(path)
 
 

@@ -8,6 +8,7 @@ from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.naive_bayes import GaussianNB
 
 from ocdlib import Outputs, save
+from ocdlib.calibrators.ensemble import SeedEnsemble
 from ocdlib.calibrators.folds import FoldCalibrator
 from ocdlib.calibrators.temperature import UnrelatedTemperatureScaling
 
@@ -36,3 +37,9 @@ def test_saving_the_folds_is_refused_for_their_classifiers(tmp_path):
     X, y = make_classification(50, random_state=0)
     with pytest.raises(TypeError, match="holds fitted copies of its classifier"):
         save(FoldCalibrator(GaussianNB()).fit(X, y, np.zeros(50)), tmp_path / "folds")
+
+
+@pytest.mark.parametrize(("calibrator", "view"), [(SeedEnsemble, "seeds"), (UnrelatedTemperatureScaling, "unrelated")])
+def test_a_missing_view_that_cannot_be_measured_is_asked_for(make_outputs, calibrator, view):
+    with pytest.raises(ValueError, match=rf"needs '{view}'.*views={{'{view}': \[other_logits\]}}\)\.$"):
+        calibrator().fit(*make_outputs())
