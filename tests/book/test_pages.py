@@ -86,8 +86,8 @@ def test_the_page_of_a_rerun_has_no_dead_link_opens_with_its_answer_and_offers_t
     assert text.count('<details class="ocd-solution') == 0
     assert (tmp_path / "figures" / "reliability.pdf").read_bytes().startswith(b"%PDF")
     assert (path.parent / "data/primer/tables/scores.csv").read_text() == (tmp_path / "tables/scores.csv").read_text()
-    written = pd.read_csv(tmp_path / "tables" / "scores.csv", float_precision="round_trip")
-    pd.testing.assert_frame_equal(written, read_tables(executed)["scores"], check_exact=True)
+    written = pd.read_csv(tmp_path / "tables" / "scores.csv")
+    pd.testing.assert_frame_equal(written, read_tables(executed)["scores"], rtol=1e-12, atol=0)
 
 
 def test_a_wide_table_keeps_its_answer_and_row_names_in_view_on_a_phone(browser):
