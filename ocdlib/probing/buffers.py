@@ -31,8 +31,11 @@ class Calibration(nn.Module):
     ``settings`` holds all the rest as the bytes of JSON, since a file of safetensors can hold only tensors.
     """
 
+    copied_from: dict[str, bytes] | None = None  # Pickles from before 0.3.0 lack it.
+
     def __init__(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
         super().__init__()
+        self.copied_from = _learned_bytes(calibrator)
         numbers, described = _split(calibrator)
         self.learned_names = list(numbers)
         self.style_names = list(probe.styles)
@@ -52,6 +55,10 @@ class Calibration(nn.Module):
             self.register_buffer(name, tensor.to(device, torch.float32, copy=True))
         text = json.dumps(settings).encode()
         self.register_buffer("settings", torch.tensor(list(text), dtype=torch.uint8, device=device))
+
+    def is_behind(self, calibrator: Calibrator) -> bool:
+        """Whether the calibrator has learned other numbers since these were copied, as by ``settle``."""
+        return self.copied_from is not None and self.copied_from != _learned_bytes(calibrator)
 
     def learned(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self.learned_names}
@@ -119,6 +126,14 @@ def restored_probe(
         {name: torch.as_tensor(each) for name, each in styles.items()},
         {name: [torch.as_tensor(stage) for stage in bank] for name, bank in banks.items()},
     )
+
+
+def _learned_bytes(calibrator: Calibrator) -> dict[str, bytes]:
+    """The learned numbers of an exportable calibrator, in a form that compares quickly. No other has buffers."""
+    if not calibrator.is_exportable:
+        return {}
+    learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
+    return {name: value.tobytes() for name, value in learned.items() if value.dtype.kind == "f"}
 
 
 def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:

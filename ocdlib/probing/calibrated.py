@@ -54,7 +54,8 @@ class CalibratedModel(nn.Module):
     stages : list of str
         The layers that the calibration reads.
     calibrator : Calibrator
-        The fitted calibrator.
+        The fitted calibrator. If you ``settle`` it on other outputs, the module follows. Do that before you compile or
+        export the module.
     """
 
     def __init__(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
@@ -62,6 +63,7 @@ class CalibratedModel(nn.Module):
         self.model = probe.model.module
         self.training = False
         self._adopt(probe, calibrator, method)
+        self.register_state_dict_pre_hook(_follow_calibrator)
         self.register_load_state_dict_pre_hook(_load_calibration)
 
     @property
@@ -69,6 +71,7 @@ class CalibratedModel(nn.Module):
         """It shows the model's signature, by which `torch.export` matches ``dynamic_shapes`` to the arguments."""
         if torch.compiler.is_dynamo_compiling():
             return self._forward
+        _follow_calibrator(self)
         forward: Any = partial(self._forward)
         forward.__signature__ = Signature(forward_parameters(self.model))
         return forward
@@ -127,6 +130,12 @@ class CalibratedModel(nn.Module):
         if not has_fingerprint(unwrapped(model), state["weights"]):
             raise ValueError("This file calibrates a model with other weights. Load its weights into the model first.")
         return cls(restored_probe(unwrapped(model), **state["probe"]), state["calibrator"], state["method"])
+
+
+def _follow_calibrator(calibrated: CalibratedModel, *_: Any) -> None:
+    """Copy the buffers anew if the calibrator has changed since they were made."""
+    if calibrated.calibration.is_behind(calibrated.calibrator):
+        calibrated._adopt(calibrated._live_probe(), calibrated.calibrator, calibrated.method)
 
 
 def _load_calibration(calibrated: CalibratedModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -121,6 +121,27 @@ def test_an_image_model_with_a_wrong_class_prior_gets_its_offsets_and_its_views_
     np.testing.assert_allclose(calibrated(unseen(30)).softmax(dim=1), auto.predict_proba(outputs), atol=1e-3)
 
 
+@pytest.mark.parametrize("method", ["auto_unlabelled", "atc"])
+@pytest.mark.parametrize("use", ["call", "state_dict", "export", "compile"])
+def test_a_calibrator_that_is_settled_again_by_hand_takes_the_module_with_it(method, use):
+    rng = np.random.default_rng(0)
+    logits = torch.tensor(rng.normal(0, 3, (1000, 3)), dtype=torch.float32)
+    labels, new = torch.tensor((logits.numpy() + rng.gumbel(size=(1000, 3))).argmax(axis=1)), logits / 3
+    calibrated = calibrate(nn.Identity(), [(logits, labels)], method=method, unlabelled=[logits])
+    before = calibrated(new).softmax(dim=1)
+    expected = calibrated.calibrator.settle(new).predict_proba(new)
+    assert abs(before.numpy() - expected).max() > 0.02
+    module = calibrated
+    if use == "state_dict":
+        module = calibrate(nn.Identity(), [(logits, labels)])
+        module.load_state_dict(calibrated.state_dict())
+    elif use == "export":
+        module = torch.export.export(calibrated, (new,)).module()
+    elif use == "compile":
+        module = torch.compile(calibrated, backend="eager")
+    np.testing.assert_allclose(module(new).softmax(dim=1), expected, atol=1e-5)
+
+
 def test_the_default_uses_what_it_is_given_and_runs_the_stem_twice():
     model, rows = Net(), []
     alone, full = calibrate(model, loader(*dataset(model)[:2])), fitted(model=model)
