@@ -16,6 +16,7 @@ from ocdlib.audit.pages import html_page, text_page
 from ocdlib.audit.trials import Trial
 from ocdlib.audit.verdicts import Judgement, each_domain, judge, judge_domains
 from ocdlib.audit.wording import verdict_text
+from ocdlib.calibrators._numerics.label_checks import order_of_columns
 from ocdlib.core.checks import as_column, check_count, check_number
 from ocdlib.core.files import StrPath, atomic_write, check_output
 from ocdlib.methods import Method
@@ -243,11 +244,25 @@ def _read(
     used = [*names.values(), *as_names(scores)]
     source = table if isinstance(table, pd.DataFrame) else open_file(Path(table), used, others=group is None)
     predictions = read_predictions(source, names["label"], domain, as_names(scores), kind, order, prediction, group)
+    if not order and len(predictions.columns) > 2:
+        _refuse_permuted_classes(predictions)
     if group is None:
         others = read_other_columns(source, used, first=is_identifier).reindex(predictions.row_numbers)
         group, groups = find_groups(predictions, others)
         predictions = replace(predictions, groups=groups)
     return predictions, group
+
+
+def _refuse_permuted_classes(rows: Predictions) -> None:
+    """Among many classes, the column of another class is hardly worse than chance, which is all that reading checks."""
+    if (order := order_of_columns(rows.logits, rows.labels)) is None:
+        return
+    moved = [f"{rows.classes[k]!r} fits {rows.columns[column]!r}" for k, column in enumerate(order) if column != k]
+    better = [rows.classes[k] for k in np.argsort(order)]
+    raise ValueError(
+        f"The classes are not in the order of the columns of scores: {', '.join(moved[:6])}. If that is their order, "
+        f"say --classes {','.join(better)}. If the model really is that wrong, say --classes {','.join(rows.classes)}."
+    )
 
 
 def _from_arrays(scores: Any, roles: dict[str, Any]) -> tuple[pd.DataFrame, list[str], dict[str, Any]]:

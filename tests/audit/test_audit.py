@@ -35,6 +35,16 @@ def test_a_domain_left_out_is_scored_by_a_fit_on_the_others():
     )
 
 
+def test_twelve_classes_that_the_model_sorted_as_text_are_refused_with_their_order():
+    rng = np.random.default_rng(0)
+    logits, names = 3 * rng.normal(size=(600, 12)), sorted(map(str, range(12)))
+    labels = np.array(names)[(logits + rng.gumbel(size=logits.shape)).argmax(axis=1)]
+    with pytest.raises(ValueError, match=f"If that is their order, say --classes {','.join(names)}[.]"):
+        audit(label=labels, logits=logits)
+    assert audit(label=labels, logits=logits, classes=names, methods="none").overall.verdict != "off"
+    assert audit(label=labels, logits=logits, classes=range(12), methods="none").overall.verdict == "off"
+
+
 def test_a_shared_error_gets_one_temperature_whose_promised_gain_comes_true():
     sites = {"east": (700, 2.5), "west": (700, 2.5)}
     report, fresh = audit(simulate(sites), **COLUMNS), simulate({"south": (20_000, 2.5)}, seed=1)

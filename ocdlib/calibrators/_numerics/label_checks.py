@@ -47,20 +47,27 @@ def skip_label_checks() -> Iterator[None]:
         _IS_SKIPPED.reset(token)
 
 
-def refuse_permuted_classes(logits: np.ndarray, labels: np.ndarray, classes: Any = None, name: str = "y") -> None:
-    """Refuse ``labels`` that another order of the columns fits far better, by more than chance."""
-    if _IS_SKIPPED.get() or len(suspects := _confused_classes(logits, labels)) < 2:
-        return
+def order_of_columns(logits: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+    """For each class its column, if another order than the given one fits ``labels`` far better, beyond chance."""
+    if len(suspects := _confused_classes(logits, labels)) < 2:
+        return None
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(labels, suspects)))
     rows = rows[: max(MAX_RANKED // len(suspects), ROWS_PER_CLASS * len(suspects))]
     log_proba = log_softmax(logits[np.ix_(rows, suspects)].astype(float).clip(MASKED), axis=1)
     better = _better_order(log_proba, np.searchsorted(suspects, labels[rows]))
     if better is None:
-        return
+        return None
     order = np.arange(logits.shape[1])
     order[suspects] = suspects[better]
+    return order
+
+
+def refuse_permuted_classes(logits: np.ndarray, labels: np.ndarray, classes: Any = None, name: str = "y") -> None:
+    """Refuse ``labels`` that another `order_of_columns` fits far better."""
+    if _IS_SKIPPED.get() or (order := order_of_columns(logits, labels)) is None:
+        return
     names = list(range(len(order))) if classes is None else np.asarray(classes).tolist()
-    moved = [f"the class {names[k]!r} fits column {order[k]}" for k in suspects if order[k] != k]
+    moved = [f"the class {names[k]!r} fits column {column}" for k, column in enumerate(order) if column != k]
     raise ValueError(
         f"The classes of {name} are not in the order of the model's columns: {', '.join(moved[:6])}. Code the labels "
         f"as they were in training, or take the columns in the order {np.array2string(order, separator=', ')}. "
