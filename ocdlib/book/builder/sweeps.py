@@ -244,7 +244,7 @@ def _page(name: str, points: Sequence[GridPoint], shared: Mapping[str, Any], fil
     finished = [point for point in points if point.executed]
     answers: dict[str, list[GridPoint]] = {}
     for point in finished:
-        if answer := _answer(point):
+        if point.executed and (answer := _answer(point.executed)):
             answers.setdefault(answer, []).append(point)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.from_string(Path(__file__).with_name("sweep.html").read_text("utf-8")).render(
@@ -259,9 +259,9 @@ def _page(name: str, points: Sequence[GridPoint], shared: Mapping[str, Any], fil
     )
 
 
-def _answer(point: GridPoint) -> str:
-    """What the run's answer says in bold."""
-    outputs = [output for cell in tagged(point.executed, "answer") for output in cell.get("outputs", [])]
+def _answer(executed: NotebookNode) -> str:
+    """What a run's answer says in bold."""
+    outputs = [output for cell in tagged(executed, "answer") for output in cell.get("outputs", [])]
     markup = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     bold = " ".join(re.findall(r"<strong>(.*?)</strong>", markup, re.DOTALL))
     return unescape(re.sub(r"<[^>]*>", "", bold))
