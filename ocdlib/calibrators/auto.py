@@ -32,9 +32,9 @@ class AutoCalibrator(Settling, ShiftAwareTemperatureScaling):
     and a fifth of the way to certainty.
 
     Sicker patients move those signals just as a failing model does. So they count in full only as far as views, or a
-    second model, show a shift too. Without such evidence a risk stays as it is: that is a task of two classes, or one
-    in which a class has over 80% of the rows. Any other task gets only the correction that a change in the mix of its
-    classes does not explain. There, logits that shrink are taken for a failing model, also if the rows are only harder.
+    second model, show a shift too. Without such evidence a task of two classes stays as it is. One in which a class has
+    over 80% of the rows always does. Any other task gets only the correction that a change in the mix of its classes
+    does not explain. There, logits that shrink are taken for a failing model, also if the rows are only harder.
 
     Pass a second model's logits for the same rows, in ``fit`` and in `settle`, as
     ``Outputs(logits, views={"second": [other_logits]})``. Predicting does not need them.

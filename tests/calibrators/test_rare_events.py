@@ -70,6 +70,15 @@ def test_the_cross_domain_calibrator_keeps_exact_risks_under_a_change_of_case_mi
         assert fitted.factor_ == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_settle_leaves_a_rare_risk_alone_even_where_sicker_patients_look_unfamiliar(seed):
+    rng = np.random.default_rng(seed)
+    (log_odds, y), (new, _) = patients(rng, 8000, -5.5, 1), patients(rng, 1000, -3, 1)
+    fitted = CrossDomainCalibrator(LogisticRegression(), max_reference=500)
+    before = fitted.fit(log_odds[:, None], y, domains=np.arange(len(y)) % 3).predict_proba(new[:, None])
+    np.testing.assert_array_equal(fitted.settle(new[:, None]).predict_proba(new[:, None]), before)
+
+
 def test_a_settled_audit_keeps_exact_risks():
     rng = np.random.default_rng(0)
     log_odds, y = patients(rng, 12_000, -4)

@@ -6,7 +6,9 @@ on the design benchmarks, leaving one benchmark out at a time.
 
 A change of case mix moves those signals too, though a calibrated model stays calibrated under it. So they count in full
 only with evidence of a shift from outside the logits: from views, from features, or from a second model. Without it, a
-risk gets no correction, and any other task only the part that remains when the source's class prior is restored.
+task of two classes gets no correction, and any other only the part that remains when the source's class prior is
+restored. Where one class dominates, nothing is ever corrected: sicker patients have unfamiliar features too, and any
+factor of temperature multiplies a rare risk.
 """
 
 from dataclasses import dataclass
@@ -159,22 +161,18 @@ def class_prior_variation(labels: np.ndarray, domains: np.ndarray | None, counts
     return float(abs(table - expected).sum() / table.sum() / 2)
 
 
-def _is_risk(prior: np.ndarray) -> bool:
-    """Whether a task has two classes, or one that dominates. Its confidence then says little but how high a risk is."""
-    return bool(np.count_nonzero(prior) <= 2) or is_imbalanced(prior)
-
-
 def _correction(new: ScaledLogits, source: SourceStatistics, prior: np.ndarray) -> float:
     """The estimated accuracy minus the mean confidence. ``prior`` is the source's mean probability of each class."""
     softening = (new.plain_confidence - new.confidence).mean() - source.softening
     disagreement = (new.plain_confidence - new.atc_score).mean() - source.disagreement
     evidence = float(np.clip(max(softening, disagreement) / FULL_EVIDENCE, 0, 1))
-    if not evidence and _is_risk(prior):
+    is_binary = np.count_nonzero(prior) <= 2
+    if is_imbalanced(prior) or (is_binary and not evidence):
         return 0.0
 
     offsets = _restoring_offsets(new.proba, prior)
     as_given = _signalled_gap(new, source)
-    if _is_risk(prior):
+    if is_binary:
         beyond_case_mix = 0.0
     else:  # The smaller of the two, or 0 if they differ in sign.
         beyond_case_mix = np.median([0, as_given, _signalled_gap(new.with_offsets(offsets), source)])
