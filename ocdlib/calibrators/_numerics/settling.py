@@ -172,9 +172,8 @@ def _correction(new: ScaledLogits, source: SourceStatistics, prior: np.ndarray) 
 
     offsets = _restoring_offsets(new.proba, prior)
     as_given = _signalled_gap(new, source)
-    if is_binary:
-        beyond_case_mix = 0.0
-    else:  # The smaller of the two, or 0 if they differ in sign.
+    beyond_case_mix = 0.0
+    if not is_binary:  # The smaller of the two, or 0 if they differ in sign.
         beyond_case_mix = np.median([0, as_given, _signalled_gap(new.with_offsets(offsets), source)])
     crowding = np.clip(softening / FULL_EVIDENCE, 0, 1) * _crowding(new, source, prior, offsets)
     return float(evidence * as_given + (1 - evidence) * beyond_case_mix + CROWDING_WEIGHT * crowding)
