@@ -89,7 +89,7 @@ def reliability_diagram(
         ax.bar_label(bars, labels, fontsize=7, color="0.3", rotation=90, padding=2)
 
     line = {"marker": "o", "markersize": 2.5, "linewidth": 1, "elinewidth": 0.8, **normalize_kwargs(line, Line2D)}
-    lengths = [full["accuracy"] - full["low"], full["high"] - full["accuracy"]]
+    lengths = np.array([full["accuracy"] - full["low"], full["high"] - full["accuracy"]])
     curve, _, (whiskers,) = ax.errorbar(full["confidence"], full["accuracy"], lengths, **line)
     whiskers.set_alpha(0.25 + 0.75 * full["fullness"].to_numpy() ** 0.5)
     points = {"marker": curve.get_marker(), "edgecolors": curve.get_color(), "clip_on": False, "zorder": 3}

@@ -103,7 +103,7 @@ def _domains(audit: "Audit", rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def _across_domains(audit: "Audit") -> dict[str, pd.DataFrame]:
     if audit.across_domains is None or all(np.isnan(each.mean) for each in audit.across_domains["summary"]):
         return {}
-    table = audit.across_domains.T
+    table = audit.across_domains.T.copy()
     table.loc["new_domain"] = [each if np.isfinite(each.low) else None for each in table.loc["new_domain"]]
     if not wording.is_informative(audit.across_domains.loc["oe_ratio", "new_domain"]):
         table = table.drop("new_domain")

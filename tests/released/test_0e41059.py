@@ -25,8 +25,8 @@ CASES_OF_CHANGED_MIX = [
     ("heart_disease", "frozen"),
     ("heart_disease", "frozen,head=trees"),
     ("office_caltech10", "cpu"),
+    ("soccer", "FiveThirtyEight_SPI"),
 ]
-CASES_OF_CHANGED_MIX += [("soccer", "FiveThirtyEight_SPI")]
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator", "ignore:.*new domains")
 
 
@@ -67,6 +67,8 @@ def test_every_method_scores_as_it_did(case):
     (run,) = [run for run in ocdlib.load_runs(benchmark, profile, seeds=0) if run.target == target]
     if parse_version(sklearn.__version__) >= parse_version("1.10"):  # That changed scikit-learn's own sigmoid method.
         pinned = pinned[pinned["method"] != "sklearn_random"]
+    if "trees" in profile:  # Fitted again, the trees differ between versions of scikit-learn.
+        pinned = pinned[~pinned["refits"]]
     if (benchmark, profile) in CASES_OF_CHANGED_MIX:
         pinned = pinned[~pinned["method"].isin(SETTLING_IDS)]
     ids = pinned["method"].mask(pinned["refits"], pinned["method"].str.replace("auto", "cross_domain"))

@@ -84,7 +84,7 @@ def refuse_biased_sample(labelled: np.ndarray, labels: np.ndarray, unlabelled: n
         return
     n_labelled, n_others = len(labelled), len(unlabelled)
     proba = softmax(np.concatenate([labelled, unlabelled]))
-    ranks = rankdata(np.column_stack([proba, proba.max(axis=1)]), axis=0)
+    ranks = np.column_stack([rankdata(column) for column in (*proba.T, proba.max(axis=1))])  # One by one spares memory.
     auroc_gap = abs(ranks[:n_labelled].mean(axis=0) - ranks[n_labelled:].mean(axis=0)).max() / len(ranks)
     standard_error = np.sqrt((len(ranks) + 1) / (12 * n_labelled * n_others))  # Ties only make the true one smaller.
 
