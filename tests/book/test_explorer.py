@@ -111,7 +111,7 @@ def test_the_books_explorer_shows_a_refit_as_it_was_recorded(browser):
     run = ocdlib.load_runs("sentiment3", "frozen", seeds=0)[-1]
     confidence, correct = recorded_refits(run)["cross_domain"]
     page = browser.new_page()
-    page.goto(f"{PAGE.as_uri()}?benchmark=sentiment3&model=frozen&target={run.target}&bins=15&method=auto")
+    page.goto(f"{PAGE.as_uri()}?benchmark=sentiment3&model=frozen&target={run.target}&bins=15&method=cross_domain")
     expected = ocdlib.metrics.positive_class_ece(correct.astype(int), confidence, 15)
     assert errors_shown(page)[0] == pytest.approx(expected, abs=0.0006)
 
