@@ -89,7 +89,7 @@ class CalibratedModel(nn.Module):
         else:  # No layer is read, so the model runs at its own speed.
             scores = probe.model.scores(call)
             fields = {"logits": probe.model.columns(scores)}
-        if self._is_portable:
+        if self.calibrator.is_exportable:
             scaled = _in_torch(self.calibrator, self.calibration.learned(), fields)
         else:
             scaled = torch.compiler.disable(_in_numpy)(self.calibrator, fields)
@@ -112,8 +112,7 @@ class CalibratedModel(nn.Module):
         self.calibration = Calibration(probe, calibrator, method)
         self._probe = replace(probe, styles={}, banks={})
         self._fields = sorted(calibrator.needs(fitting=False))
-        self._is_portable = calibrator.is_exportable
-        if self._is_portable and calibrator.is_temperature and not self._fields:  # It serves any number of options.
+        if calibrator.is_exportable and calibrator.is_temperature and not self._fields:  # Any number of options fits.
             self._probe.model = replace(probe.model, n_options=0)
 
     def _state(self) -> dict[str, Any]:
