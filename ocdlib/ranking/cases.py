@@ -22,7 +22,7 @@ MODELS = {
     "outputs": "Recorded outputs",
 }
 DATA_OF_INPUT = {"images": benchmarks.IMAGES, "text": benchmarks.TEXT, "features": benchmarks.TABLE}
-TREES = "frozen,head=trees"
+TUNED, TUNED_TREES = "frozen,head=tuned", "frozen,head=tuned_trees"
 # In a file of predictions, all other domains are each target's validation rows, so the work would grow as rows times
 # domains. The book's files give each run `BASE_ROWS` of them. A user's file may give more, until each of its rows is
 # used in about `USES_OF_A_ROW` runs.
@@ -68,13 +68,12 @@ def _suite(name: str, entries: Sequence[Entry]) -> Suite:
             cases[profile] = Case(name, profile, "outputs", benchmarks.OUTPUTS, role)
         elif isinstance(entry, catalogue.FineTunedEntry):
             cases[profile] = Case(name, profile, "network", data, role)
-        elif data == benchmarks.TABLE:
-            trees = TREES + profile.removeprefix(benchmarks.FROZEN)
-            cases |= {each: Case(name, each, "table", data, role) for each in (profile, trees)}
         else:
-            cases[profile] = Case(name, profile, "head", data, role)
+            settings = profile.removeprefix(benchmarks.FROZEN)
+            model, heads = ("table", [TUNED, TUNED_TREES]) if data == benchmarks.TABLE else ("head", [TUNED])
+            cases |= {head + settings: Case(name, head + settings, model, data, role) for head in heads}
     headers = {entry.path.name: entry.header for entry in entries}
-    identity = [headers, frozen.HEAD_EXPERIMENT.version]
+    identity = [headers, list(cases), frozen.HEAD_EXPERIMENT.version]
     if role == benchmarks.YOURS and isinstance(entries[0], catalogue.PredictionsEntry):
         identity.append(USES_OF_A_ROW)
     return Suite(name, tuple(cases.values()), digest(identity)[:16])

@@ -11,33 +11,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
 from ocdlib.records.benchmarks import frozen_recipe
+from ocdlib.records.heads import HEADS, tune
 from ocdlib.records.run import VALIDATION_SHARE, Run, Training, hold_out
 from ocdlib.records.store import Experiment, Parameters, Record, Result
 
 EXPERIMENT = Experiment("frozen", 1)
 HEAD_EXPERIMENT = Experiment("heads", 1)
-HEADS = {
-    "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
-    # Few, small trees on coarse bins, so that a fit takes about a second.
-    "trees": HistGradientBoostingClassifier(
-        learning_rate=0.2,
-        max_iter=30,
-        max_leaf_nodes=8,
-        max_bins=32,
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=0,
-    ),
-}
 ROUNDING_SHARE = 1e-3  # Of a column's range: the most by which float32 may move a value.
 
 
@@ -104,7 +88,9 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
             training = None
             if split.features is not None:
                 rows = split.training
-                training = Training(clone(HEADS[recipe.head]), split.features[rows], labels[rows], domains[rows])
+                tuned = heads.header["details"].get(split.target, {})
+                estimator = clone(HEADS[recipe.head]).set_params(**tuned)
+                training = Training(estimator, split.features[rows], labels[rows], domains[rows])
             run = Run(
                 validation=split.outputs(heads.arrays[f"{number}/validation"], domains, split.validation),
                 validation_labels=labels[split.validation],
@@ -123,7 +109,11 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
 
 
 def _fit_heads(record: Record, task: Parameters) -> Result:
-    arrays = {}
+    """The details hold each target's tuned parameters. The validation rows have no part in choosing them."""
+    arrays, tuned = {}, {}
+    labels, domains = record.arrays["labels"], record.arrays["domains"]
+    groups = _identities(record)
+    ranks = np.random.default_rng([task["seed"], 1]).permutation(groups.max() + 1)[groups]
     for number, split in enumerate(_splits(record, task["seed"])):
         if split.features is None:
             raise ValueError(
@@ -131,10 +121,13 @@ def _fit_heads(record: Record, task: Parameters) -> Result:
                 f"for seed {task['seed']}. Record your own copy: ocdlib train {task['benchmark']} --data PATH "
                 "--profile frozen --redo"
             )
-        head = clone(HEADS[task["head"]]).fit(split.features[split.training], record.arrays["labels"][split.training])
+        rows = split.training
+        is_held_out = hold_out(domains[rows], labels[rows], ranks[rows])
+        tuned[split.target] = tune(task["head"], split.features[rows], labels[rows], is_held_out)
+        head = clone(HEADS[task["head"]]).set_params(**tuned[split.target]).fit(split.features[rows], labels[rows])
         for part, rows in {"validation": split.validation, "test": split.test}.items():
             arrays[f"{number}/{part}"] = _packed(head.decision_function(split.features[rows]))
-    return Result(arrays, record.header["fingerprint"])
+    return Result(arrays, record.header["fingerprint"], tuned)
 
 
 def _packed(scores: np.ndarray) -> np.ndarray:
@@ -160,6 +153,14 @@ def _splits(record: Record, seed: int) -> list[_Split]:
     return splits
 
 
+def _identities(record: Record) -> np.ndarray:
+    """A number for each row, which the rows that must stay on one side of a split share."""
+    if "groups" in record.arrays:
+        return record.arrays["groups"]
+    has_encoder = record.header["details"]["encoder"]
+    return copy_numbers(record.arrays) if has_encoder else np.arange(len(record.arrays["labels"]))
+
+
 def _hold_out(record: Record, seed: int) -> np.ndarray:
     """Which rows are validation rows when their domain is a source: a fifth of each domain and class.
 
@@ -171,8 +172,7 @@ def _hold_out(record: Record, seed: int) -> np.ndarray:
     if "groups" in arrays:  # These have the copies in them.
         ranks = np.random.default_rng(seed).permutation(arrays["groups"].max() + 1)
         return hold_out(domains, labels, ranks[arrays["groups"]])
-    identities = copy_numbers(arrays) if record.header["details"]["encoder"] else range(len(labels))
-    examples = pd.DataFrame({"domain": domains, "label": labels, "identity": identities})
+    examples = pd.DataFrame({"domain": domains, "label": labels, "identity": _identities(record)})
     is_held_out = np.zeros(len(examples), bool)
     for (domain, _), cell in examples.groupby(["domain", "label"])["identity"]:
         rng = np.random.default_rng([seed, int(digest(domain)[:8], 16)])  # No domain's split depends on another's.
