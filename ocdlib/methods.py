@@ -87,9 +87,10 @@ class Method:
 
         - ``"nothing"``: it gets ``fit(validation, labels)``.
         - ``"unlabelled"``: after that, it gets the test rows in ``settle(test)``.
-        - ``"few_labels"``: its ``fit`` gets 25 random test rows and their labels, and it is scored on the others.
-          If ``fit`` has these keywords, it also gets those others as ``unlabelled``, and
-          ``source=(validation, labels)``.
+        - ``"few_labels"``: it gets 25 random test rows and their labels, and is scored on the others. One that has
+          ``learn`` gets ``fit(validation, labels)``, then ``settle(test)`` if it has that, and then
+          ``learn(rows, labels)``. Any other gets the 25 in ``fit``. If that has these keywords, it also gets the other
+          test rows as ``unlabelled``, and ``source=(validation, labels)``.
         - ``"oracle"``: its ``fit`` gets all test rows and their labels.
 
         By default ``"few_labels"`` for a `FewLabelCalibrator`, ``"unlabelled"`` for any other calibrator that has
@@ -143,6 +144,11 @@ class Method:
     def refits(self) -> bool:
         """Whether it trains the model again."""
         return TRAINING in self.inputs
+
+    @property
+    def changes_predictions(self) -> bool:
+        """Whether it can change a predicted class. Any calibrator can, unless its ``is_temperature`` is true."""
+        return self.refits or not getattr(self.calibrator, "is_temperature", False)
 
     @property
     def access(self) -> str:

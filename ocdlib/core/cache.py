@@ -14,6 +14,9 @@ import joblib
 from ocdlib.core.files import atomic_write, cache_folder
 
 LIBRARIES = ("numpy", "pandas", "scikit-learn", "scipy", "statsmodels")
+# A result that is larger than the first is kept only while all results together are smaller than the second.
+LARGE_BYTES = 100_000
+MOST_BYTES = 500_000_000
 Result = TypeVar("Result")
 
 
@@ -28,8 +31,11 @@ def cached(function: Callable[..., Result], *arguments: Any, key: Any = None) ->
     with suppress(Exception):  # A missing or damaged pickle shows as almost any kind of error.
         return pickle.loads(path.read_bytes())
     result = function(*arguments)
-    with suppress(OSError), atomic_write(path) as scratch:
-        scratch.write_bytes(pickle.dumps(result))
+    content = pickle.dumps(result)
+    with suppress(OSError):
+        if len(content) < LARGE_BYTES or sum(each.stat().st_size for each in path.parent.glob("*.pkl")) < MOST_BYTES:
+            with atomic_write(path) as scratch:
+                scratch.write_bytes(content)
     return result
 
 

@@ -28,24 +28,12 @@ N_DRAWS = 5  # Of those labels.
 N_ALONE = 5  # Rows that are also predicted apart from the others, to see that the batch does not matter.
 
 
-@skip_label_checks()
 def fit_calibrator(run: Run, method: Method, draw: int = 0) -> Any:
     """A copy of a method's calibrator, fitted on what its track allows it to see of a run.
 
     A model may be worse than chance on a target, and is scored all the same.
     """
-    calibrator = clone(method.calibrator, safe=False)
-    if method.refits:
-        _refit(calibrator, run)
-    elif method.track == FEW_LABELS:
-        _fit_on_few_labels(calibrator, method, run, is_labelled=~scored_rows(run, method)[draw])
-    elif method.track == ORACLE:
-        calibrator = _fit_on_outputs(calibrator, method, run, run.test, run.test_labels)
-    else:
-        calibrator = _fit_on_outputs(calibrator, method, run, run.validation, run.validation_labels)
-    if method.track == UNLABELLED:
-        settle(method, calibrator, run.test)
-    return calibrator
+    return _fit_draw(_fit_shared(run, method), run, method, draw)
 
 
 def visible_inputs(method: Method, outputs: Outputs) -> Any:
@@ -91,10 +79,12 @@ def scored_rows(run: Run, method: Method) -> list[np.ndarray]:
 def draws(run: Run, method: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     """For each draw: the fitted calibrator, the mask of the test rows that score it, and its probabilities for them."""
     chosen = as_method(method)
-    with _naming_errors(run, method):
+    with _fitting(run, method):
         masks = scored_rows(run, chosen)
+        shared = _fit_shared(run, chosen)
     for draw, rows in enumerate(masks):
-        fitted = fit_method(run, method, draw)
+        with _fitting(run, method):
+            fitted = _fit_draw(shared, run, chosen, draw)
         with _naming_errors(run, method):
             proba = probabilities(chosen, fitted, run.test if rows.all() else run.test[rows])
             if chosen.track == NOTHING and not chosen.is_builtin:
@@ -127,7 +117,7 @@ def fit_method(run: Run, method: Any, draw: int = 0) -> Any:
     1.82
     """
     chosen = as_method(method)
-    with _naming_errors(run, method), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _fitting(run, method):
         return fit_calibrator(run, chosen, draw)
 
 
@@ -179,7 +169,8 @@ def missing_inputs(run: Run, method: Method) -> list[str]:
         return [] if run.training is not None and run.test.features is not None else ["the training rows"]
     if method.track == FEW_LABELS and len(run.test) < 2 * N_LABELS:
         return [f"{2 * N_LABELS} rows of each target"]
-    fitted_on = run.test if method.track in (FEW_LABELS, ORACLE) else run.validation
+    is_fitted_on_target = method.track == ORACLE or (method.track == FEW_LABELS and not _learns(method))
+    fitted_on = run.test if is_fitted_on_target else run.validation
     to_fit = method.needs(fitting=True) - fitted_on.fields().keys()
     to_predict = method.needs(fitting=False) - run.test.fields().keys()
     return sorted(to_fit | to_predict)
@@ -192,6 +183,46 @@ def _naming_errors(run: Run, method: Any) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"The method {name_of(method)!r} failed on the run ({run.name}). {error}") from error
+
+
+@contextmanager
+def _fitting(run: Run, method: Any) -> Iterator[None]:
+    with _naming_errors(run, method), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        yield
+
+
+def _learns(method: Method) -> bool:
+    """Whether it takes its few labels in ``learn``, after a fit on the validation rows."""
+    return method.track == FEW_LABELS and hasattr(method.calibrator, "learn")
+
+
+@skip_label_checks()
+def _fit_shared(run: Run, method: Method) -> Any:
+    """The part of a fit that every draw of labels shares. Outside the track "few_labels", that is all of it."""
+    calibrator = clone(method.calibrator, safe=False)
+    if method.refits:
+        _refit(calibrator, run)
+    elif method.track == ORACLE:
+        calibrator = _fit_on_outputs(calibrator, method, run, run.test, run.test_labels)
+    elif method.track != FEW_LABELS or _learns(method):
+        calibrator = _fit_on_outputs(calibrator, method, run, run.validation, run.validation_labels)
+    if method.track == UNLABELLED or (_learns(method) and hasattr(calibrator, "settle")):
+        settle(method, calibrator, run.test)
+    return calibrator
+
+
+@skip_label_checks()
+def _fit_draw(shared: Any, run: Run, method: Method, draw: int) -> Any:
+    """Give one draw's labels to a copy. Ours only rebind attributes, so the copy can share the arrays of the fit."""
+    if method.track != FEW_LABELS:
+        return shared
+    calibrator = copy(shared) if method.is_builtin else deepcopy(shared)
+    is_labelled = ~scored_rows(run, method)[draw]
+    if _learns(method):
+        calibrator.learn(visible_inputs(method, run.test[is_labelled]), run.test_labels[is_labelled])
+    else:
+        _fit_on_few_labels(calibrator, method, run, is_labelled)
+    return calibrator
 
 
 def _refuse_batch_dependence(method: Method, fitted: Any, outputs: Outputs, proba: np.ndarray) -> None:

@@ -101,6 +101,23 @@ def with_views(runs: Sequence[Run], needed: set[str]) -> list[Run]:
     return [_with_unrelated_data(run) if "unrelated" in needed else run for run in runs]
 
 
+def at_home(run: Run) -> Run:
+    """The run without its shift: two thirds of the validation rows stay so, and the other third is the target.
+
+    That third keeps only the views that the real target has, since some views of validation rows depend on labels.
+    """
+    is_target = np.random.default_rng(0).permutation(len(run.validation)) % 3 == 0
+    test = run.validation[is_target]
+    test.views = {name: view for name, view in test.views.items() if name in run.test.views}
+    return replace(
+        run,
+        validation=run.validation[~is_target],
+        validation_labels=run.validation_labels[~is_target],
+        test=test,
+        test_labels=run.validation_labels[is_target],
+    )
+
+
 def _sample(run: Run, n_rows: int) -> Run:
     rows = np.sort(np.random.default_rng(0).permutation(len(run.validation))[:n_rows])
     return replace(run, validation=run.validation[rows], validation_labels=run.validation_labels[rows])

@@ -4,10 +4,10 @@ A record is of a method's id, and holds the fingerprint of the benchmark's runs.
 cached. A user's method is scored on every call.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,29 @@ from ocdlib.core.checks import as_list
 from ocdlib.core.parallel import run_tasks
 from ocdlib.evaluation import fitting
 from ocdlib.evaluation.scoring import chance_ece, score
-from ocdlib.methods import METHODS, NOTHING, UNLABELLED, Method, as_method
-from ocdlib.ranking.cases import Suite, runs_of, suites, with_views
+from ocdlib.methods import METHODS, UNLABELLED, Method, as_method
+from ocdlib.ranking.cases import Suite, at_home, runs_of, suites, with_views
 from ocdlib.records.benchmarks import BENCHMARKS, FURTHER, YOURS
 from ocdlib.records.run import Run
 from ocdlib.records.store import Experiment, Parameters, Result
 
-EXPERIMENT = Experiment("leaderboard", 1)
+EXPERIMENT = Experiment("leaderboard", 2)
 # Raise an id's revision, which starts at 1, when its algorithm changes. Records of another revision are then ignored.
-REVISIONS = {"atc": 2, "auto": 2, "auto_unlabelled": 2, "cross_domain_unlabelled": 2, "few_labels": 2}
+REVISIONS: dict[str, int] = {}
 CANNOT_RUN, FAILED, NOT_RECORDED = "cannot run", "failed", "not recorded"
+N_HOME_RUNS = 3  # The first runs of a case, on which a method is also scored at home.
+HOME_METRICS = ("brier", "ece", "nll")
+
+#: Functions ``(y, proba)`` that give a number, by the name of their column.
+Metrics = Mapping[str, Callable[[np.ndarray, np.ndarray], float]]
+
+
+class Prediction(NamedTuple):
+    """What a method said of the rows that it is scored on, and the accuracy that it expects."""
+
+    labels: np.ndarray
+    proba: np.ndarray
+    estimate: dict[str, float]
 
 
 def scored_benchmarks() -> list[str]:
@@ -84,10 +97,16 @@ def record(
 
 
 def computed(
-    wanted: Sequence[tuple[Suite, str]], methods: Mapping[str, Method], workers: int | None
+    wanted: Sequence[tuple[Suite, str]],
+    methods: Mapping[str, Method],
+    workers: int | None,
+    extra_metrics: Metrics | None = None,
 ) -> dict[tuple[Suite, str], Result]:
-    """The scores of each pair of a benchmark and a method's name."""
-    tasks = [(suite, name, methods[name]) for suite, name in wanted]
+    """The scores of each pair of a benchmark and a method's name.
+
+    Each of ``extra_metrics`` adds the columns ``NAME`` and ``home_NAME``.
+    """
+    tasks = [(suite, name, methods[name], extra_metrics or {}) for suite, name in wanted]
     return dict(run_tasks(_score_pair, tasks, "leaderboard", workers, None))
 
 
@@ -104,17 +123,22 @@ def recorded_refits(run: Run) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def _score_for_record(chosen: Mapping[str, Suite], task: Parameters) -> Result:
-    result = _score_suite(chosen[task["benchmark"]], METHODS[task["method"]])
+    result = _score_suite(chosen[task["benchmark"]], METHODS[task["method"]], {})
     return replace(result, details={**result.details, "revision": REVISIONS.get(task["method"], 1)})
 
 
-def _score_pair(task: tuple[Suite, str, Method]) -> tuple[tuple[Suite, str], Result]:
-    suite, name, method = task
-    method = replace(method, title=name)  # So that an error calls it what the user did.
-    return (suite, name), cached(_score_suite, suite, method) if method.is_builtin else _score_suite(suite, method)
+def _score_pair(task: tuple[Suite, str, Method, Metrics]) -> tuple[tuple[Suite, str], Result]:
+    suite, name, method, extra_metrics = task
+    arguments = suite, replace(method, title=name), extra_metrics  # So that an error calls it what the user did.
+    is_builtin = method.is_builtin and all(map(_is_builtin_metric, extra_metrics.values()))
+    return (suite, name), cached(_score_suite, *arguments) if is_builtin else _score_suite(*arguments)
 
 
-def _score_suite(suite: Suite, method: Method) -> Result:
+def _is_builtin_metric(function: Any) -> bool:
+    return function is getattr(metrics, getattr(function, "__name__", ""), None)
+
+
+def _score_suite(suite: Suite, method: Method, extra_metrics: Metrics) -> Result:
     """A case counts only if the method scores all its runs. Otherwise it is among the ``gaps``, with the reason."""
     rows, arrays, gaps = [], {}, {}
     for profile, runs in runs_of(suite).items():
@@ -123,31 +147,71 @@ def _score_suite(suite: Suite, method: Method) -> Result:
             gaps[profile] = CANNOT_RUN, f"It needs {', '.join(missing)}."
             continue
         try:
-            results = [(run, *each) for run in runs for each in _score_draws(run, method)]
+            predicted = [_predict(run, method, number < N_HOME_RUNS) for number, run in enumerate(runs)]
         except MemoryError:  # That is the machine's failure, and must not be kept as the method's.
             raise
         except Exception as error:  # Whatever else a method raises is its result on this case.
             gaps[profile] = FAILED, f"{type(error).__name__}: {error}"
             continue
-        rows += [row for _, row, _ in results]
-        if method.refits and suite.benchmark not in FURTHER:  # For the explorer. A wrong row's confidence is negative.
-            for run, _, proba in results:
-                sign = np.where(proba.argmax(axis=1) == run.test_labels, 1, -1)
-                arrays[_confidence_key(run)] = (sign * proba.max(axis=1)).astype(np.float32)
+        for run, (draws, home) in zip(runs, predicted, strict=True):
+            rows += _rows(run, draws, home, extra_metrics)
+            if method.refits and suite.benchmark not in FURTHER:  # For the explorer.
+                arrays[_confidence_key(run)] = _signed_confidence(draws[0])
     table = {"scores": _as_array(pd.DataFrame(rows))} if rows else {}
     return Result(table | arrays, suite.fingerprint, {"gaps": gaps})
 
 
-def _score_draws(run: Run, method: Method) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-    """For each draw of labels, a row of scores and the probabilities behind it."""
+def _predict(run: Run, method: Method, also_at_home: bool) -> tuple[list[Prediction], Prediction | None]:
+    """For each draw of labels in the target domain, and once at home."""
+    run = replace(run, header={})  # Only fits on recorded runs are cached, and here the scores are kept instead.
+    draws = []
+    for fitted, rows, proba in fitting.draws(run, method):
+        draws.append(Prediction(run.test_labels[rows], proba, _estimated_accuracy(fitted)))
+    return draws, _predict_at_home(run, method, fitted) if also_at_home else None
+
+
+def _predict_at_home(run: Run, method: Method, fitted: Any) -> Prediction | None:
+    """None, if there are too few validation rows for it."""
+    try:
+        home = at_home(run)
+        if method.refits and (method.is_builtin or method.track != UNLABELLED):
+            # A refit has seen no validation row, and ours can be settled again. That spares a second refit.
+            if method.track == UNLABELLED:
+                fitting.settle(method, fitted, home.test)
+            return Prediction(home.test_labels, fitting.probabilities(method, fitted, home.test), {})
+        _, rows, proba = next(fitting.draws(home, method))
+    except ValueError:
+        return None
+    return Prediction(home.test_labels[rows], proba, {})
+
+
+def _rows(run: Run, draws: list[Prediction], home: Prediction | None, extra_metrics: Metrics) -> list[dict[str, Any]]:
+    """A row of scores for each draw."""
     keys = {key: value if key == "seed" else str(value) for key, value in run.keys().items() if key != "benchmark"}
-    source_accuracy = np.mean(run.validation.logits.argmax(axis=1) == run.validation_labels)
-    shared = {"floor": chance_ece(run), "validation_accuracy": source_accuracy}
-    for draw, (fitted, rows, proba) in enumerate(fitting.draws(run, method)):
-        estimate = _estimated_accuracy(fitted)
-        if draw == 0:
-            shared["home_ece"] = _in_domain_ece(run, method, fitted)
-        yield keys | {"draw": draw, "n": len(proba)} | score(run.test_labels[rows], proba) | estimate | shared, proba
+    home_scores = {} if home is None else _scores(home, extra_metrics)
+    shared = {
+        "n_classes": len(run.classes),
+        "floor": chance_ece(run),
+        "validation_accuracy": np.mean(run.validation.logits.argmax(axis=1) == run.validation_labels),
+    }
+    shared |= {f"home_{name}": home_scores.get(name, np.nan) for name in [*HOME_METRICS, *extra_metrics]}
+    return [
+        keys | {"draw": draw, "n": len(each.labels)} | _scores(each, extra_metrics) | each.estimate | shared
+        for draw, each in enumerate(draws)
+    ]
+
+
+def _scores(prediction: Prediction, extra_metrics: Metrics) -> dict[str, float]:
+    labels, proba, _ = prediction
+    positive = metrics.positive_class_ece(labels, proba[:, 1]) if proba.shape[1] == 2 else np.nan
+    extra = {name: float(function(labels.copy(), proba.copy())) for name, function in extra_metrics.items()}
+    return score(labels, proba) | {"positive_class_ece": positive} | extra
+
+
+def _signed_confidence(prediction: Prediction) -> np.ndarray:
+    """Each row's confidence, which is negative if the row is wrong."""
+    sign = np.where(prediction.proba.argmax(axis=1) == prediction.labels, 1, -1)
+    return (sign * prediction.proba.max(axis=1)).astype(np.float32)
 
 
 def _estimated_accuracy(fitted: Any) -> dict[str, float]:
@@ -155,19 +219,6 @@ def _estimated_accuracy(fitted: Any) -> dict[str, float]:
     accuracy: Any = getattr(fitted, "accuracy_", np.nan)
     values = (accuracy.mean, accuracy.low, accuracy.high) if hasattr(accuracy, "low") else (accuracy, np.nan, np.nan)
     return dict(zip(["estimate", "estimate_low", "estimate_high"], map(float, values), strict=True))
-
-
-def _in_domain_ece(run: Run, method: Method, fitted: Any) -> float:
-    """The ECE if the target domain turns out to be the validation rows themselves."""
-    if method.track == UNLABELLED and method.is_builtin:  # Ours can be settled again, which spares a fit.
-        fitting.settle(method, fitted, run.validation)
-    elif method.track != NOTHING:
-        unshifted = replace(run, test=run.validation, test_labels=run.validation_labels)
-        if fitting.missing_inputs(unshifted, method):
-            return np.nan
-        _, rows, proba = next(fitting.draws(unshifted, method))
-        return metrics.ece(run.validation_labels[rows], proba)
-    return metrics.ece(run.validation_labels, fitting.probabilities(method, fitted, run.validation))
 
 
 def _as_array(scores: pd.DataFrame) -> np.ndarray:
