@@ -29,6 +29,9 @@ from ocdlib.calibrators.maps import ProbabilityMap
 from ocdlib.calibrators.matrix import StructuredMatrixScaling
 from ocdlib.calibrators.mdts import MultiDomainTemperatureScaling
 from ocdlib.calibrators.per_domain import PerDomainCalibrator
+from ocdlib.calibrators.propagation import LabelPropagation
+from ocdlib.calibrators.ridge import RidgeUpdate
+from ocdlib.calibrators.second_model import SecondModelMean, Stacking
 from ocdlib.calibrators.shift_aware import ShiftAwareTemperatureScaling
 from ocdlib.calibrators.temperature import (
     FixedTemperature,
@@ -221,6 +224,8 @@ METHODS = {
     "ccdg_nn": Method(ClusterTemperatureScaling("nearest"), "CCDG-NN", SKY, NOTHING, FEATURES),
     "ccdg_reg": Method(ClusterTemperatureScaling("regression"), "CCDG-Reg", SKY, NOTHING, FEATURES),
     "ccdg_ens": Method(ClusterTemperatureScaling("ensemble"), "CCDG-Ens", SKY, NOTHING, FEATURES),
+    "second_model": Method(SecondModelMean(), "Mean with a second model", PINK, NOTHING, FEATURES),
+    "stacking": Method(Stacking(), "Stacking at home", BROWN, NOTHING, FEATURES),
     # Nothing from the target: CTS in its three readings, its control, and our own
     "ts_softened": Method(SoftenedTemperatureScaling(), "TS × 4/3", NAVY, NOTHING, LOGITS),
     "cts_printed": Method(ConsistencyTemperatureScaling(divergence="printed"), "CTS printed", RED, NOTHING, VIEWS),
@@ -246,6 +251,7 @@ METHODS = {
     "cott": Method(TransportTemperatureScaling(thresholded=True), "COTT", BROWN, UNLABELLED, LOGITS),
     "em": Method(ClassShareEM(), "EM on the class shares", YELLOW, UNLABELLED, LOGITS),
     "cpcs": Method(ImportanceWeightedTemperatureScaling(), "CPCS", PINK, UNLABELLED, FEATURES),
+    "propagation": Method(LabelPropagation(), "Label propagation", SKY, UNLABELLED, FEATURES),
     "auto_unlabelled": Method(AutoCalibrator(), "Auto, unlabelled", PURPLE, UNLABELLED, VIEWS),
     "cross_domain_unlabelled": Method(
         CrossDomainCalibrator(None), "Cross-domain, unlabelled", ORANGE, UNLABELLED, TRAINING
@@ -253,6 +259,7 @@ METHODS = {
     # A few labels of the target
     "ts_sample": Method(TemperatureScaling(published=True), "Plain TS on 25 labels", SKY, FEW_LABELS, LOGITS),
     "ts_sample_guarded": Method(TemperatureScaling(), "Guarded TS on 25 labels", BLUE, FEW_LABELS, LOGITS),
+    "ridge_sample": Method(RidgeUpdate(), "Ridge on 25 labels", BROWN, FEW_LABELS, LOGITS),
     "few_labels": Method(FewLabelCalibrator(), "Few labels", NAVY, FEW_LABELS, VIEWS),
     # All labels of the target
     "oracle": Method(TemperatureScaling(published=True), "TS on the target (oracle)", BLACK, ORACLE, LOGITS),

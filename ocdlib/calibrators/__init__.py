@@ -34,12 +34,16 @@ ESTIMATORS = {
     "matrix": ["StructuredMatrixScaling"],
     "mdts": ["MultiDomainTemperatureScaling"],
     "per_domain": ["PerDomainCalibrator"],
+    "second_model": ["SecondModelMean", "Stacking"],
     "vector": ["VectorScaling"],
     # Adapted to unlabelled rows of the target domain
     "atc": ["ATCTemperatureScaling"],
     "cot": ["TransportTemperatureScaling"],
     "cpcs": ["ImportanceWeightedTemperatureScaling"],
     "em": ["ClassShareEM"],
+    "propagation": ["LabelPropagation"],
+    # Moved by a few labels of the target domain
+    "ridge": ["RidgeUpdate"],
 }
 
 OTHERS = {"base": ["Calibrator"], "_numerics.label_checks": ["skip_label_checks"]}

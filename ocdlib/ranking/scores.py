@@ -20,6 +20,7 @@ from ocdlib.evaluation import fitting
 from ocdlib.evaluation.scoring import chance_ece, score
 from ocdlib.methods import METHODS, UNLABELLED, Method, as_method
 from ocdlib.ranking.cases import Suite, at_home, runs_of, suites, with_views
+from ocdlib.ranking.shifts import record_shifts
 from ocdlib.records.benchmarks import BENCHMARKS, FURTHER, YOURS
 from ocdlib.records.run import Run
 from ocdlib.records.store import Experiment, Parameters, Result
@@ -94,6 +95,7 @@ def record(
         if redo or not recorded(suite, name)
     ]
     EXPERIMENT.record(partial(_score_for_record, chosen), tasks, workers=workers)
+    record_shifts(list(chosen.values()), workers, redo)
 
 
 def computed(

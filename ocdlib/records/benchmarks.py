@@ -168,9 +168,6 @@ FURTHER = {
     "llm_confidence": Benchmark("LLM token confidence", DESIGN, OUTPUTS),
     "llm_stated": Benchmark("LLM stated confidence", DESIGN, OUTPUTS),
     "soccer": Benchmark("Soccer forecasts", DESIGN, OUTPUTS),
-}
-# These have records, but no scores yet. No method may be scored on the confirmation sets before it is frozen.
-UNRANKED = {
     "gusto_mortality": Benchmark("Death after a heart attack", DESIGN, TABLE, frozen_rows=18_000),
     "anes_vote": Benchmark("US elections", DESIGN, TABLE, ships_features=False),
     "pisa_maths": Benchmark("PISA mathematics", DESIGN, TABLE),
@@ -196,7 +193,6 @@ UNRANKED = {
     "ai_text_detector": Benchmark("AI text detector", DESIGN, OUTPUTS),
     "sports_forecasts": Benchmark("Sports forecasts", DESIGN, OUTPUTS),
 }
-FURTHER |= UNRANKED
 BENCHMARKS |= FURTHER
 #: The benchmarks that the shift-aware method and `ocdlib.CrossDomainCalibrator` had not seen when they were frozen.
 UNSEEN = ("office31", "fdu_mtl", *FURTHER)

@@ -23,8 +23,8 @@ ALL = {
     "cts class-wise": CTS(0, 0, partner_weight=0.6),
 }
 
-# These are kept as their authors gave them, and so have no guards.
-PUBLISHED = {"ts_published", "naive", "robust", "bbq", "platt"}
+# These are kept as their authors gave them, or as plain as can be, and so have no guards.
+PUBLISHED = {"ts_published", "naive", "robust", "bbq", "platt", "propagation", "second_model"}
 # These soften on purpose, to prepare for a shift.
 SOFTENING = {name for name in ALL if name.startswith(("cts", "ts_softened", "ts_unrelated", "perturb", "shift_aware"))}
 PER_DOMAIN = {name for name, each in ALL.items() if "domains" in each.needs(fitting=False)}
