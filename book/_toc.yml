@@ -1,58 +1,61 @@
 format: jb-book
 root: index
 parts:
-  - caption: The problem
+  - caption: The course
+    numbered: 1
     chapters:
       - file: primer
-      - file: explorer
-  - caption: What the two papers claim
-    chapters:
-      - file: scorecard
-  - caption: The paper on images
-    chapters:
-      - file: cts_walkthrough
-      - file: cts_tables
+        sections:
+          - file: explorer
       - file: cts_paper_training
-      - file: cts_sweep
-      - file: cts_consistency
-      - file: cts_ablations
-      - file: cts_generalization
-      - file: cts_domain_composition
-      - file: cts_training_time
-  - caption: The thesis on tables
-    chapters:
+        sections:
+          - file: cts_walkthrough
+          - file: cts_tables
+          - file: cts_sweep
+          - file: cts_consistency
+          - file: cts_ablations
+          - file: cts_generalization
+          - file: cts_domain_composition
+          - file: cts_training_time
       - file: naive_calibration
-      - file: domain_count
-      - file: ece_selection
-      - file: robust_calibration
-  - caption: What works in a new domain
-    chapters:
-      - file: shift_aware
+        sections:
+          - file: domain_count
+          - file: ece_selection
+          - file: robust_calibration
+      - file: scorecard
       - file: leaderboard
-      - file: few_labels
-      - file: language_models
-  - caption: Use it
-    chapters:
+        sections:
+          - file: language_models
+          - file: your_own_method
+      - file: shift_aware
+        sections:
+          - file: few_labels
       - file: choosing
-      - file: your_own_predictions
-      - file: risk_model
       - file: your_own_model
-      - file: your_own_method
+  - caption: Audit a model
+    chapters:
+      - file: your_own_predictions
+        sections:
+          - file: risk_model
+      - file: audit
+        sections:
+          - file: audit_errors
+          - file: tables
+          - file: record
   - caption: Reference
     chapters:
       - file: glossary
       - file: running
-      - file: parameters
-      - file: training
-      - file: audit
-      - file: audit_errors
-      - file: tables
-      - file: record
+        sections:
+          - file: parameters
+          - file: training
       - file: api
-      - file: methods
-      - file: helpers
+        sections:
+          - file: methods
+          - file: helpers
+          - file: speed
       - file: data
-      - file: formats
-      - file: speed
+        sections:
+          - file: formats
       - file: extending
       - file: bibliography

@@ -17,9 +17,10 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 from ocdlib import methods as method_table
+from ocdlib.book import screens
 from ocdlib.book.exports import FOLDED, SOLUTION, figure_bundle, table_bundle
 from ocdlib.core.checks import as_list
-from ocdlib.core.markup import Spec, cell, figure_html, names_of, table_html
+from ocdlib.core.markup import Spec, cell, image_source, names_of, picture_html, table_html
 from ocdlib.core.parameters import check_parameters, typed
 from ocdlib.core.parts import require
 from ocdlib.evaluation import Summary
@@ -52,6 +53,10 @@ HEADINGS = {
     "nll": "NLL",
     "brier": "Brier",
 }
+# Other ids become words with a capital, unless they are symbols or may be a user's names.
+ID = re.compile(r"[a-z]{2,}(_[a-z]+)*")
+WORDS = {"auroc": "AUROC", "dataset": "Data set", "n_domains": "Domains", "n_rows": "Rows", "ocdlib": "ocdlib"}
+USERS_NAMES = ("target", "source", "domain", "class", "column")  # Columns under such a level keep their names.
 NO_FRACTIONS: dict[Hashable, str] = {"nll": ".3f", "brier": ".3f"}
 TITLED = ("method", "benchmark")
 
@@ -127,6 +132,9 @@ def table(
 def figure(drawing: Figure, caption: str, alt: str, *, name: str = "") -> None:
     """Show a figure above its caption, and keep it in the notebook as a PDF.
 
+    A phone gets a narrow copy, with the panels one below the other. The book's dark mode inverts the lightness of all
+    but photographs. So a caption should not say "left", "right", "black" or "white" of a panel or a line.
+
     Parameters
     ----------
     drawing : matplotlib.figure.Figure
@@ -138,9 +146,17 @@ def figure(drawing: Figure, caption: str, alt: str, *, name: str = "") -> None:
     name : str, default=""
         The name of its PDF file. Figures without one are called ``figure_1``, ``figure_2`` and so on.
     """
-    markup = figure_html(drawing, caption, alt)
+    kind = "photo" if screens.is_photographic(drawing) else "chart"
+    if kind == "photo":
+        screens.clear_background(drawing)
+    wide, inches = image_source(drawing), drawing.get_figwidth()
     drawing.set_layout_engine("none")  # The PDF keeps the layout that was just solved.
-    _display(markup, figure_bundle(drawing, name))
+    bundle = figure_bundle(drawing, name)
+    narrow = ""
+    if kind == "chart" and screens.can_stack(drawing):
+        screens.stack(drawing)
+        narrow = image_source(drawing, dpi=170)
+    _display(picture_html(wide, inches, caption, alt, on_phones=narrow, kind=kind), bundle)
     plt.close(drawing)
 
 
@@ -289,7 +305,7 @@ def _for_reading(
 
     def heading(name: Any) -> Any:
         has_unit = name in HEADINGS and any(name in names_of(column) for column in scaled)
-        return f"{HEADINGS[name]} (%)" if has_unit else HEADINGS.get(name, name)
+        return f"{HEADINGS[name]} (%)" if has_unit else _in_words(name)
 
     columns = {}
     for number, (name, column) in enumerate(frame.items()):
@@ -297,9 +313,9 @@ def _for_reading(
         columns[number] = [convert(value) if convert else value for value in column]
     shown = pd.DataFrame(columns, dtype=object).set_axis(frame.columns, axis=1).set_axis(frame.index)
     shown = _titled(_titled(shown, "index"), "columns")
-    if frame.columns.names[-1] not in ("target", "source", "domain", "class"):  # Those are a user's names.
+    if frame.columns.names[-1] not in USERS_NAMES:
         shown = shown.rename(columns=heading)
-    shown.index = shown.index.set_names([HEADINGS.get(name, name) for name in frame.index.names])
+    shown.index = shown.index.set_names(list(map(_in_words, frame.index.names)))
 
     renamed: dict[Hashable, Any] = {
         old: new
@@ -312,6 +328,13 @@ def _for_reading(
     }
     answers = [answer] if isinstance(answer, str) else answer
     return shown, formats, None if answers is None else [renamed.get(name, name) for name in answers]
+
+
+def _in_words(name: Any) -> Any:
+    """The heading for a column's name."""
+    if name in HEADINGS or name in WORDS:
+        return (HEADINGS | WORDS)[name]
+    return name.replace("_", " ").capitalize() if isinstance(name, str) and ID.fullmatch(name) else name
 
 
 def _scaled_columns(frame: pd.DataFrame, percent: bool | Sequence[Hashable]) -> list[Hashable]:

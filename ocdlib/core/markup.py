@@ -20,6 +20,10 @@ ANSWERS = ("Verdict", "Mean")
 # It travels with each table, so that the table looks the same in the book, in JupyterLab and in a report.
 TABLE_STYLE = " ".join(Path(__file__).with_name("table.css").read_text("utf-8").split())
 SHORT = 24  # Characters. A longer text in a cell is a sentence, which wraps and is aligned left.
+LONG = 44  # Characters. On a phone, a longer name of a row gets a line of its own.
+MAX_STACKED = 4  # The columns that fit under such a name.
+# table.css gives each verdict of `ocdlib.evaluation.verdicts` a colour and an icon.
+VERDICTS = {"holds": "holds", "holds in part": "in-part", "undecided": "undecided", "does not hold": "fails"}
 
 Spec = str | Mapping[Hashable, str]
 
@@ -101,9 +105,12 @@ def table_html(table: pd.DataFrame, caption: str, spec: Spec = ".1f", answer: st
     text.columns = text.columns.set_names(corner)
     markup = text.style.to_html(exclude_styles=True, sparse_index=False)
     markup = re.sub(r">\s*\n\s*<", "><", markup)
+    names = [name.text if isinstance(name, Link) else str(name) for name in table.index.get_level_values(-1)]
+    has_long_names = max(map(len, names), default=0) > LONG
+    is_stacked = has_long_names and table.columns.nlevels == 1 and table.shape[1] <= MAX_STACKED
     return (
         f'<figure class="{CLASSES}"><style>{TABLE_STYLE}</style><figcaption>{escape(caption)}</figcaption>'
-        f'<div class="scroll" tabindex="0">{markup}</div></figure>'
+        f'<div class="{"scroll stacked" if is_stacked else "scroll"}" tabindex="0">{markup}</div></figure>'
     )
 
 
@@ -114,20 +121,30 @@ def names_of(column: Hashable) -> tuple[Hashable, ...]:
 
 def figure_html(figure: "Figure", caption: str, alt: str, format: str = "png") -> str:
     """A captioned image. In the ``format`` "svg", its text stays text, which a browser can draw in any script."""
+    return picture_html(image_source(figure, format), figure.get_figwidth(), caption, alt)
+
+
+def picture_html(
+    source: str, inches: float, caption: str, alt: str, *, on_phones: str = "", kind: str = "chart"
+) -> str:
+    """A captioned image from `image_source`, which a phone may replace. The book's dark mode inverts a "chart"."""
+    narrow = f'<source media="(max-width: 500px)" srcset="{on_phones}">' if on_phones else ""
+    return (
+        f'<figure class="{CLASSES}"><picture>{narrow}<img src="{source}" class="dark-light {kind}" '
+        f'alt="{escape(alt)}" width="{inches * 100:.0f}" style="max-width:100%"></picture>'
+        f"<figcaption>{escape(caption)}</figcaption></figure>"
+    )
+
+
+def image_source(figure: "Figure", format: str = "png", dpi: int = 140) -> str:
+    """The figure as a data URL."""
     from matplotlib import rc_context
 
     image = io.BytesIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ocdlib"}):
         metadata = {"Date": None} if format == "svg" else None
-        figure.savefig(image, format=format, dpi=140, bbox_inches="tight", facecolor="white", metadata=metadata)
-    source = (
-        f"data:image/{'svg+xml' if format == 'svg' else format};base64,{base64.b64encode(image.getvalue()).decode()}"
-    )
-    return (
-        f'<figure class="{CLASSES}"><img src="{source}" '
-        f'alt="{escape(alt)}" width="{figure.get_figwidth() * 100:.0f}" style="max-width:100%">'
-        f"<figcaption>{escape(caption)}</figcaption></figure>"
-    )
+        figure.savefig(image, format=format, dpi=dpi, bbox_inches="tight", metadata=metadata)
+    return f"data:image/{'svg+xml' if format == 'svg' else format};base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
 def _label_html(label: Any) -> str:
@@ -144,4 +161,6 @@ def _value_html(value: Any, spec: str, kind: str) -> str:
     is_sentence = not hasattr(value, "low") and len(text) > SHORT
     markup = re.sub(r"\[[^\]]{1,24}\]$|± ?\S+$", r'<span class="interval">\g<0></span>', escape(text))
     classes = f"{kind} sentence" if is_sentence else kind
+    if text in VERDICTS:
+        classes += f" verdict {VERDICTS[text]}"
     return f'<span class="{classes}">{markup}</span>'

@@ -8,12 +8,12 @@ import matplotlib.pyplot as plt
 import nbformat
 import pandas as pd
 import pytest
-import yaml
 from bs4 import BeautifulSoup
 from papermill import execute_notebook
 
 from ocdlib.book import show
 from ocdlib.book.builder import runs
+from ocdlib.book.builder.contents import listed_pages
 from ocdlib.book.builder.notebooks import (
     PAGE_LINK,
     SECTION_LINK,
@@ -42,8 +42,7 @@ def files_linked(path):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_chapter_is_listed_has_no_outputs_and_checks_its_commented_parameters(name):
-    contents = yaml.safe_load((shipped("book") / "_toc.yml").read_text())
-    assert {"file": name} in [chapter for part in contents["parts"] for chapter in part["chapters"]]
+    assert name in listed_pages(shipped("book"))
     code = [cell for cell in nbformat.read(NOTEBOOKS[name], 4).cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code)
     assert code[0].metadata.tags == ["parameters"]
@@ -54,9 +53,10 @@ def test_a_chapter_is_listed_has_no_outputs_and_checks_its_commented_parameters(
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_chapters_answer_stands_under_its_own_heading_before_the_exercises(name):
     cells = nbformat.read(NOTEBOOKS[name], 4).cells
-    (place,) = [place for place, cell in enumerate(cells) if "answer" in cell.metadata.get("tags", [])]
+    place, *others = [place for place, cell in enumerate(cells) if "answer" in cell.metadata.get("tags", [])]
     assert cells[place - 1].source == "## The answer"
-    assert cells[place + 1].source.startswith("## ")
+    assert others in ([], [place + 1])  # The figure that shows it.
+    assert cells[place + len(others) + 1].source.startswith("## ")
     assert not any("## Exercises" in cell.source for cell in cells[:place])
 
 

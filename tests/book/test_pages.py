@@ -9,18 +9,17 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from playwright.sync_api import expect
 
 from ocdlib.book import read_tables
+from ocdlib.book.builder.contents import listed_pages
 from ocdlib.book.builder.runs import run_notebook
 from ocdlib.core.files import shipped
 from ocdlib.core.markup import figure_html, table_html
 
 pytestmark = pytest.mark.slow
 HTML = Path(__file__).parents[2] / "_build" / "html"
-CONTENTS = yaml.safe_load((shipped("book") / "_toc.yml").read_text())
-PAGES = [CONTENTS["root"], *(chapter["file"] for part in CONTENTS["parts"] for chapter in part["chapters"])]
+PAGES = ["index", *listed_pages(shipped("book"))]
 LEFTOVERS = re.compile(
     r"Traceback|Warning:|\d(?:it|task)/s|s/task|/tmp/|/home/|/root/|site-packages|\bnan\b|np\.float(?:32|64)\(|:::"
 )

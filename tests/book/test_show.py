@@ -50,7 +50,7 @@ def test_a_table_of_scores_shows_titles_and_percent_and_leaves_its_frame_alone()
 def test_percent_and_formats_go_by_column():
     table = pd.DataFrame({"gap": [Estimate(-0.01, -0.02, 0.005, 3)], "T": 1.234}, pd.Index(["pacs"], name="benchmark"))
     assert rows(table, "", {"T": ".2f"}, percent=["gap"]) == [
-        ["Benchmark", "gap", "T"],
+        ["Benchmark", "Gap", "T"],
         ["PACS", "−1.0 [−2.0, 0.5]", "1.23"],
     ]
     assert rows(table["T"], "", ".3f")[1] == ["PACS", "1.234"]

@@ -22,6 +22,8 @@ from docutils.nodes import make_id
 from pybtex.database import parse_file
 from pybtex.richtext import Text
 
+from ocdlib.book.builder.contents import signposts
+from ocdlib.book.builder.folds import fold_code
 from ocdlib.book.builder.notebooks import detach_pictures, flatten_links, for_jupyterlab, is_solution
 from ocdlib.book.exports import FOLDED, TABLE, exports_of
 from ocdlib.core.files import shipped
@@ -45,7 +47,6 @@ status = build_sphinx(
 )
 sys.exit(bool(status))
 """
-PROMPTS = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
 RECORDED = (
     "> This book was built without torch, so this page shows the chapter's last recorded execution. "
     "[With torch](running.md#install), the build executes it."
@@ -74,8 +75,9 @@ def render(source: Path, strict: bool) -> Path:
     The executed notebooks in ``source`` are rewritten on the way.
     """
     notebooks = {path: nbformat.read(path, as_version=4) for path in source.glob("*.ipynb")}
+    endings = signposts(source)
     for path, notebook in notebooks.items():
-        nbformat.write(_as_a_page(notebook, path), path)
+        nbformat.write(_as_a_page(notebook, path, endings.get(path.stem, "")), path)
     is_book = (source / "glossary.md").exists()  # And not one page alone.
     overrides = {
         "html_theme_options": launch_button() if is_book else {},
@@ -90,13 +92,9 @@ def render(source: Path, strict: bool) -> Path:
     # A page's download button leads here. It gets the cells in the order in which they run, and no link to a neighbour.
     for path, notebook in notebooks.items():
         nbformat.write(for_jupyterlab(notebook, {}), html / "_sources" / path.name)
-    for page in html.glob("*.html") if is_book else []:
-        text = link_citations(page.read_text("utf-8"))
-        if page.stem not in ("glossary", "bibliography"):
-            text = link_terms(text)
-        if (shipped("book") / f"{page.stem}.ipynb").exists():  # It is no chapter, so Binder opens their folder.
-            text = text.replace(f"{ON_BINDER}/{page.stem}.ipynb", ON_BINDER)
-        page.write_text(text, "utf-8")
+    for page in html.glob("*.html"):
+        text = fold_code(page.read_text("utf-8"))
+        page.write_text(_linked(text, page.stem) if is_book else text, "utf-8")
     return html
 
 
@@ -171,19 +169,45 @@ def terms() -> dict[str, tuple[str, str]]:
     return found
 
 
-def _as_a_page(notebook: nbformat.NotebookNode, path: Path) -> nbformat.NotebookNode:
+def _linked(html: str, name: str) -> str:
+    """A page of the book, with its links to the bibliography, the glossary and Binder."""
+    html = link_citations(html)
+    if name not in ("glossary", "bibliography"):
+        html = link_terms(html)
+    if (shipped("book") / f"{name}.ipynb").exists():  # It is no chapter, so Binder opens their folder.
+        html = html.replace(f"{ON_BINDER}/{name}.ipynb", ON_BINDER)
+    return html
+
+
+def _as_a_page(notebook: nbformat.NotebookNode, path: Path, ending: str) -> nbformat.NotebookNode:
     """A copy of the executed notebook at ``path`` as its page shows it. Cells tagged ``answer`` move to the top."""
     notebook = deepcopy(notebook)
     flatten_links(notebook)
     detach_pictures(notebook, path.parent)
-    for cell in filter(is_solution, notebook.cells):
-        cell.metadata["mystnb"] = PROMPTS
-        _unfold_outputs(cell)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            _fold_cell(cell)
     _offer_downloads(notebook, path)
     notebook.cells[1:] = sorted(notebook.cells[1:], key=lambda cell: "answer" not in cell.metadata.get("tags", []))
     if notebook.metadata.get("ocdlib", {}).get("is_recorded"):
         notebook.cells[0].source += f"\n\n{RECORDED}"
+    if ending:
+        notebook.cells.append(nbformat.v4.new_markdown_cell(ending))
     return notebook
+
+
+def _fold_cell(cell: nbformat.NotebookNode) -> None:
+    """Fold a solution, and the code of the set-up and of the answer. Each fold says what it holds."""
+    tags = cell.metadata.setdefault("tags", [])
+    is_set_up = "show.begin(" in cell.source
+    if (is_set_up or "answer" in tags) and not {"remove-input", "hide-input"} & set(tags):
+        tags.append("hide-input")
+    content = "imports and checks" if is_set_up else "code"
+    if is_solution(cell):
+        content = "solution"
+        _unfold_outputs(cell)
+    prompts = {"code_prompt_show": f"Show the {content}", "code_prompt_hide": f"Hide the {content}"}
+    cell.metadata.setdefault("mystnb", prompts)
 
 
 def _unfold_outputs(cell: nbformat.NotebookNode) -> None:
