@@ -28,7 +28,7 @@ def __getattr__(name: str) -> Any:
             return _lazy_attribute(name)
         except ImportError:
             return _sweep_without_book
-    if name in ("calibrate", "CalibratedModel"):
+    if name in ("CalibratedModel", "CalibratedPipeline"):
         return getattr(import_module("ocdlib.probing"), name) if find_spec("torch") else _WithoutTorch
     if name == "vision":
         try:

@@ -38,6 +38,8 @@ from .ranking import leaderboard as leaderboard
 from .records.catalogue import load_runs as load_runs
 from .records.predictions import record_runs as record_runs
 from .records.run import Run as Run
+from .serving import CalibratedClassifier as CalibratedClassifier
+from .serving import calibrate as calibrate
 from .tabular.selection import select_model as select_model
 
 __version__: str

@@ -19,6 +19,9 @@ SAVED_CLASSES = {name: f"ocdlib.calibrators.{module}" for module, names in ESTIM
     "Neighbours": "ocdlib.calibrators._classifiers.neighbours",
     "ScoreCalibrator": "ocdlib.audit",
     "CalibratedModel": "ocdlib.probing",
+    "CalibratedPipeline": "ocdlib.probing",
+    "CalibratedClassifier": "ocdlib.serving",
+    "Features": "ocdlib.serving.features",
 }
 
 
@@ -59,7 +62,7 @@ def save(calibrator: Any, path: StrPath) -> None:
 
     Parameters
     ----------
-    calibrator : a fitted calibrator of ocdlib, or a CalibratedModel
+    calibrator : a fitted calibrator of ocdlib, or what `ocdlib.calibrate` returned
     path : str or path-like
     """
     if not hasattr(calibrator, "_state"):
@@ -74,7 +77,7 @@ def load(path: StrPath, model: Any = None) -> Any:
     Parameters
     ----------
     path : str or path-like
-    model : fitted classifier or torch.nn.Module, optional
+    model : fitted classifier, torch.nn.Module or transformers.Pipeline, optional
         What the calibration wraps, if it wraps anything. A calibrator of scores takes none.
 
     Returns

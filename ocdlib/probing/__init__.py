@@ -5,6 +5,6 @@ from ocdlib.core.parts import require
 require("Working with a torch model", "torch")
 
 from ocdlib.probing.calibrated import CalibratedModel
-from ocdlib.probing.fitting import calibrate
+from ocdlib.probing.pipelines import CalibratedPipeline
 
-__all__ = ["CalibratedModel", "calibrate"]
+__all__ = ["CalibratedModel", "CalibratedPipeline"]

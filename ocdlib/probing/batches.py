@@ -116,14 +116,11 @@ def read_batches(model: nn.Module, data: Iterable[Any], name: str) -> Iterator[B
     if isinstance(data, Dataset) and not isinstance(data, IterableDataset):
         raise ValueError(f"{name} must yield batches, not single examples. Wrap a Dataset in a DataLoader.")
     if isinstance(data, Tensor | np.ndarray | Mapping) or not isinstance(data, Iterable):
-        raise ValueError(f"{name} must yield batches, but is {summary(data)}. Put a single batch in a list.")
+        raise ValueError(f"{name} must be a pair (inputs, labels) or yield batches, but is {summary(data)}.")
     parameters = forward_parameters(model)
     is_empty = True
     for item in data:
-        if isinstance(item, Mapping):
-            batch = _from_mapping(item, parameters)
-        else:
-            batch = _from_sequence(item if isinstance(item, tuple | list) else [item], parameters)
+        batch = item if isinstance(item, Batch) else as_batch(item, parameters)
         if not any(tensor.shape[:1] == (0,) for tensor in batch.call.tensors[:1]):
             is_empty = False
             yield batch
@@ -133,24 +130,33 @@ def read_batches(model: nn.Module, data: Iterable[Any], name: str) -> Iterator[B
 
 def forward_parameters(model: nn.Module) -> list[Parameter]:
     if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, but is {summary(model)}.")
+        raise TypeError(
+            "model must be a fitted scikit-learn classifier, a torch.nn.Module or a transformers.Pipeline, "
+            f"but is {summary(model)}."
+        )
     forward: Any = unwrapped(model).forward
     if isinstance(forward, torch.ScriptMethod):
         return [Parameter(argument.name, Parameter.POSITIONAL_OR_KEYWORD) for argument in forward.schema.arguments[1:]]
     return list(signature(forward).parameters.values())
 
 
+def as_batch(item: Any, parameters: list[Parameter]) -> Batch:
+    if isinstance(item, Mapping):
+        return _from_mapping(item, parameters)
+    return _from_sequence(item if isinstance(item, tuple | list) else [item], parameters)
+
+
 def _from_mapping(item: Mapping[str, Any], parameters: list[Parameter]) -> Batch:
     inputs = {key: value for key, value in item.items() if key not in (*LABEL_KEYS, *DOMAIN_KEYS)}
     tensors = [value for value in inputs.values() if isinstance(value, Tensor)]
-    is_renamed = len(tensors) == 1 and len(_places(parameters)) > 0 and not _keywords(inputs, parameters)
+    is_renamed = len(tensors) == 1 and len(positional(parameters)) > 0 and not _keywords(inputs, parameters)
     call = _call([tensors[0] if is_renamed else inputs], parameters)  # As {"image": ...} is for forward(x).
     return Batch(call, _lookup(item, LABEL_KEYS), _lookup(item, DOMAIN_KEYS))
 
 
 def _from_sequence(items: Sequence[Any], parameters: list[Parameter]) -> Batch:
     """The labels are the first item, after those that the model requires, that has one value a row."""
-    places = _places(parameters)
+    places = positional(parameters)
     is_packed = bool(items) and isinstance(items[0], Mapping | tuple | list)
     n_required = 1 if is_packed else max(1, sum(place.default is Parameter.empty for place in places))
     later = range(n_required, min(len(items), len(places) + 1))
@@ -166,7 +172,7 @@ def _call(inputs: Sequence[Any], parameters: list[Parameter]) -> Call:
         case [Mapping() as named]:
             keywords = _keywords(named, parameters)
             return Call((), keywords) if keywords else Call((dict(named),), {})
-        case [[Tensor(), *_] as several] if len(several) <= len(_places(parameters)) > 1:
+        case [[Tensor(), *_] as several] if len(several) <= len(positional(parameters)) > 1:
             return Call(tuple(several), {})
     return Call(tuple(inputs), {})
 
@@ -175,12 +181,12 @@ def _keywords(named: Mapping[str, Any], parameters: list[Parameter]) -> dict[str
     """What the model takes of ``named``. Columns such as the raw text are left out."""
     names = {parameter.name for parameter in parameters}
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
-    if not names & set(named) and _places(parameters):
+    if not names & set(named) and positional(parameters):
         return {}
     return {key: value for key, value in named.items() if key in names or (takes_any and isinstance(value, Tensor))}
 
 
-def _places(parameters: list[Parameter]) -> list[Parameter]:
+def positional(parameters: list[Parameter]) -> list[Parameter]:
     return [each for each in parameters if each.kind in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)]
 
 
@@ -198,7 +204,7 @@ def _first_column(metadata: Any) -> np.ndarray:
 def _checked_labels(batch: Batch, number: int) -> np.ndarray:
     if batch.labels is None:
         raise ValueError(
-            f"Batch {number} has no labels: it must be {FORMS}. Put a single batch in a list: [(inputs, labels)]."
+            f"Batch {number} has no labels: it must be {FORMS}. Give all rows at once as the pair (inputs, labels)."
         )
     labels = as_array(batch.labels)
     if labels.dtype.kind not in "biuf":

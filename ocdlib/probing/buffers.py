@@ -31,11 +31,11 @@ class Calibration(nn.Module):
     ``settings`` holds all the rest as the bytes of JSON, since a file of safetensors can hold only tensors.
     """
 
-    copied_from: dict[str, bytes] | None = None  # Pickles from before 0.3.0 lack it.
+    copied_from: dict[str, Any] | None = None  # The learned values themselves. Pickles from before 0.3.0 lack it.
 
     def __init__(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
         super().__init__()
-        self.copied_from = _learned_bytes(calibrator)
+        self.copied_from = _learned(calibrator) if calibrator.is_exportable else None
         numbers, described = _split(calibrator)
         self.learned_names = list(numbers)
         self.style_names = list(probe.styles)
@@ -57,8 +57,11 @@ class Calibration(nn.Module):
         self.register_buffer("settings", torch.tensor(list(text), dtype=torch.uint8, device=device))
 
     def is_behind(self, calibrator: Calibrator) -> bool:
-        """Whether the calibrator has learned other numbers since these were copied, as by ``settle``."""
-        return self.copied_from is not None and self.copied_from != _learned_bytes(calibrator)
+        """Whether the calibrator has replaced any learned value since these were copied, as ``settle`` does."""
+        if self.copied_from is None:
+            return False
+        now = _learned(calibrator)
+        return now.keys() != self.copied_from.keys() or any(now[name] is not self.copied_from[name] for name in now)
 
     def learned(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self.learned_names}
@@ -110,15 +113,16 @@ def restored_probe(
     forks: bool,
     channels_last: list[str],
     learning: Sequence[str] = (),
+    head: str | None = None,
     **reading: Any,
 ) -> Probe:
     """The probe of these settings on ``module``. ``reading`` holds the other fields of its `FrozenModel`."""
-    names = {name: layer_name(module, name) for name in [*stages, *channels_last, *learning, layer] if name}
+    names = {name: layer_name(module, name) for name in [*stages, *channels_last, *learning, layer, head] if name}
     if missing := sorted(set(names.values()) - set(names_in(module))):
         raise ValueError(f"This calibration reads the layers {missing}. Pass the model wrapped as it was in fitting.")
     channels_last, learning = [names[name] for name in channels_last], [names[name] for name in learning]
     return Probe(
-        FrozenModel(module, channels_last=channels_last, learning=learning, **reading),
+        FrozenModel(module, channels_last=channels_last, learning=learning, head=head and names[head], **reading),
         names[layer] if layer else None,
         flip,
         [names[name] for name in stages],
@@ -128,12 +132,8 @@ def restored_probe(
     )
 
 
-def _learned_bytes(calibrator: Calibrator) -> dict[str, bytes]:
-    """The learned numbers of an exportable calibrator, in a form that compares quickly. No other has buffers."""
-    if not calibrator.is_exportable:
-        return {}
-    learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
-    return {name: value.tobytes() for name, value in learned.items() if value.dtype.kind == "f"}
+def _learned(calibrator: Calibrator) -> dict[str, Any]:
+    return {name: value for name, value in vars(calibrator).items() if name.endswith("_")}
 
 
 def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
@@ -142,7 +142,7 @@ def _split(calibrator: Calibrator) -> tuple[dict[str, Any], list[Any]]:
     unreadable = [f"{kind.__module__}.{kind.__name__}", {}, {}]
     if not calibrator.is_exportable:
         return {}, unreadable
-    learned = {name: np.asarray(value) for name, value in vars(calibrator).items() if name.endswith("_")}
+    learned = {name: np.asarray(value) for name, value in _learned(calibrator).items()}
     predicts_as = stated_by(kind, "is_exportable")
     if predicts_as is Calibrator and saved_class(kind.__name__) is not kind:  # A user's class, with one temperature.
         learned = {name: learned[name] for name in ("classes_", "floors_zeros_", "floor_") if name in learned}

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from ocdlib.calibrators.base import Calibrator, check_columns, overrides
+from ocdlib.calibrators.steps import Steps
+from ocdlib.core.checks import as_labels
 from ocdlib.core.outputs import FIELDS, Outputs
-from ocdlib.probing.batches import forward_parameters
+from ocdlib.probing.batches import Validation, forward_parameters, read_batches, refuse_weighted_sampler
 from ocdlib.probing.buffers import (
     Calibration,
     fingerprint,
@@ -23,39 +25,49 @@ from ocdlib.probing.buffers import (
     restored_probe,
 )
 from ocdlib.probing.frozen import Call, drop_caches, unwrapped
+from ocdlib.probing.logits import OF_THE_MODEL, Logits, is_from_transformers
 from ocdlib.probing.perturbations import to_numpy
 from ocdlib.probing.probes import BatchMeasurement, Probe, neighbour_distances, to_double
+from ocdlib.probing.rows import labelled_batches, unlabelled_batches
 
 Fields = Mapping[str, Tensor]  # The logits, and the features, views and distances that the method needs.
 
 
-class CalibratedModel(nn.Module):
-    """What `calibrate` returns: a module for inference, which is called as your model is and returns calibrated logits.
+class CalibratedModel(Steps, nn.Module):
+    """What `calibrate` returns for a torch module: one that is called as your model is, and returns calibrated logits.
 
     It runs ``model`` in evaluation mode and without gradients, whatever mode either is in. The result is one tensor
     of shape (n_samples, n_classes) or, for a sigmoid logit, of the shape that the model gave. It has at least 32 bits.
+    For a model of `transformers` it also has ``.logits``, and the module works in ``transformers.pipeline``.
+
+    `settle`, `learn`, `predict_proba` and `predict` take inputs or batches, in the forms that `calibrate` does. Take
+    the first two steps before you compile or export the module.
+
+    The features are the input of the layer that gives the logits, or else of the last linear layer. A model that has
+    none, or whose layers cannot be read, as in TorchScript, is calibrated from its logits alone.
 
     The calibration is held in buffers. So it follows ``.to()``, ``state_dict``, ``torch.compile``, ``torch.export``
     and ``torch.onnx.export``, and an exported file runs without ocdlib. The exception is a calibrator whose
     ``is_exportable`` is false, such as a map, matrix scaling, or one of your own that has more than one temperature:
     it runs in NumPy, and exporting it raises an error.
     `ocdlib.save` writes the calibration alone, and ``ocdlib.load(path, model)`` puts it on the model again.
+    Each of these files may hold features of validation rows and of the new domain's, so treat it like that data.
 
     Attributes
     ----------
     model : torch.nn.Module
         Your model itself, not a copy, without any ``DataParallel`` or ``torch.compile`` around it.
     method : str
-        The method's id, or the name of the calibrator's class.
+        The id that `calibrate` took, or the name of the calibrator's class.
     layer : str or None
         Where styles are swapped, if they are.
     flip : bool or None
-        Whether the shift-aware method mirrors images, or shifts them.
+        Whether a view mirrors images, or shifts them.
     stages : list of str
         The layers that the calibration reads.
     calibrator : Calibrator
-        The fitted calibrator. If you ``settle`` it on other outputs, the module follows. Do that before you compile or
-        export the module.
+        The fitted calibrator. Its ``classes_``, ``accuracy_``, ``changed_``, ``threshold``, ``certificate``,
+        ``expected_threshold`` and ``expected_precision`` are this module's too: see `AutoCalibrator`.
     """
 
     def __init__(self, probe: Probe, calibrator: Calibrator, method: str) -> None:
@@ -75,6 +87,9 @@ class CalibratedModel(nn.Module):
         forward: Any = partial(self._forward)
         forward.__signature__ = Signature(forward_parameters(self.model))
         return forward
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.model, name) if name in OF_THE_MODEL else super().__getattr__(name)
 
     def extra_repr(self) -> str:
         return f"method={self.method!r}, layer={self.layer!r}"
@@ -96,7 +111,19 @@ class CalibratedModel(nn.Module):
         scaled = scaled[:, : scores.shape[-1]] if probe.model.n_options else scaled
         scaled = (scaled[:, 1] - scaled[:, 0]).reshape(scores.shape) if probe.model.single else scaled
         scaled = scaled.to(torch.promote_types(scores.dtype, torch.float32)).to(scores.device)
-        return scaled.to(call.tensors[0].device) if call.tensors else scaled
+        scaled = scaled.to(call.tensors[0].device) if call.tensors else scaled
+        is_exported = torch.compiler.is_exporting() or torch.jit.is_tracing()
+        return scaled.as_subclass(Logits) if is_from_transformers(self.model) and not is_exported else scaled
+
+    def _outputs(self, X: Any) -> Outputs:
+        refuse_weighted_sampler(X, "unlabelled")
+        batches = read_batches(self.model, unlabelled_batches(self.model, X), "X")
+        return self._live_probe().measure((batch.call for batch in batches), self.calibrator.needs(fitting=False))
+
+    def _labelled(self, X: Any, y: Any) -> tuple[Outputs, Any]:
+        with Validation(self.model, labelled_batches(self.model, X if y is None else (X, y))) as labelled:
+            outputs = self._live_probe().measure(labelled, self.calibrator.needs(fitting=False))
+        return outputs, self.classes_[as_labels(labelled.labels, outputs.shape)]
 
     def _live_probe(self) -> Probe:
         """With the model and the buffers as they are at this moment, wherever they have been moved or replaced."""

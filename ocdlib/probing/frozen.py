@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 Edit = Callable[[Tensor], Tensor | None]  # From a feature map to its replacement, or to None if it only looks.
 Hook = Callable[[nn.Module, tuple[Any, ...], Any], Any]  # A forward hook of torch.
 WRAPPERS = ("_orig_mod", "module")  # What `torch.compile` and `DataParallel` put into the names of layers.
+CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 HOOK_ID = -1  # torch numbers hooks from 0.
 _HOOKING = threading.RLock()
 
@@ -51,10 +52,10 @@ class Call:
         own = self.images
         return self.map(lambda tensor: images if tensor is own else tensor)
 
-    def rows(self, picked: Any) -> "Call":
-        """The call for some of its images, picked by a slice or a mask."""
-        n_images = len(self.images)
-        return self.map(lambda tensor: tensor[picked] if tensor.shape[:1] == (n_images,) else tensor)
+    def rows(self, picked: Any, n_rows: int | None = None) -> "Call":
+        """The call for some of its ``n_rows``, by default its images, picked by a slice or a mask."""
+        n_rows = n_rows or len(self.images)
+        return self.map(lambda tensor: tensor[picked] if tensor.shape[:1] == (n_rows,) else tensor)
 
     def __str__(self) -> str:
         named = (f"{name}={summary(value)}" for name, value in self.kwargs.items())
@@ -91,6 +92,8 @@ class FrozenModel:
         The layers whose output has its channels on the last axis.
     learning
         The buffers that it writes to even in evaluation mode. Each call gets copies of them.
+    head
+        The layer whose input gives the features, if one was looked for and found.
     n_options
         If the number of logits differs from batch to batch, as in multiple choice, the most. Fewer are padded.
     """
@@ -102,6 +105,7 @@ class FrozenModel:
     channels_last: list[str] = field(default_factory=list)
     learning: list[str] = field(default_factory=list)
     n_options: int = 0
+    head: str | None = None
 
     def logits(
         self,
@@ -206,6 +210,19 @@ def feature_tensor(output: Any) -> Any:
 
 def with_feature_tensor(output: Any, features: Tensor) -> Any:
     return features if isinstance(output, Tensor) else type(output)([features, *output[1:]])
+
+
+def head_features(head: nn.Module, inputs: Tensor, output: Tensor, logits: Tensor) -> Tensor:
+    """One vector a row, from what the last layer read.
+
+    A convolution's input is pooled. A decoder scores every token and keeps one token's scores, so that token is taken.
+    """
+    if inputs.ndim == 2:
+        return inputs
+    if isinstance(head, CONVOLUTIONS):
+        return inputs.flatten(2).mean(dim=2)
+    tokens = (output - logits.reshape(output.shape[0], 1, -1)).abs().sum(dim=2).argmin(dim=1)
+    return inputs.gather(1, tokens[:, None, None].expand(-1, 1, inputs.shape[2]))[:, 0]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Find out how a user's model works by running it, since names say nothing.
 
-`freeze` finds its logits, and the buffers that it writes to as it runs. `Trace` finds the stages of an image model: up
-to five layers, spread over its depth, whose styles can be read and swapped.
+`freeze` finds its logits, and the buffers that it writes to as it runs. `find_head` finds its features. `Trace` finds
+the stages of an image model: up to five layers, spread over its depth, whose styles can be read and swapped.
 """
 
 from collections import Counter
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from ocdlib.core.checks import FEWEST_TELLING_ROWS, suggestion
 from ocdlib.probing.batches import Validation
 from ocdlib.probing.frozen import (
+    CONVOLUTIONS,
     Call,
     FrozenModel,
     candidates,
@@ -31,6 +32,8 @@ from ocdlib.probing.frozen import (
 MAX_BATCHES = 32  # Read to tell several outputs apart.
 SIGNIFICANCE = 0.01
 AS_GOOD = 0.9  # An auxiliary head may be a little more accurate than the main one, which comes first.
+
+MAX_FEATURES = 8192  # A wider input is a flattened image, of which thousands of rows would not fit in memory.
 
 MAX_STAGES = 5
 POOLS = nn.AdaptiveAvgPool1d | nn.AdaptiveAvgPool2d | nn.AdaptiveMaxPool2d
@@ -60,6 +63,47 @@ def freeze(module: nn.Module, validation: Validation) -> FrozenModel:
     model.output = possible[0]
     model.single = logits.shape[1] == 1
     return model
+
+
+def find_head(model: FrozenModel, call: Call) -> str | None:
+    """The layer whose input serves as features: the last that gives the logits, or else the last linear one.
+
+    It must run once, and on every row. One that scores each token counts only if the logits are one token's scores.
+    """
+    layers = {
+        layer: name
+        for name, layer in model.module.named_modules()
+        if not is_script(layer) and (hasattr(layer, "in_features") or isinstance(layer, CONVOLUTIONS))
+    }
+    runs: list[tuple[nn.Module, Any, Any]] = []
+
+    def record(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        if inputs and isinstance(inputs[0], Tensor) and isinstance(output, Tensor) and not output.is_nested:
+            is_wanted = output.ndim == 2 or (output.ndim == 3 and output.shape[2] == n_columns)
+            is_wanted &= inputs[0].is_floating_point()
+            runs.append((layer, inputs[0].shape, output.clone() if is_wanted else None))
+
+    scores = model.scores(call)
+    scores = scores.reshape(len(model.columns(scores)), -1)
+    n_rows, n_columns = scores.shape
+    model.scores(call, hooks=dict.fromkeys(layers, record))
+    counts = Counter(layer for layer, _, _ in runs)
+    ranked = []
+    for order, (layer, shape, output) in enumerate(runs):
+        is_convolution = isinstance(layer, CONVOLUTIONS)
+        if counts[layer] > 1 or shape[0] != n_rows or shape[1 if is_convolution else -1] > MAX_FEATURES:
+            continue
+        has_width = getattr(layer, "out_channels" if is_convolution else "out_features", None) == n_columns
+        gives_logits = has_width and not is_convolution and output is not None and _holds(output, scores)
+        if gives_logits or (has_width if is_convolution else output is not None and len(shape) == 2):
+            ranked.append((gives_logits, has_width, order, layers[layer]))
+    return max(ranked)[-1] if ranked else None
+
+
+def _holds(output: Tensor, scores: Tensor) -> bool:
+    """Whether each row's scores are its output, or that of one of its tokens."""
+    by_token = output.reshape(len(scores), -1, scores.shape[1]).to(scores)
+    return bool(torch.isclose(by_token, scores[:, None]).all(dim=2).any(dim=1).all())
 
 
 def refuse_sigmoid_outputs(logits: np.ndarray) -> None:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 from ocdlib.calibrators.shift_aware import STYLE_VIEWS
 from ocdlib.core.checks import as_labels, as_logits, refuse_rows
 from ocdlib.core.outputs import Outputs
-from ocdlib.probing.frozen import Batches, Call, Edit, FrozenModel, Hook, as_call, layer_name
+from ocdlib.probing.frozen import Batches, Call, Edit, FrozenModel, Hook, as_call, head_features, layer_name
 from ocdlib.probing.inspection import Trace
 from ocdlib.probing.perturbations import (
     draw_partners,
@@ -193,7 +193,7 @@ class Probe:
     ) -> BatchMeasurement:
         """One forward pass. Styles and features are those of the first ``n`` rows of each layer."""
         styles: dict[str, Tensor] = {}
-        head_inputs: list[Tensor] = []
+        head_runs: list[tuple[nn.Module, Tensor, Tensor]] = []
 
         def record(name: str, features: Tensor) -> Tensor | None:
             styles[name] = style_of(features[:n])
@@ -201,15 +201,14 @@ class Probe:
 
         recorders = {name: partial(record, name) for name in [*self.stages, self.layer] if name}
         hooks: dict[nn.Module, Hook] = {}
-        if "features" in fields:
-            heads = [layer for layer in self.model.module.modules() if isinstance(layer, nn.Linear)]
-            hooks = {head: lambda _, inputs, __: head_inputs.append(inputs[0]) for head in heads[-1:]}
+        if "features" in fields and (head := self._head()) is not None:
+            hooks[head] = lambda layer, inputs, output: head_runs.append((layer, inputs[0], output))
         scores = self.model.scores(call, recorders, hooks)
         if len(styles) != len(recorders):
             raise ValueError(
                 f"The layers {sorted(recorders.keys() - styles.keys())} did not run, as they did in fitting."
             )
-        features = self._features(head_inputs, styles)[:n] if "features" in fields else None
+        features = self._features(head_runs, scores, styles)[:n] if "features" in fields else None
         return BatchMeasurement(scores, self.model.columns(scores), styles, features, {})
 
     def _read_forked(
@@ -233,13 +232,21 @@ class Probe:
         views = dict(zip(target_styles, draws[2:].split([len(each) for each in target_styles.values()]), strict=True))
         return BatchMeasurement(joint.scores[:n], draws[0], joint.styles, joint.features, views | {"moved": draws[1:2]})
 
-    def _features(self, head_inputs: Sequence[Tensor], styles: Mapping[str, Tensor]) -> Tensor:
-        """What the last linear layer reads or, in a model without one, the channels' means at the last stage."""
-        if len(head_inputs) == 1 and head_inputs[0].ndim == 2:
-            return head_inputs[0]
+    def _head(self) -> nn.Module | None:
+        """Where none was found or looked for, it is the last linear layer that the model declares."""
+        if self.model.head is not None:
+            return self.model.module.get_submodule(self.model.head)
+        return [None, *(layer for layer in self.model.module.modules() if isinstance(layer, nn.Linear))][-1]
+
+    def _features(
+        self, head_runs: Sequence[tuple[nn.Module, Tensor, Tensor]], scores: Tensor, styles: Mapping[str, Tensor]
+    ) -> Tensor:
+        """What the head reads or, in a model without one, the channels' means at the last stage."""
+        if len(head_runs) == 1 and (self.model.head is not None or head_runs[0][1].ndim == 2):
+            return head_features(*head_runs[0], scores)
         if not self.stages:
             raise ValueError(
-                "This method reads the input of the model's last nn.Linear layer, and there is none that runs once on "
+                "This method reads the input of the model's last linear layer, and there is none that runs once on "
                 "one vector a row. Pass method='ts'."
             )
         return styles[self.stages[-1]][:, 0]

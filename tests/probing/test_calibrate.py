@@ -429,7 +429,7 @@ def test_bad_data_is_explained_and_an_error_in_the_model_leaves_it_as_it_was():
         ([images], r"must be \(inputs, labels\)"),
         (TensorDataset(images, labels), "Wrap a Dataset in a DataLoader"),
         ([(images, labels[:3])], "a label for each image"),
-        ((images, labels), "Put a single batch in a list"),
+        ((images, labels[:3]), "y has 3 rows where 41 are expected"),
         ([(images, torch.eye(3)[labels])], "argmax"),
         ([(images, ["cat"] * 41)], "not values such as 'cat'"),
         ([(images, labels, labels), (images, labels)], "Batch 1 needs a domain"),

@@ -33,54 +33,31 @@ N_TREES = 4
 LEAF_SIZE = 1500
 
 
-class Neighbours(SavedEstimator):
-    """A labelled reference set, with standardised columns.
+class Columns(SavedEstimator):
+    """How the columns of a table become standardised numbers.
 
     A column that does not hold numbers becomes one column for each category, and a missing number becomes the
     column's mean. Named columns go by name. A sparse matrix is taken as it is, because scaling it would give
     rare words the most weight.
     """
 
-    def fit(self, X: Any, labels: np.ndarray) -> Self:
-        self.labels_ = labels
-        self.is_sparse_ = sparse.issparse(X)
-        if self.is_sparse_:
-            rows = sparse.csr_array(X, dtype=float)
-            self.rows_: Any = [rows.data, rows.indices, rows.indptr, rows.shape[1]]
-        else:
-            table = _as_table(X)
-            is_named = hasattr(X, "columns") and table.columns.is_unique and table.columns.inferred_type == "string"
-            self.columns_ = list(table.columns) if is_named else None
-            self.categories_ = [
-                None if pd.api.types.is_numeric_dtype(kind) else _categories(table.iloc[:, column])
-                for column, kind in enumerate(table.dtypes)
-            ]
-            numbers: Any = self._numbers(table)
-            known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
-            self.mean_ = np.ma.filled(known.mean(axis=0), 0)
-            spread = np.ma.filled(known.std(axis=0), 0)
-            self.spread_ = np.where(spread > 1e-12 * abs(self.mean_), spread, np.inf)  # A constant column is ignored.
-            self.rows_ = self._standardised(numbers).astype(np.float32)
-        return self
+    is_sparse_: bool
 
-    def distances(self, X: Any, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's mean squared distance to its nearest rows of the predicted class, and to those of any other."""
-        queries = self._transform(X)
-        reference = self.points()
-        own, other = np.empty((2, len(predicted)))
-        for label in np.unique(predicted):
-            rows = np.flatnonzero(predicted == label)
-            own[rows] = _knn_distance(queries[rows], reference, self.labels_ == label)
-            other[rows] = _knn_distance(queries[rows], reference, self.labels_ != label)
-        offset = DISTANCE_OFFSET * (row_norms(reference, squared=True).mean() or 1)
-        return own + offset, other + offset
-
-    def points(self) -> Any:
-        """The reference rows, as distances are measured on them."""
-        if not self.is_sparse_:
-            return np.asarray(self.rows_, float)
-        *parts, n_columns = self.rows_
-        return sparse.csr_array(tuple(parts), shape=(len(self.labels_), n_columns))
+    def _fit_columns(self, X: Any) -> np.ndarray:
+        """Learn the columns of a dense table, and return its numbers."""
+        table = _as_table(X)
+        is_named = hasattr(X, "columns") and table.columns.is_unique and table.columns.inferred_type == "string"
+        self.columns_ = list(table.columns) if is_named else None
+        self.categories_ = [
+            None if pd.api.types.is_numeric_dtype(kind) else _categories(table.iloc[:, column])
+            for column, kind in enumerate(table.dtypes)
+        ]
+        numbers: Any = self._numbers(table)
+        known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
+        self.mean_ = np.ma.filled(known.mean(axis=0), 0)
+        spread = np.ma.filled(known.std(axis=0), 0)
+        self.spread_ = np.where(spread > 1e-12 * abs(self.mean_), spread, np.inf)  # A constant column is ignored.
+        return numbers
 
     def _transform(self, X: Any) -> Any:
         if self.is_sparse_:
@@ -106,6 +83,39 @@ class Neighbours(SavedEstimator):
             if categories is not None
         ]
         return np.hstack([numbers, *indicators]) if indicators else numbers
+
+
+class Neighbours(Columns):
+    """A labelled reference set, with standardised columns."""
+
+    def fit(self, X: Any, labels: np.ndarray) -> Self:
+        self.labels_ = labels
+        self.is_sparse_ = sparse.issparse(X)
+        if self.is_sparse_:
+            rows = sparse.csr_array(X, dtype=float)
+            self.rows_: Any = [rows.data, rows.indices, rows.indptr, rows.shape[1]]
+        else:
+            self.rows_ = self._standardised(self._fit_columns(X)).astype(np.float32)
+        return self
+
+    def distances(self, X: Any, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean squared distance to its nearest rows of the predicted class, and to those of any other."""
+        queries = self._transform(X)
+        reference = self.points()
+        own, other = np.empty((2, len(predicted)))
+        for label in np.unique(predicted):
+            rows = np.flatnonzero(predicted == label)
+            own[rows] = _knn_distance(queries[rows], reference, self.labels_ == label)
+            other[rows] = _knn_distance(queries[rows], reference, self.labels_ != label)
+        offset = DISTANCE_OFFSET * (row_norms(reference, squared=True).mean() or 1)
+        return own + offset, other + offset
+
+    def points(self) -> Any:
+        """The reference rows, as distances are measured on them."""
+        if not self.is_sparse_:
+            return np.asarray(self.rows_, float)
+        *parts, n_columns = self.rows_
+        return sparse.csr_array(tuple(parts), shape=(len(self.labels_), n_columns))
 
 
 def _as_table(X: Any) -> pd.DataFrame:
