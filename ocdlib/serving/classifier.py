@@ -1,5 +1,6 @@
 """A fitted scikit-learn classifier and its calibration as one classifier."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +37,8 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
 
     The logits are the decision values, or else the logarithms of the probabilities. A probability of 0, as a forest
     gives, counts as a small one. The features are the input of the last step of a pipeline, with a column for each
-    category and the mean for a missing number. Over 512 columns are hashed down to that many.
+    category and the mean for a missing number. Over 512 columns are hashed down to that many. Inputs that
+    are no table give no features.
 
     ``joblib.dump`` keeps it whole. `ocdlib.save` writes the calibration alone, without pickle, and
     ``ocdlib.load(path, classifier)`` puts it back. Either file may hold features of validation rows and of the new
@@ -95,7 +97,10 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
         rows = rows.tocsr() if sparse.issparse(rows) else rows
         self.response_ = select_response_method(classifier, _safe_indexing(rows, slice(CHECKED_ROWS)))
         self.floor_ = _floor(classifier.predict_proba(rows)) if self.response_ == "predict_proba" else 0.0
-        self.features_ = Features().fit(features_of(classifier, rows)) if reads_features else None
+        self.features_ = None
+        if reads_features:
+            with suppress(TypeError, ValueError):  # Inputs that are no table, such as dicts or graphs, give none.
+                self.features_ = Features().fit(features_of(classifier, rows))
         self.calibrator.fit(self._read(classifier, rows, reads_features, domains), y, classes=classes)
         return self
 

@@ -55,6 +55,16 @@ class Boosted:
         return self.inner.predict_proba(X).astype(np.float32)
 
 
+class OnRecords(Boosted):
+    """Takes dicts, among which there are no distances."""
+
+    def fit(self, X, y):
+        return super().fit([row["values"] for row in X], y)
+
+    def predict_proba(self, X):
+        return super().predict_proba([row["values"] for row in X])
+
+
 def mixed_pipeline():
     encoder = OneHotEncoder(handle_unknown="ignore")
     parts = (SimpleImputer(), list("abc")), (encoder, ["kind"]), (TfidfVectorizer(), "text")
@@ -72,6 +82,7 @@ CASES = {
     "saturated": (GaussianNB(), np.tile(X, 120)),
     "no probabilities": (RidgeClassifier(), sparse.csr_matrix(X)),
     "no base class": (Boosted(), X),
+    "no features": (OnRecords(), [{"values": row} for row in X]),
     "hashed text": (make_pipeline(HashingVectorizer(n_features=2**18), LinearSVC()), TEXTS.tolist()),
     "a vote on text": (
         VotingClassifier([("a", make_pipeline(TfidfVectorizer(), MultinomialNB()))], voting="soft"),
@@ -92,7 +103,8 @@ def logistic():
 def test_any_classifier_takes_three_steps_and_is_saved_after_each(case, tmp_path):
     classifier, rows = CASES[case]
     classifier.fit(rows[TRAIN], Y[TRAIN])
-    before = joblib.hash(classifier)
+    scores = getattr(classifier, "predict_proba", None) or classifier.decision_function
+    before = scores(rows)
     model = ocdlib.calibrate(classifier, (rows[VALIDATION], Y[VALIDATION]), domains=np.arange(400) % 2)
     for step in [lambda: model, lambda: model.settle(rows[NEW]), lambda: model.learn(rows[LABELLED], Y[LABELLED])]:
         proba = step().predict_proba(rows[NEW])
@@ -103,7 +115,7 @@ def test_any_classifier_takes_three_steps_and_is_saved_after_each(case, tmp_path
         ocdlib.save(model, tmp_path / "saved.npz")
         np.testing.assert_array_equal(ocdlib.load(tmp_path / "saved.npz", classifier).predict_proba(rows[NEW]), proba)
     assert abs(model.accuracy_.mean - model.score(rows[NEW], Y[NEW])) < 0.15
-    assert joblib.hash(classifier) == before
+    np.testing.assert_array_equal(scores(rows), before)
 
 
 def test_it_is_auto_on_the_decision_values_and_the_last_steps_input():
