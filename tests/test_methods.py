@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import ocdlib
-from ocdlib.evaluation import METHODS, Method, applicable, predict
+from ocdlib.evaluation import METHODS, Method, applicable, fitting, predict
 from ocdlib.study import cts
 
 
@@ -144,3 +144,29 @@ def test_a_users_names_are_text_in_every_csv(run, tmp_path):
         -1,
         pytest.approx(scores.ece[0]),
     ]
+
+
+def test_the_draws_of_labels_share_one_fit_and_nothing_else(run):
+    calls = []
+
+    class Learning(type(spy(calls))):
+        def learn(self, outputs, y):
+            self.seen.append(len(y))
+            calls.append(("learn", outputs.logits, self.seen))
+
+    calibrator = Learning()
+    calibrator.seen = []
+    masks = [rows for _, rows, _ in fitting.draws(run, Method(calibrator, track="few_labels"))]
+    assert [step for step, _, _ in calls] == ["fit", "settle"] + ["learn"] * 5
+    expected = [run.validation.logits, run.test.logits, *(run.test.logits[~rows] for rows in masks)]
+    for (_, logits, _), wanted in zip(calls, expected, strict=True):
+        np.testing.assert_array_equal(logits, wanted)
+    assert [seen for _, _, seen in calls[2:]] == [[25]] * 5
+
+
+def test_a_method_that_says_that_it_keeps_the_predictions_does(run):
+    kept = [name for name in applicable(run) if not METHODS[name].changes_predictions]
+    assert {"ts", "cts", "atc", "ts_sample"} <= set(kept)
+    for name in kept:
+        np.testing.assert_array_equal(predict(run, name).argmax(axis=1), run.test.logits.argmax(axis=1), err_msg=name)
+    assert all(each.changes_predictions for each in (METHODS["stacking"], METHODS["cross_domain"], Method(spy([]))))

@@ -36,6 +36,14 @@ def test_a_damaged_file_is_replaced(content):
     assert CALLS == [1, 1]
 
 
+def test_large_results_stop_at_the_limit_and_small_ones_do_not(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 3 * cache.LARGE_BYTES)
+    for letter in "abcde":
+        assert len(cache.cached(double, letter * cache.LARGE_BYTES)) == 2 * cache.LARGE_BYTES
+    cache.cached(double, 1)
+    assert len(list(cache_folder().rglob("*.pkl"))) == 3
+
+
 def test_a_full_disk_costs_only_time(monkeypatch):
     def fail(path, content):
         raise OSError(errno.ENOSPC, "No space left on device")

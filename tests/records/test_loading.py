@@ -17,13 +17,20 @@ def test_a_benchmark_without_fine_tuned_models_gives_its_heads():
     assert {(run.benchmark, run.profile) for run in runs} == {("office_caltech10", "cpu"), ("sentiment3", "frozen")}
 
 
-def test_every_shipped_frozen_record_has_its_heads(tmp_path):
+def test_every_head_ships_that_is_tuned_or_that_a_user_could_not_fit(tmp_path):
     for name in recorded_benchmarks("frozen", further=True):
-        kind = load_runs(name, "frozen")[0].header["details"]["input"]
+        kind = load_runs(name, "frozen,head=tuned")[0].header["details"]["input"]
         assert kind == BENCHMARKS[name].data.replace(TABLE, "features")
-        if kind == "features":
-            assert load_runs(name, "frozen,head=trees")
+        heads = ["tuned_trees"] if kind == "features" else []
+        if name not in FURTHER or not BENCHMARKS[name].ships_features:
+            heads += ["logistic", "trees"] if kind == "features" else ["logistic"]
+        assert all(load_runs(name, f"frozen,head={head}") for head in heads)
     assert not (tmp_path / "results").exists()
+
+
+def test_an_untuned_head_that_does_not_ship_is_fitted_on_first_use(tmp_path):
+    assert [run.profile for run in load_runs("census_income")] == ["frozen"] * 6
+    assert len(list((tmp_path / "results").rglob("*.npz"))) == 1
 
 
 def test_the_further_benchmarks_come_only_by_name():
@@ -43,7 +50,15 @@ def test_rows_and_vectors_ship_only_where_the_terms_allow_it():
         assert has_features == (BENCHMARKS[name].ships_features and not holds_only_logits), path
 
 
-@pytest.mark.parametrize(("name", "profile"), [("sentiment3", "frozen"), ("gas_drift", "frozen,head=trees")])
+@pytest.mark.parametrize(
+    ("name", "profile"),
+    [
+        ("sentiment3", "frozen"),
+        ("gas_drift", "frozen,head=trees"),
+        ("pacs", "frozen,head=tuned"),
+        ("oulad", "frozen,head=tuned_trees"),
+    ],
+)
 def test_a_refitted_head_gives_the_shipped_probabilities(name, profile):
     run = load_runs(name, profile)[1]
     head = clone(run.training.estimator).fit(run.training.features, run.training.labels)
