@@ -32,23 +32,35 @@ class TextTable(pd.DataFrame):
         return table.rename(index=_as_text, columns=_as_text).to_csv(*args, **options)
 
 
-def latex_table(text: pd.DataFrame, caption: str | None, label: str | None) -> str:
-    """A table of text, whose rows have two names each, for the LaTeX package ``booktabs``."""
-    table = text.map(_as_latex).rename(index=_as_latex, columns=_as_latex)
-    return table.rename_axis([None, None]).style.to_latex(
-        column_format="ll" + "r" * table.shape[1],
+def latex_table(text: pd.DataFrame, caption: str | None, label: str | None, *, compact: bool = False) -> str:
+    """A table of text, whose rows have two names each, for the LaTeX package ``booktabs``.
+
+    If ``compact``, the letters are small and the first name stands above its rows, so that a wide table fits a page.
+    """
+    table = text.map(as_latex).rename(index=as_latex, columns=as_latex).rename_axis([None, None])
+    if compact:
+        parts = []
+        for group, rows in table.groupby(level=0, sort=False):
+            parts += [pd.DataFrame("", [rf"\rlap{{\emph{{{group}}}}}"], table.columns), rows.droplevel(0)]
+        table = pd.concat(parts)
+    latex = table.style.to_latex(
+        column_format="l" * table.index.nlevels + "r" * table.shape[1],
         caption=caption,
         label=label,
         hrules=True,
         multirow_align="naive",
         multicol_align="c",
     )
+    if compact:
+        latex = latex.replace(r"\begin{tabular}", "{\\scriptsize\\setlength{\\tabcolsep}{3pt}\n\\begin{tabular}")
+        latex = latex.replace(r"\end{tabular}", r"\end{tabular}}")
+    return latex
 
 
 def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
-def _as_latex(text: str) -> str:
+def as_latex(text: str) -> str:
     """pandas' own escaping leaves <, >, | and brackets, which LaTeX prints as other signs or takes for options."""
     return re.sub(r"\s+", " ", text).translate(str.maketrans(LATEX))

@@ -1,22 +1,30 @@
 """Is one method better than another? The paired difference, and an interval for each of two questions."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from ocdlib.core.checks import check_choice, check_count
+from ocdlib.core.checks import check_count
 from ocdlib.core.exports import TextTable
 from ocdlib.evaluation.fitting import predict
+from ocdlib.evaluation.metric import Function, Metric, as_metric
 from ocdlib.methods import name_of
 from ocdlib.metrics.forecasts import LabelledProbabilities
 from ocdlib.records.run import Run, Runs, as_runs, case_keys
 from ocdlib.stats import Estimate, mean_interval
 
-METRICS = ("ece", "classwise_ece", "nll", "brier", "accuracy", "confidence")
+# These are sums over the examples, so all resamples are scored at once. Any other metric is called on each.
+SUMMED = ("ece", "classwise_ece", "positive_class_ece", "nll", "brier", "accuracy", "confidence")
 MAX_DRAWN_ROWS = 2_000_000  # At a time, which bounds the memory of resampling.
+
+#: One model's score on each resample, from how often each holds each example: (n_samples, n_resamples).
+Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +72,9 @@ def compare(
     runs: Runs,
     first: Any,
     second: Any,
-    metric: str = "ece",
+    metric: str | Function = "ece",
     *,
+    greater_is_better: bool | None = None,
     n_bins: int = 10,
     binning: str = "width",
     n_resamples: int = 500,
@@ -80,7 +89,11 @@ def compare(
     ----------
     runs : Run or sequence of Run
     first, second : str, Method, or object with ``fit`` and ``predict_proba``
-    metric : {"ece", "classwise_ece", "nll", "brier", "accuracy", "confidence"}, default="ece"
+    metric : str or callable, default="ece"
+        A score of `ocdlib.metrics` by name, such as ``"brier"`` or ``"auroc"``, or the mean ``"confidence"``. Or a
+        function ``(y, proba)`` of class numbers and of probabilities of shape (n_samples, n_classes).
+    greater_is_better : bool, optional
+        What counts as a win. By default, the side on which the metric puts right predictions.
     n_bins : int, default=10
         The number of bins of an ECE.
     binning : {"width", "mass"}, default="width"
@@ -101,7 +114,7 @@ def compare(
     >>> comparison.over_domains.low < comparison.resampled.low < comparison.difference
     True
     """
-    check_choice(metric, "metric", METRICS)
+    chosen = Metric("confidence", _mean_confidence, True) if metric == "confidence" else as_metric(metric)
     check_count(n_resamples, "n_resamples", low=2)
     runs = as_runs(runs)
     keys = pd.DataFrame(run.keys() for run in runs)
@@ -110,15 +123,25 @@ def compare(
     levels = [*case_keys(keys), "target"]
     for target, of_target in keys.groupby(levels, sort=False):
         models = [runs[number] for number in of_target.index]
-        terms = [
-            [_terms(run, predict(run, method), metric, n_bins, binning) for run in models] for method in (first, second)
+        scorers = [
+            [_scorer(run, predict(run, method), chosen, n_bins, binning) for run in models]
+            for method in (first, second)
         ]
-        first_scores, second_scores = (np.array([_score(each) for each in of_method]) for of_method in terms)
+        everything = [np.ones((len(run.test), 1)) for run in models]
+        first_scores, second_scores = (
+            np.concatenate([scorer(counts) for scorer, counts in zip(of_method, everything, strict=True)])
+            for of_method in scorers
+        )
+        if not np.isfinite([first_scores, second_scores]).all():
+            raise ValueError(
+                f"The metric {chosen.name!r} has no finite value on the run ({models[0].name}), whose test rows hold "
+                f"{len(np.unique(models[0].test_labels))} of its {len(models[0].classes)} classes."
+            )
         rows[target] = {
             "first": first_scores.mean(),
             "second": second_scores.mean(),
             "models": len(models),
-            "variance": _standard_error(models, *terms, n_resamples=n_resamples, rng=rng) ** 2,
+            "variance": _standard_error(models, *scorers, n_resamples=n_resamples, rng=rng) ** 2,
             "variance_of_models": np.var(first_scores - second_scores) / max(len(models) - 1, 1),
         }
 
@@ -128,15 +151,17 @@ def compare(
     table["low"], table["high"] = table["difference"] - half_widths, table["difference"] + half_widths
     difference = float(table["difference"].mean())
     half_width = _half_width(table)
+    if greater_is_better is None:
+        greater_is_better = chosen.greater_is_better(len(runs[0].classes))
     return Comparison(
         first=name_of(first),
         second=name_of(second),
-        metric=metric,
+        metric=chosen.name,
         difference=difference,
         resampled=Estimate(difference, difference - half_width, difference + half_width, len(runs)),
         over_domains=mean_interval(table["difference"]),
         by_target=TextTable(table[["first", "second", "difference", "low", "high", "models"]]),
-        wins=int((table["difference"] > 0 if metric == "accuracy" else table["difference"] < 0).sum()),
+        wins=int((table["difference"] > 0 if greater_is_better else table["difference"] < 0).sum()),
     )
 
 
@@ -152,6 +177,23 @@ def _half_width(targets: pd.DataFrame) -> float:
     return float(stats.t.ppf(0.975, degrees) * np.sqrt(variance) / len(targets))
 
 
+def _mean_confidence(labels: np.ndarray, proba: np.ndarray) -> float:
+    return float(proba.max(axis=1).mean())
+
+
+def _scorer(run: Run, proba: np.ndarray, metric: Metric, n_bins: int, binning: str) -> Scorer:
+    is_undefined = metric.name == "positive_class_ece" and proba.shape[1] != 2
+    if metric.is_builtin and metric.name in SUMMED and not is_undefined:
+        terms = _terms(run, proba, metric.name, n_bins, binning)
+        return lambda counts: abs(terms @ counts).sum(axis=0)
+    return partial(_score_each_resample, metric.function, run.test_labels, proba)
+
+
+def _score_each_resample(function: Function, labels: np.ndarray, proba: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    resamples = (np.repeat(np.arange(len(labels)), times) for times in counts.T.astype(int))
+    return np.array([function(labels[rows], proba[rows]) for rows in resamples])
+
+
 def _terms(run: Run, proba: np.ndarray, metric: str, n_bins: int, binning: str) -> sparse.csr_array:
     """What each example (a column) adds to each of some sums (the rows), whose sizes add up to the score.
 
@@ -163,6 +205,8 @@ def _terms(run: Run, proba: np.ndarray, metric: str, n_bins: int, binning: str) 
     top = predictions.top_label()
     if metric == "ece":
         return top.residuals_by_bin(n_bins, binning) / n_rows
+    if metric == "positive_class_ece":
+        return predictions.each_class()[1].residuals_by_bin(n_bins, binning) / n_rows
     if metric == "classwise_ece":
         return sparse.vstack([each.residuals_by_bin(n_bins, binning) for each in predictions.each_class()]) / proba.size
     values = {
@@ -174,15 +218,10 @@ def _terms(run: Run, proba: np.ndarray, metric: str, n_bins: int, binning: str) 
     return sparse.csr_array(values[metric][None] / n_rows)
 
 
-def _score(terms: sparse.csr_array, counts: np.ndarray | None = None) -> np.ndarray:
-    """The score on all examples, or on each resample. ``counts`` is (examples, resamples)."""
-    return abs(terms.sum(axis=1) if counts is None else terms @ counts).sum(axis=0)
-
-
 def _standard_error(
     models: list[Run],
-    first: list[sparse.csr_array],
-    second: list[sparse.csr_array],
+    first: list[Scorer],
+    second: list[Scorer],
     *,
     n_resamples: int,
     rng: np.random.Generator,
@@ -198,10 +237,7 @@ def _standard_error(
     def mean_difference(drawn_models: np.ndarray, *drawn_rows: np.ndarray, axis: int) -> np.ndarray:
         counts = {test_set: _counts(np.atleast_2d(rows)) for test_set, rows in zip(sizes, drawn_rows, strict=True)}
         differences = np.column_stack(
-            [
-                _score(a, counts[rows]) - _score(b, counts[rows])
-                for a, b, rows in zip(first, second, test_sets, strict=True)
-            ]
+            [a(counts[rows]) - b(counts[rows]) for a, b, rows in zip(first, second, test_sets, strict=True)]
         )
         of_all = differences.mean(axis=1)
         of_drawn = np.take_along_axis(differences, np.atleast_2d(drawn_models).astype(int), axis=1).mean(axis=1)
@@ -210,8 +246,12 @@ def _standard_error(
     model_numbers = np.arange(len(models)) if len(models) > 1 else np.zeros(2, int)  # SciPy asks for two or more.
     samples = [model_numbers, *(np.arange(size) for size in sizes.values())]
     batch = max(1, MAX_DRAWN_ROWS // sum(sizes.values()))
-    result = stats.bootstrap(samples, mean_difference, n_resamples=n_resamples, batch=batch, method="basic", rng=rng)
-    return float(result.standard_error)
+    # A resample may have no score, as one class alone has no AUROC. SciPy's own interval, unused here, then warns.
+    with warnings.catch_warnings(action="ignore", category=stats.DegenerateDataWarning):
+        result = stats.bootstrap(
+            samples, mean_difference, n_resamples=n_resamples, batch=batch, method="basic", rng=rng
+        )
+    return float(np.nanstd(result.bootstrap_distribution, ddof=1))
 
 
 def _counts(drawn_rows: np.ndarray) -> np.ndarray:

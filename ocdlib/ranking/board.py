@@ -1,145 +1,56 @@
-"""Rank methods by their scores on all cases, in which each benchmark counts once."""
+"""The leaderboard as a user holds it: its scores, and the ways to filter, table and draw them."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from ocdlib.core.checks import as_list, check_choice
-from ocdlib.core.exports import TextTable, latex_table
-from ocdlib.core.markup import cell
-from ocdlib.core.parts import RECORDS, require
-from ocdlib.methods import FEW_LABELS, INFORMED, METHODS, NOTHING, ORACLE, UNLABELLED, Method, as_methods
-from ocdlib.ranking import scores as store
-from ocdlib.ranking.cases import MODELS, Case, Suite, suites
+from ocdlib.core.checks import as_list, check_choice, check_count
+from ocdlib.core.exports import TextTable
+from ocdlib.evaluation.metric import TITLES
+from ocdlib.methods import LOGITS, Method
+from ocdlib.ranking import averages, paired, standings, tables
+from ocdlib.ranking.averages import CASE, TARGET
+from ocdlib.ranking.cases import MODELS, suites
+from ocdlib.ranking.scores import FAILED
+from ocdlib.ranking.shifts import SHIFTS, shifts
+from ocdlib.ranking.standings import FLOOR, LIMITS
 from ocdlib.records.benchmarks import DATA, ROLES
-from ocdlib.records.store import Result
-from ocdlib.stats import mean_interval
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-TRACK_TITLES = {NOTHING: "Nothing", UNLABELLED: "Unlabelled rows", FEW_LABELS: "25 labels"}
-#: The titles of the tracks in which methods are ranked.
-TRACKS = tuple(TRACK_TITLES.values())
-LIMITS = "Limits"  # In place of a track, for an oracle and for the floor.
-FLOOR = "floor"
 ALWAYS_SHOWN = ["none", "ts", "oracle"]
-PROPER_SCORES = {"brier": "Brier", "nll": "NLL"}
-#: A benchmark is harmed if a method's ECE on it exceeds that of TS by more than this.
-HARM = 0.015
-CASE = ["benchmark", "profile"]
 Names = str | Sequence[str] | None
-
-
-def leaderboard(
-    methods: Any = None, benchmarks: Names = None, *, metric: str = "brier", workers: int | None = 1
-) -> "Leaderboard":
-    """Score methods on every recorded case, and rank each among all the recorded methods of its track.
-
-    A method is fitted as in `evaluate`, and its `ocdlib.evaluation.Method` names its track. The book's methods are read
-    from records. Yours are scored on every call.
-
-    Parameters
-    ----------
-    methods : str, object, list or dict, optional
-        Those to show: ids, and objects with ``fit`` and ``predict_proba``. The keys of a dict name them. By default,
-        all that have records. No calibration, TS, the oracle and the floor are always shown.
-    benchmarks : str or sequence of str, optional
-        By default, all of the book's that have recorded scores. On one of your own, the rivals are scored too.
-    metric : {"brier", "nll"}, default="brier"
-        The proper score to rank by.
-    workers : int or None, default=1
-        The number of processes, or None for one a core.
-
-    Returns
-    -------
-    board : Leaderboard
-
-    Examples
-    --------
-    >>> board = leaderboard(["cot", "ts_sample"], "heart_disease")
-    >>> board.to_frame()["track"].to_dict()  # doctest: +NORMALIZE_WHITESPACE
-    {'ts': 'Nothing', 'none': 'Nothing', 'cot': 'Unlabelled rows', 'ts_sample': '25 labels',
-     'oracle': 'Limits', 'floor': 'Limits'}
-    """
-    check_choice(metric, "metric", PROPER_SCORES)
-    rivals = {name: METHODS[name] for name in [*ALWAYS_SHOWN, *store.recorded_methods()]}
-    asked = {} if methods is None else as_methods(methods)
-    for name in asked:
-        if name == FLOOR or asked[name] is not METHODS.get(name, asked[name]):
-            raise ValueError(f"{name!r} is the id of one of the leaderboard's rows. Give your method another name.")
-    names = store.scored_benchmarks() if benchmarks is None else list(dict.fromkeys(as_list(benchmarks)))
-    if not names:
-        require("The leaderboard", RECORDS)
-        raise ValueError("There are no benchmarks.")
-    chosen = suites(names)
-
-    ranked = rivals | asked
-    found = {(suite, name): store.recorded(suite, name) for suite in chosen for name in ranked if name in METHODS}
-    # A rival that lacks a record among the others is left so. But on runs without any records, all are scored.
-    wanted = [
-        (suite, name)
-        for suite in chosen
-        for name in ranked
-        if not found.get((suite, name)) and (name in [*asked, *ALWAYS_SHOWN] or not found[suite, "ts"])
-    ]
-    found |= store.computed(wanted, ranked, workers)
-
-    scores, gaps = _tables(found)
-    for name, failed in gaps[gaps["status"] == store.FAILED].groupby("method"):
-        if name in asked:
-            warnings.warn(f"{name!r} failed on {len(failed)} cases. First: {failed['reason'].iloc[0]}", stacklevel=2)
-    cases = TextTable([case for suite in chosen for case in suite.cases], columns=Case._fields)
-    shown = list(ranked if methods is None else dict.fromkeys([*ALWAYS_SHOWN, *asked]))
-    return Leaderboard(cases.merge(scores, on=CASE), cases.merge(gaps, on=CASE), ranked, shown, metric)
-
-
-def _tables(found: dict[tuple[Suite, str], Result | None]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    scores = []
-    gaps: list[tuple[str, ...]] = []
-    for (suite, name), record in found.items():
-        if record is None:
-            reason = "Name it in methods to have it scored."
-            gaps += [(suite.benchmark, case.profile, name, store.NOT_RECORDED, reason) for case in suite.cases]
-            continue
-        gaps += [(suite.benchmark, profile, name, *gap) for profile, gap in record.details["gaps"].items()]
-        if "scores" in record.arrays:
-            scores.append((suite.benchmark, name, record.arrays["scores"]))
-    if not scores:
-        raise ValueError(f"No method could be scored on any case. The first reason: {gaps[0][-1]}")
-    benchmarks, names, arrays = zip(*scores, strict=True)
-    columns = {"benchmark": benchmarks, "method": names}
-    table = pd.DataFrame(
-        {key: np.repeat(values, list(map(len, arrays))) for key, values in columns.items()}
-        | {key: np.concatenate([array[key] for array in arrays]) for key in arrays[0].dtype.names or ()}
-    )
-    table = table.astype(dict.fromkeys(table.select_dtypes("float32"), float))
-    return table, pd.DataFrame(gaps, columns=[*CASE, "method", "status", "reason"])
-
-
-def _track_title(method: Method) -> str:
-    return LIMITS if ORACLE in (method.track, method.selection) else TRACK_TITLES[method.track]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Leaderboard:
     """What `leaderboard` returns. Print it, or show it in a notebook, to read the table.
 
+    Methods are ranked by their *gain* over TS. On one benchmark that is ``1 - mean Brier / TS's mean Brier``, and
+    likewise for another metric, so that above 0 is always better. The gain on several is the mean of theirs. Its 95%
+    interval is Student's, over the benchmarks. A leaderboard of a single benchmark takes it over the target domains.
+
     Attributes
     ----------
     scores : DataFrame
-        A row for each run, method and ``draw`` of labels, with the scores of `evaluate`. A case has its ``model``,
-        ``data`` and ``role``. ``validation_accuracy`` and ``home_ece`` are measured on the validation rows.
+        A row for each run, method and ``draw`` of labels, with the scores of `evaluate`. But with two classes, ``ece``
+        is that of the positive class, and ``top_label_ece`` the other. A case has its ``model``, ``data`` and ``role``.
+        ``home_brier``, ``home_ece`` and ``home_nll`` are measured on held-out validation rows of a case's first runs.
         ``estimate``, ``estimate_low`` and ``estimate_high`` are the ``accuracy_`` of a fitted method that has one.
     gaps : DataFrame
         The cases on which a method has no score, with a ``status`` and the ``reason``.
     methods : dict
-        All that are ranked, by name. The tables and the figure hold those in ``shown``.
+        All that are ranked, by name. The tables and the figures hold those in ``shown``.
+    metric : str
+        The column of ``scores`` that ranks.
+    version : str
+        The leaderboard's version, to cite with any of its numbers.
     """
 
     scores: pd.DataFrame
@@ -147,11 +58,24 @@ class Leaderboard:
     methods: dict[str, Method]
     shown: list[str]
     metric: str
+    greater_is_better: bool = False
+    version = tables.VERSION
 
     def filter(
-        self, *, model: Names = None, data: Names = None, role: Names = None, benchmark: Names = None, ran: Names = None
+        self,
+        *,
+        model: Names = None,
+        data: Names = None,
+        role: Names = None,
+        benchmark: Names = None,
+        ran: Names = None,
+        shift: str | None = None,
+        reads: Names = None,
+        changes_predictions: bool | None = None,
     ) -> "Leaderboard":
-        """The leaderboard of some of the cases, ranked anew. Each argument takes one value or a list.
+        """The leaderboard of some of the cases or methods, ranked anew. A name can also be a list of names.
+
+        No calibration, TS and the oracle always stay.
 
         Parameters
         ----------
@@ -162,24 +86,140 @@ class Leaderboard:
         benchmark : str, optional
         ran : str, optional
             Only the cases on which these methods have scores, so that they get a rank.
+        shift : str, optional
+            Only the targets whose `shifts` meet a condition of `pandas.DataFrame.eval`, as ``"accuracy_drop > 0.1"``.
+        reads : {"logits", "features", "views", "refit"}, optional
+            Only the methods that read nothing but this and the logits.
+        changes_predictions : bool, optional
+            Only the methods that can change a predicted class, or only those that cannot.
 
         Returns
         -------
         board : Leaderboard
         """
-        scores = self.scores
+        scores = self.scores if shift is None else self._with_shifts[self._meets(shift)]
         known = {"model": MODELS, "data": DATA, "role": ROLES, "benchmark": self.scores["benchmark"].unique()}
         for column, wanted in {"model": model, "data": data, "role": role, "benchmark": benchmark}.items():
             if wanted is not None:
-                for value in as_list(wanted):
-                    check_choice(value, column, known[column])
-                scores = scores[scores[column].isin(as_list(wanted))]
-        for name in [] if ran is None else as_list(ran):
-            check_choice(name, "ran", self.methods)
+                scores = scores[scores[column].isin(_checked(wanted, column, known[column]))]
+        for name in [] if ran is None else _checked(ran, "ran", self.methods):
             scores = scores.merge(scores.loc[scores["method"] == name, CASE].drop_duplicates())
         if scores.empty:
             raise ValueError("No case is left after this filter.")
-        return replace(self, scores=scores, gaps=self.gaps.merge(scores[CASE].drop_duplicates()))
+
+        allowed = {LOGITS, *(standings.READS if reads is None else _checked(reads, "reads", standings.READS))}
+        check_choice(changes_predictions, "changes_predictions", [None, True, False])
+        methods = {
+            name: method
+            for name, method in self.methods.items()
+            if name in ALWAYS_SHOWN
+            or (
+                allowed.issuperset(standings.reads(method))
+                and changes_predictions in (None, method.changes_predictions)
+            )
+        }
+        scores = scores[scores["method"].isin(list(methods))]
+        gaps = self.gaps[self.gaps["method"].isin(list(methods))].merge(scores[CASE].drop_duplicates())
+        shown = [name for name in self.shown if name in methods]
+        return replace(self, scores=scores, gaps=gaps, methods=methods, shown=shown)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each method, by track and rank. Scores are fractions, and each benchmark counts once in a mean.
+
+        ``rank`` is among the ``rivals`` methods of the track that have scores on all cases. Those that refit the model
+        are ranked apart. A method that lacks a case has no rank and no mean score, and its other columns compare it
+        with TS on the ``cases`` that it has.
+
+        ===================================== =========================================================================
+        ``gain``, ``gain_low``, ``gain_high`` the gain over TS, with its 95% interval
+        ``ece``, and the metric's name        the mean scores
+        ``worst_target``                      the most by which its ECE exceeds that of TS on one target of one case
+        ``worst_benchmark``                   the same on one benchmark
+        ``home_gain``                         the gain if no shift comes: on held-out validation rows
+        ``home_cost``                         its ECE minus that of TS there
+        ``accuracy_change``                   its accuracy minus that of TS, which is the model's
+        ``reads``, ``changes_predictions``    what it reads, and whether it can change a predicted class
+        ``change``, ``low``, ``high``         the metric minus that of TS, with a 95% interval over the benchmarks
+        ``gap_closed``                        its lead over TS in mean ECE, as a share of the oracle's
+        ``wins``                              the share of benchmarks on which it beats TS
+        ``harmed``                            the share on which its ECE is over 1.5 points above that of TS
+        ``failed``                            the number of cases on which it raised an error
+        ===================================== =========================================================================
+        """
+        table = self._standings
+        return TextTable(table[table.index.isin([*self.shown, FLOOR])], copy=True)
+
+    def to_text(self) -> pd.DataFrame:
+        """The main columns of `to_frame` for reading: titles in place of ids, and percentages."""
+        table = self.to_frame()
+        return tables.ranking_text(table, self._groups(table.index), table["cases"].max())
+
+    def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
+        """`to_text` as a table for the LaTeX package ``booktabs``. Its caption ends in the leaderboard's version.
+
+        Parameters
+        ----------
+        caption, label : str, optional
+            They are written as they are. By default, the caption explains the table.
+        """
+        explanation = (
+            f"Gain is how far the {self._metric_title} improves on that of temperature scaling (TS), with a 95% "
+            f"interval over {self._units}. At home is the same without a shift. Worst domain is the most ECE that a "
+            "method adds to that of TS, and Accuracy its change of accuracy, both in points."
+        )
+        return tables.to_latex(self.to_text(), caption, label, explanation)
+
+    def against(self, rival: str, methods: Names = None, *, test: str = "t") -> paired.PairedTable:
+        """Compare methods with one rival, benchmark by benchmark, on the cases on which both have scores.
+
+        Parameters
+        ----------
+        rival : str
+            A key of ``methods``, such as ``"auto"``. It need not be shown.
+        methods : str or sequence of str, optional
+            By default, those that are shown, but for the oracle.
+        test : {"t", "wilcoxon"}, default="t"
+            The paired t test, which agrees with the interval, or the signed-rank test, which one benchmark sways less.
+
+        Returns
+        -------
+        table : DataFrame
+            A row for each method. ``difference`` is its gain minus the rival's, so above 0 is better, with the 95%
+            interval ``low`` to ``high``. Of ``n`` benchmarks it ``wins`` and ``losses`` some, and ``worst`` is its
+            lowest difference. ``p_value`` is two-sided, and ``p_holm`` is adjusted for the table's number of tests by
+            Holm's method. With a single benchmark, its target domains take the place of benchmarks.
+            ``table.to_latex()`` writes it for a paper, and ``table.to_text()`` for reading.
+
+        Examples
+        --------
+        >>> import ocdlib
+        >>> table = ocdlib.leaderboard("cot", ["heart_disease", "oulad"]).against("ts")
+        >>> table["n"].to_dict()
+        {'none': 2, 'cot': 2}
+        """
+        check_choice(test, "test", paired.TESTS)
+        names = self._compared(methods, rival)
+        if methods is None:
+            names = [name for name in names if standings.track_title(self.methods[name]) != LIMITS]
+        names.sort(key=lambda name: standings.group_place(self.methods[name]))
+        caption = (
+            f"Each method against {tables.title(rival)}, on the cases on which both ran. The difference is in the "
+            f"{self._metric_title}, as a share of that of temperature scaling (TS), and above 0 the method is better. "
+            f"The 95% intervals, the counts and the {paired.TESTS[test]}s are over {self._units}, or those of them "
+            f"that both ran on. Holm's adjustment is for {len(names)} {'tests' if len(names) > 1 else 'test'}."
+        )
+        return paired.paired_table(self._samples(rival)[names], self._groups(names), test, caption)
+
+    def gains(self, against: str = "ts") -> pd.DataFrame:
+        """For each benchmark, the gain of each method (the columns), on the cases on which it has scores.
+
+        Parameters
+        ----------
+        against : str, default="ts"
+            Another rival gives the method's gain minus the rival's.
+        """
+        check_choice(against, "The rival", self.methods)
+        return TextTable(averages.gains(self._losses, against))
 
     def by_target(self, metric: str = "ece") -> pd.DataFrame:
         """One score of each method (the columns) in each case's targets, as the mean over seeds and draws.
@@ -189,10 +229,8 @@ class Leaderboard:
         metric : str, default="ece"
             A column of ``scores``.
         """
-        check_choice(metric, "metric", self.scores.select_dtypes("float").columns)
-        keys = ["role", "model", "data", *CASE, "target"]
-        means = self.scores.groupby([*keys, "method"], sort=False)[metric].mean().unstack()
-        return means.reindex(self.scores.groupby(keys, sort=False).size().index, columns=list(self.methods))
+        check_choice(metric, "metric", self._means.columns.unique(0))
+        return TextTable(self._score(metric))
 
     def by_case(self, metric: str = "ece") -> pd.DataFrame:
         """The means of `by_target` over each case's targets.
@@ -202,7 +240,7 @@ class Leaderboard:
         metric : str, default="ece"
             A column of ``scores``.
         """
-        return _by_case(self.by_target(metric))
+        return averages.by_case(self.by_target(metric))
 
     def by_benchmark(self, metric: str = "ece") -> pd.DataFrame:
         """The means of `by_case` over each benchmark's cases. A method that lacks any of them has no value.
@@ -224,77 +262,136 @@ class Leaderboard:
         metric : str, default="ece"
             A column of ``scores``.
         """
-        return _by_benchmark(_minus_ts(self.by_target(metric)))
+        return averages.by_benchmark(averages.minus(self.by_target(metric), "ts"))
 
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each method, by track and rank. Scores are fractions, and each benchmark counts once in a mean.
+    def shifts(self) -> pd.DataFrame:
+        """Three numbers for each target of each case, which say how it differs from the sources.
 
-        ``rank`` is among the ``rivals`` methods of the track that have scores on all cases. Any other method has no
-        rank and no mean score, and its other columns compare it with TS on the ``cases`` that it has.
+        They use the target's labels, so they explain a method's results, and no method may read them.
 
-        ============================== ================================================================================
-        ``brier`` or ``nll``, ``ece``  the mean scores
-        ``change``, ``low``, ``high``  the proper score minus that of TS, with a 95% interval over the benchmarks
-        ``gap_closed``                 its gain over TS in mean ECE, as a share of the oracle's
-        ``wins``                       the share of benchmarks on which its proper score is below that of TS
-        ``harmed``                     the share of benchmarks on which its ECE is over 1.5 points above that of TS
-        ``worst_benchmark``            the most by which its ECE exceeds that of TS on one benchmark
-        ``worst_target``               the same on one target of one case
-        ``home_cost``                  its ECE minus that of TS, if the new domain is the validation rows themselves
-        ``failed``                     the number of cases on which it raised an error
-        ============================== ================================================================================
+        ================= ==============================================================================================
+        ``share_shift``   how far the class shares moved: the total variation distance, from 0 to 1
+        ``accuracy_drop`` the model's accuracy on the validation rows minus that on the target
+        ``separability``  how well the features tell the target's rows from the validation rows, as an AUROC
+        ================= ==============================================================================================
         """
-        table = self._ranking
-        return TextTable(table[table.index.isin([*self.shown, FLOOR])], copy=True)
+        return TextTable(self._with_shifts.groupby(TARGET, sort=False)[list(SHIFTS)].first())
 
-    def to_text(self) -> pd.DataFrame:
-        """`to_frame` for reading: titles in place of ids, and all scores times 100."""
-        table = self.to_frame()
-        score = PROPER_SCORES[self.metric]
-        n_cases = len(self.scores[CASE].drop_duplicates())
-
-        def cells(column: str, spec: str, unit: str = "") -> list[str]:
-            return ["–" if np.isnan(value) else cell(100 * value, spec) + unit for value in table[column]]
-
-        def rank(row: Any) -> str:
-            if row.track == LIMITS:
-                return "–"
-            if row.cases == n_cases:
-                return f"{row.rank} of {row.rivals}"
-            return f"ran on {row.cases} of {n_cases}" + (f", failed on {row.failed}" if row.failed else "")
-
-        intervals = zip(cells("change", "+.2f"), cells("low", "+.2f"), cells("high", "+.2f"), strict=True)
-        columns = {
-            "Rank": [rank(row) for row in table.itertuples()],
-            score: cells(self.metric, ".2f"),
-            f"{score} minus TS": [mean if low == "–" else f"{mean} [{low}, {high}]" for mean, low, high in intervals],
-            "ECE": cells("ece", ".1f"),
-            "Gap closed": cells("gap_closed", ".0f", "%"),
-            "Wins": cells("wins", ".0f", "%"),
-            "Harmed": cells("harmed", ".0f", "%"),
-            "Worst target": cells("worst_target", "+.1f"),
-            "Cost at home": cells("home_cost", "+.1f"),
-        }
-        rows = pd.MultiIndex.from_arrays(
-            [table["track"], list(map(self.title, table.index))], names=["Track", "Method"]
-        )
-        return TextTable(columns, rows)
-
-    def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
-        """`to_text` as a table for the LaTeX package ``booktabs``.
+    def by_shift(
+        self, shift: str, methods: Names = None, *, bins: int | Sequence[float] = 3, against: str = "ts"
+    ) -> pd.DataFrame:
+        """Each method's gain on the targets with little, with some and with much of one kind of shift.
 
         Parameters
         ----------
-        caption, label : str, optional
-            They are written as they are. The names in the table are escaped.
+        shift : {"share_shift", "accuracy_drop", "separability"}
+            One of the `shifts`.
+        methods : str or sequence of str, optional
+            By default, those that are shown.
+        bins : int or sequence of float, default=3
+            The number of ranges, in which the benchmarks weigh about equally, or else their edges.
+        against : str, default="ts"
+            Another rival gives the method's gain minus the rival's.
+
+        Returns
+        -------
+        table : DataFrame
+            A row for each method and range of the shift. It has the ``gain`` on the targets in that range, with the
+            95% interval ``low`` to ``high`` over the ``n`` benchmarks that have any, and the targets' ``median`` shift.
         """
-        return latex_table(self.to_text(), caption, label)
+        check_choice(shift, "shift", SHIFTS)
+        names = self._compared(methods, against)
+        values = self.shifts()[shift].dropna()
+        if values.empty:
+            raise ValueError(f"No target has a {shift}.")
+        if np.ndim(bins) == 0:
+            check_count(bins, "bins")
+            bins = averages.quantile_edges(values, bins)  # type: ignore[arg-type]
+        parts = {}
+        for span, within in values.groupby(pd.cut(values, bins, include_lowest=True), observed=True):
+            gains = averages.gains(self._losses.loc[within.index], against)[names]
+            parts[span] = averages.intervals(gains).rename(columns={"mean": "gain"}).assign(median=within.median())
+        if not parts:
+            raise ValueError(f"No target lies within the bins: {shift} runs from {values.min():g} to {values.max():g}.")
+        return TextTable(pd.concat(parts, names=[shift, "method"]).swaplevel().loc[names])
 
-    def plot(self) -> "Figure":
-        """Who wins where: each method's proper score minus that of TS, on each benchmark and on average."""
-        from ocdlib.ranking.figure import plot_leaderboard
+    def plot(
+        self,
+        methods: Names = None,
+        *,
+        kind: str = "benchmarks",
+        against: str = "ts",
+        ax: "Axes | None" = None,
+        figsize: tuple[float, float] | None = None,
+        title: str | None = None,
+    ) -> "Figure":
+        """Draw the gains.
 
-        return plot_leaderboard(self)
+        Parameters
+        ----------
+        methods : str or sequence of str, optional
+            By default, those that are shown.
+        kind : {"benchmarks", "means"}, default="benchmarks"
+            Who wins where, with a row for each benchmark: as dots for up to five methods, and as coloured squares for
+            more. Or a row for each method, with its mean and interval.
+        against : str, default="ts"
+            Another rival gives the method's gain minus the rival's.
+        ax : Axes, optional
+            Where to draw. By default, in a new figure.
+        figsize : (float, float), optional
+            The size of a new figure, in inches. By default, it grows with the rows.
+        title : str, optional
+
+        Returns
+        -------
+        figure : Figure
+        """
+        from ocdlib.ranking import figures  # matplotlib is slow to import.
+
+        check_choice(kind, "kind", ["benchmarks", "means"])
+        names = self._compared(methods, against)
+        means = averages.intervals(self._samples(against)[names]).assign(group=self._groups(names))
+        means["is_complete"] = self._standings["ece"].notna()
+        canvas = figures.Canvas(ax, figsize, title, self._axis_title(against))
+        if kind == "means":
+            return figures.plot_means(means, canvas)
+        return figures.plot_benchmarks(self.gains(against)[names], means, canvas)
+
+    def plot_shifts(
+        self,
+        methods: Names = None,
+        shifts: Names = None,
+        *,
+        bins: int | Sequence[float] = 3,
+        against: str = "ts",
+        ax: "Axes | Sequence[Axes] | None" = None,
+        figsize: tuple[float, float] | None = None,
+        title: str | None = None,
+    ) -> "Figure":
+        """Draw `by_shift`: the gain and its interval against the size of the shift, in a panel for each kind of shift.
+
+        Parameters
+        ----------
+        methods, bins, against
+            As in `by_shift`.
+        shifts : str or sequence of str, optional
+            By default, all three.
+        ax : Axes or sequence of Axes, optional
+            One for each of ``shifts``.
+        figsize, title
+            As in `plot`.
+
+        Returns
+        -------
+        figure : Figure
+        """
+        from ocdlib.ranking import figures  # matplotlib is slow to import.
+
+        kinds = (
+            self.shifts().dropna(axis=1, how="all").columns if shifts is None else _checked(shifts, "shifts", SHIFTS)
+        )
+        panels = {kind: self.by_shift(kind, methods, bins=bins, against=against) for kind in kinds}
+        return figures.plot_shifts(panels, figures.Canvas(ax, figsize, title, self._axis_title(against)))
 
     def title(self, name: str) -> str:
         """How a method is shown. A star marks one that was designed while looking at design benchmarks' targets.
@@ -304,53 +401,7 @@ class Leaderboard:
         name : str
             A key of ``methods``.
         """
-        if name not in METHODS:
-            return "Floor (chance alone)" if name == FLOOR else str(name)
-        method = METHODS[name]
-        return f"{method.title}*" if method.selection == INFORMED else method.title
-
-    @cached_property
-    def _ranking(self) -> pd.DataFrame:
-        """`to_frame`, also with the methods that are ranked but not shown."""
-        errors = self.by_target("ece")
-        changes = self.changes(self.metric)
-        excess = self.changes("ece")
-        has_score = _by_case(errors).notna()
-        is_complete = has_score.all()
-        # What the oracle gains, on just those targets on which each method has a score.
-        oracles_excess = _by_benchmark(errors.notna().where(errors.notna()).mul(_minus_ts(errors)["oracle"], axis=0))
-        gap = oracles_excess.astype(float).mean()
-        intervals = {name: mean_interval(column.dropna()) for name, column in changes.items() if column.notna().any()}
-        failed = self.gaps.loc[self.gaps["status"] == store.FAILED, "method"].value_counts()
-        table = pd.DataFrame(
-            {
-                "track": {name: _track_title(method) for name, method in self.methods.items()},
-                "cases": has_score.sum(),
-                "failed": failed.reindex(list(self.methods), fill_value=0),
-                self.metric: self.by_benchmark(self.metric).mean().where(is_complete),
-                "change": changes.mean(),
-                "low": {name: interval.low for name, interval in intervals.items()},
-                "high": {name: interval.high for name, interval in intervals.items()},
-                "ece": _by_benchmark(errors).mean().where(is_complete),
-                "gap_closed": excess.mean() / gap.where(gap < 0),
-                "wins": (changes < 0).sum() / changes.count(),
-                "harmed": (excess > HARM).sum() / excess.count(),
-                "worst_benchmark": excess.max(),
-                "worst_target": _minus_ts(errors).max(),
-                "home_cost": self.changes("home_ece").mean(),
-            },
-            index=pd.Index(list(self.methods), name="method"),
-        )
-        table.loc["ts", ["low", "high", "wins"]] = np.nan
-        floor = self.by_benchmark(FLOOR)["ts"].mean()
-        table.loc[FLOOR] = pd.Series({"track": LIMITS, "cases": len(has_score), "failed": 0, "ece": floor})
-        table = table.astype(dict.fromkeys(table.columns[1:], float) | {"cases": int, "failed": int})
-
-        in_track = table[self.metric].round(7).where(table["track"] != LIMITS).groupby(table["track"])
-        table.insert(1, "rank", in_track.rank(method="min").astype("Int64"))
-        table.insert(2, "rivals", in_track.transform("count"))
-        place = table["track"].map([*TRACKS, LIMITS].index)
-        return table.assign(place=place).sort_values(["place", "rank", "change"]).drop(columns="place")
+        return tables.title(name)
 
     def __repr__(self) -> str:
         return self.to_text().to_string()
@@ -358,14 +409,80 @@ class Leaderboard:
     def _repr_html_(self) -> str:
         return self.to_text().to_html()
 
+    @cached_property
+    def _means(self) -> pd.DataFrame:
+        """`by_target` of every score, whose name is the columns' outer level."""
+        scores = pd.DataFrame(self.scores)
+        means = scores.groupby([*TARGET, "method"], sort=False)[list(scores.select_dtypes("float"))].mean().unstack()
+        return means.reindex(pd.MultiIndex.from_frame(scores[TARGET].drop_duplicates()))
 
-def _minus_ts(by_target: pd.DataFrame) -> pd.DataFrame:
-    return by_target.sub(by_target["ts"], axis=0)
+    def _score(self, name: str) -> pd.DataFrame:
+        """`by_target`, which is all NaN for a score that was not recorded."""
+        means = self._means[name] if name in self._means else np.nan * self._means["ece"]
+        return means.reindex(columns=list(self.methods))
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.greater_is_better else 1
+
+    @cached_property
+    def _losses(self) -> pd.DataFrame:
+        return self._sign * self._score(self.metric)
+
+    def _samples(self, rival: str) -> pd.DataFrame:
+        return averages.gain_samples(self._losses, rival)
+
+    @cached_property
+    def _standings(self) -> pd.DataFrame:
+        failed = self.gaps.loc[self.gaps["status"] == FAILED, "method"].value_counts()
+        return standings.standings(self._score, self.methods, failed, self.metric, self._sign)
+
+    @cached_property
+    def _with_shifts(self) -> pd.DataFrame:
+        """``scores`` with the columns `SHIFTS`. They are read on first use, and a filtered board inherits them."""
+        if SHIFTS.keys() <= set(self.scores):
+            return self.scores
+        described = shifts(suites(list(self.scores["benchmark"].unique())))
+        return self.scores.join(described.groupby([*CASE, "target"])[list(SHIFTS)].mean(), on=[*CASE, "target"])
+
+    def _meets(self, condition: str) -> pd.Series:
+        try:
+            meets = self._with_shifts[list(SHIFTS)].eval(condition)
+        except (NameError, SyntaxError, TypeError) as error:
+            raise ValueError(f"shift is {condition!r}, but must be a condition on {', '.join(SHIFTS)}.") from error
+        if not (isinstance(meets, pd.Series) and meets.dtype.kind == "b"):
+            raise ValueError(f"shift is {condition!r}, but must be a condition, such as 'accuracy_drop > 0.1'.")
+        return meets
+
+    def _compared(self, methods: Names, rival: str) -> list[str]:
+        """The methods to set against a rival. By default those that are shown, by track and rank."""
+        check_choice(rival, "The rival", self.methods)
+        if methods is None:
+            return list(self.to_frame().index.drop([FLOOR, rival], errors="ignore"))
+        if not (names := list(dict.fromkeys(_checked(methods, "A method", self.methods)))):
+            raise ValueError("There are no methods.")
+        return names
+
+    def _groups(self, names: Sequence[str]) -> list[str]:
+        return [LIMITS if name == FLOOR else standings.group_title(self.methods[name]) for name in names]
+
+    @property
+    def _metric_title(self) -> str:
+        return TITLES.get(self.metric, self.metric)
+
+    @property
+    def _units(self) -> str:
+        """What the intervals are over."""
+        benchmarks = self._means.index.unique("benchmark")
+        if len(benchmarks) > 1:
+            return f"{len(benchmarks)} benchmarks"
+        return f"the {len(self._means.index.unique('target'))} domains of {benchmarks[0]}"
+
+    def _axis_title(self, rival: str) -> str:
+        return f"Gain in {self._metric_title} over {tables.title(rival)} (%)"
 
 
-def _by_case(by_target: pd.DataFrame) -> pd.DataFrame:
-    return by_target.groupby(by_target.index.names[:-1], sort=False).mean()
-
-
-def _by_benchmark(by_target: pd.DataFrame) -> pd.DataFrame:
-    return _by_case(by_target).groupby("benchmark", sort=False).mean()
+def _checked(wanted: Names, name: str, known: Sequence[str] | dict) -> list[str]:
+    for value in as_list(wanted):
+        check_choice(value, name, known)
+    return as_list(wanted)

@@ -6,14 +6,13 @@ from scipy import stats
 
 import ocdlib
 from ocdlib.evaluation import predict
-from ocdlib.evaluation.comparison import METRICS
 
 
 def width(estimate):
     return estimate.high - estimate.low
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", ["ece", "classwise_ece", "nll", "brier", "accuracy", "confidence"])
 @pytest.mark.parametrize("binning", ["width", "mass"])
 def test_the_difference_is_that_of_the_scores_and_each_target_counts_once(make_run, metric, binning):
     runs = [make_run(0, target="a"), make_run(0, sharpness=2, target="a", seed=1)]
@@ -86,3 +85,34 @@ def test_a_method_does_not_differ_from_itself(make_run):
     comparison = ocdlib.compare([make_run(0, target="a"), make_run(1, target="b")], "ts", "ts")
     assert comparison.resampled[:3] == comparison.over_domains[:3] == (0, 0, 0)
     assert "better on 0 of 2 targets" in repr(comparison)
+
+
+def test_a_function_gets_the_intervals_of_the_metric_that_it_equals(make_run):
+    runs = [make_run(0, target="a"), make_run(0, sharpness=2, target="a", seed=1), make_run(1, target="b")]
+    named = ocdlib.compare(runs, "ts", "none", "nll", n_resamples=30)
+
+    def likelihood(y, proba):
+        return np.log(proba[np.arange(len(y)), y]).mean()
+
+    own = ocdlib.compare(runs, "none", "ts", likelihood, n_resamples=30)
+    assert own.resampled == pytest.approx(named.resampled)
+    assert (own.metric, own.wins, named.wins) == ("likelihood", 0, 2)
+    assert ocdlib.compare(runs, "none", "ts", likelihood, greater_is_better=False, n_resamples=2).wins == 2
+
+
+@pytest.mark.parametrize("metric", ["auroc", "density_ece", "positive_class_ece"])
+def test_the_other_metrics_are_known_by_name_also_where_a_resample_has_one_class(metric):
+    logits = np.column_stack([np.zeros(30), np.linspace(-3, 3, 30)])
+    labels = (np.arange(30) == 25).astype(int)
+    run = ocdlib.Run(validation=logits, validation_labels=np.arange(30) // 15, test=logits, test_labels=labels)
+    reversed_ = type("Reversed", (), {"fit": lambda *_: None, "predict_proba": lambda _, x: predict_of(x)[:, ::-1]})()
+    comparison = ocdlib.compare(run, "none", reversed_, metric, n_resamples=20)
+    first, second = (getattr(ocdlib.metrics, metric)(labels, predict(run, each)[:, 1]) for each in ("none", reversed_))
+    assert comparison.difference == pytest.approx(first - second)
+    assert comparison.wins == (first > second if metric == "auroc" else first < second)
+    assert width(comparison.resampled) > 0
+
+
+def test_a_metric_that_has_no_value_is_refused(make_run):
+    with pytest.raises(ValueError, match=r"'positive_class_ece' has no finite value .* 3 classes"):
+        ocdlib.compare(make_run(), "ts", "none", "positive_class_ece")

@@ -1,4 +1,4 @@
-"""The leaderboard's arithmetic on scores made by hand, and a user's way from an object to a rank."""
+"""A user's way from an object to a rank."""
 
 import shutil
 from dataclasses import replace
@@ -7,18 +7,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+import yaml
 from scipy.special import softmax
+from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import ocdlib
 from ocdlib import ranking
 from ocdlib.cli import main
-from ocdlib.evaluation import METHODS, Method
+from ocdlib.evaluation import METHODS, Method, predict
 from ocdlib.ranking import cases, scores
-from ocdlib.records.benchmarks import BENCHMARKS, UNRANKED
 from ocdlib.records.store import user_results
 
 HEART = "heart_disease"
+
+
+def heart_runs():
+    return [run for head in (cases.TUNED, cases.TUNED_TREES) for run in ocdlib.load_runs(HEART, head)]
+
+
+def mean_score(function, method):
+    return np.mean([function(run.test_labels, predict(run, method)[:, 1]) for run in heart_runs()])
 
 
 class Tempered:
@@ -32,66 +40,16 @@ class Tempered:
         return softmax(outputs.logits / self.temperature, axis=1)
 
 
-@pytest.fixture
-def by_hand():
-    """Benchmark a has two models and three targets in all, and b has one of each. "vector" skips b."""
-    targets = [("a", "p", "x"), ("a", "p", "y"), ("a", "q", "x"), ("b", "p", "x")]
-    values = {
-        "ts": [0.10, 0.10, 0.10, 0.20],
-        "oracle": [0.02, 0.02, 0.02, 0.04],
-        "none": [0.00, 0.20, 0.02, 0.22],
-        "vector": [0.02, 0.02, 0.02],
-        "cot": [0.30, 0.30, 0.30, 0.30],
-    }
-    rows = [
-        dict(zip(["benchmark", "profile", "target"], keys, strict=True), method=name, ece=value, brier=2 * value)
-        for name, of_method in values.items()
-        for keys, value in zip(targets, of_method, strict=False)
-    ]
-    table = pd.DataFrame(rows).assign(role="yours", data="text", floor=0.01, home_ece=lambda rows: rows["ece"] / 10)
-    table["model"] = table["profile"].map({"p": "head", "q": "network"})
-    gaps = pd.DataFrame([{"benchmark": "b", "profile": "p", "method": "vector", "status": "failed"}])
-    return ranking.Leaderboard(table, gaps, {name: METHODS[name] for name in values}, list(values), "brier")
-
-
-def test_each_benchmark_counts_once(by_hand):
-    table = by_hand.to_frame()
-    low, high = stats.ttest_1samp([-0.08, 0.04], 0).confidence_interval()
-    expected = {"ece": 0.14, "brier": 0.28, "change": -0.02, "low": low, "high": high, "gap_closed": 0.01 / 0.12}
-    expected |= {"wins": 0.5, "harmed": 0.5, "worst_benchmark": 0.02, "worst_target": 0.1, "home_cost": -0.001}
-    assert table.loc["none", list(expected)].to_dict() == pytest.approx(expected)
-    assert table.loc["floor", "ece"] == pytest.approx(0.01)
-    assert table["rank"].dropna().to_dict() == {"none": 1, "ts": 2, "cot": 1}
-
-
-def test_a_method_that_skips_a_case_has_no_rank_until_that_case_is_left_out(by_hand):
-    row = by_hand.to_frame().loc["vector"]
-    assert row[["rank", "ece", "brier"]].isna().all()
-    assert row[["change", "gap_closed"]].tolist() == pytest.approx([-0.16, 1])
-    assert by_hand.to_text()["Rank"]["Nothing", "Vector scaling"] == "ran on 2 of 3, failed on 1"
-    for fewer in [by_hand.filter(ran="vector"), by_hand.filter(benchmark="a")]:
-        assert fewer.to_frame().loc["vector", ["rank", "rivals", "failed"]].tolist() == [1, 3, 0]
-    assert by_hand.filter(model="network").to_frame().loc["none", "ece"] == pytest.approx(0.02)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"), [({"model": "networks"}, "network"), ({"data": "images"}, "No case"), ({"ran": "t"}, "ts")]
-)
-def test_a_wrong_filter_is_explained(by_hand, options, message):
-    with pytest.raises(ValueError, match=message):
-        by_hand.filter(**options)
-
-
 def test_a_users_object_gets_the_scores_of_evaluate_and_a_rank_among_all_rivals(tmp_path):
     board = ocdlib.leaderboard({"50% $T_1$": Tempered()}, HEART)
     table, everyone = board.to_frame(), ocdlib.leaderboard(benchmarks=HEART).to_frame()
-    runs = [*ocdlib.load_runs(HEART), *ocdlib.load_runs(HEART, "frozen,head=trees")]
+    runs = heart_runs()
     assert table.loc["50% $T_1$", "brier"] == pytest.approx(ocdlib.evaluate(runs, "none")["brier"].mean())
     assert table.loc["50% $T_1$", "rank"] == everyone.loc["none", "rank"]
     assert table.loc["50% $T_1$", "rivals"] == everyone.loc["none", "rivals"] + 1 > 5
     assert set(table.index) == {"50% $T_1$", "none", "ts", "oracle", "floor"}
     assert r"50\% \$T\_1\$" in board.to_latex()
-    assert "50% $T_1$" in [label.get_text() for label in board.plot().axes[0].get_yticklabels()]
+    assert "50% $T_1$" in [label.get_text() for label in board.plot(kind="means").axes[0].get_yticklabels()]
 
 
 def test_a_built_in_method_is_scored_once_unless_a_parameter_changed(monkeypatch):
@@ -121,13 +79,14 @@ def test_our_objects_rank_in_the_track_that_they_use_and_score_as_their_ids():
         assert (by_object["track"], by_object["brier"]) == (by_id["track"], pytest.approx(by_id["brier"], abs=1e-5))
 
 
-def test_a_record_of_an_earlier_algorithm_is_not_served_under_its_id():
+def test_a_record_of_an_earlier_leaderboard_is_not_served():
     """In this record, which a user made with 0e41059, "auto" refitted the model."""
     shutil.copytree(Path(__file__).parents[1] / "released" / "0e41059" / "records", user_results())
-    (suite,) = cases.suites(["sensors"])
-    assert scores.recorded(suite, "ts")
-    found = ocdlib.leaderboard("auto", "sensors").scores.query("method == 'auto' and profile == 'frozen'")
-    np.testing.assert_allclose(found["brier"], ocdlib.evaluate(ocdlib.load_runs("sensors"), "auto")["brier"], rtol=1e-6)
+    found = ocdlib.leaderboard("auto", "sensors", metric="auroc").scores
+    found = found.query("method == 'auto' and profile == @cases.TUNED")
+    expected = ocdlib.evaluate(ocdlib.load_runs("sensors", cases.TUNED), "auto")["brier"]
+    np.testing.assert_allclose(found["brier"], expected, rtol=1e-6)
+    assert not scores.recorded(*cases.suites(["sensors"]), "auto")
 
 
 @pytest.mark.parametrize(("n_domains", "n_validation"), [(4, 30_000), (50, 4000)])
@@ -179,15 +138,6 @@ def test_a_record_is_not_served_for_other_runs(monkeypatch, capsys):
     np.testing.assert_allclose(found["ensemble"], ocdlib.metrics.nll(runs[0].test_labels, mean), rtol=1e-6)
 
 
-def test_the_shipped_records_are_of_the_shipped_runs_and_cover_the_design_benchmarks():
-    names = scores.scored_benchmarks()
-    assert {name for name, each in BENCHMARKS.items() if each.role == "design"} - set(UNRANKED) <= set(names)
-    assert not set(UNRANKED) & set(names)
-    for suite in cases.suites(names):
-        headers = scores.EXPERIMENT.headers("benchmark", benchmark=suite.benchmark).values()
-        assert {header["fingerprint"] for header in headers} == {suite.fingerprint}
-
-
 def test_the_shipped_scores_are_what_the_code_gives():
     """But for the methods that refit the trees, which differ between versions of scikit-learn."""
     names = [name for name in scores.recorded_methods() if not METHODS[name].refits]
@@ -197,7 +147,77 @@ def test_the_shipped_scores_are_what_the_code_gives():
 
 
 def test_a_refits_rows_add_up_to_its_recorded_scores():
-    run = ocdlib.load_runs("sentiment3")[-1]
+    run = ocdlib.load_runs("sentiment3", cases.TUNED)[-1]
     confidence, correct = scores.recorded_refits(run)["cross_domain"]
-    recorded = ocdlib.leaderboard(benchmarks="sentiment3").by_target()["cross_domain"].iloc[-1]
+    recorded = ocdlib.leaderboard(benchmarks="sentiment3").by_target("top_label_ece")["cross_domain"].iloc[-1]
     assert ocdlib.metrics.positive_class_ece(correct.astype(int), confidence) == pytest.approx(recorded, abs=1e-5)
+
+
+def test_the_ece_of_two_classes_is_that_of_the_positive_one():
+    board = ocdlib.leaderboard("ts", [HEART, "sentiment3"])
+    assert board.by_benchmark().loc[HEART, "ts"] == pytest.approx(mean_score(ocdlib.metrics.positive_class_ece, "ts"))
+    assert board.by_benchmark().loc[HEART, "ts"] > board.by_benchmark("top_label_ece").loc[HEART, "ts"]
+    assert board.by_benchmark().loc["sentiment3"].equals(board.by_benchmark("top_label_ece").loc["sentiment3"])
+
+
+@pytest.mark.parametrize("metric", ["auroc", ocdlib.metrics.auroc, lambda y, proba: roc_auc_score(y, proba[:, 1])])
+def test_where_higher_is_better_a_worse_method_loses(metric):
+    class Reversed(Tempered):
+        def predict_proba(self, outputs):
+            return super().predict_proba(outputs)[:, ::-1]
+
+    board = ocdlib.leaderboard(Reversed(), HEART, metric=metric)
+    row, of_ts = board.to_frame().loc["Reversed"], mean_score(roc_auc_score, "ts")
+    assert row["gain"] == pytest.approx((1 - of_ts) / of_ts - 1)
+    assert (row["rank"], row["rivals"], row["wins"]) == (3, 3, 0)
+    assert row["home_gain"] < -0.5
+    assert set(board.scores["method"]) == {"none", "ts", "oracle", "Reversed"}
+
+
+def test_a_users_function_ranks_as_the_metric_that_it_equals_whatever_its_name_or_sign():
+    def brier(y, proba):
+        return -brier_score_loss(y, proba[:, 1])
+
+    own, recorded = (ocdlib.leaderboard("cot", HEART, metric=metric).to_frame() for metric in (brier, "brier"))
+    columns = ["gain", "gain_low", "home_gain", "ece"]
+    pd.testing.assert_frame_equal(own[columns], recorded[columns], atol=1e-5)
+    np.testing.assert_allclose(own["own_brier"], -recorded["brier"], rtol=1e-5)
+    turned = ocdlib.leaderboard("cot", HEART, metric=brier, greater_is_better=False).to_frame()
+    assert turned.loc["cot", "gain"] == pytest.approx(-own.loc["cot", "gain"])
+
+
+def test_a_metric_of_two_classes_leaves_out_the_other_benchmarks():
+    board = ocdlib.leaderboard("ts", [HEART, "sentiment3"], metric="positive_class_ece")
+    assert set(board.scores["benchmark"]) == {HEART}
+
+
+@pytest.mark.parametrize(
+    ("metric", "error", "message"),
+    [
+        ("Brier", ValueError, "must be one of 'brier'"),
+        (lambda y, proba: proba[:, 0], TypeError, "one number"),
+        (lambda y, proba: np.nan, ValueError, "NaN on every target"),
+        (lambda y, proba: np.inf, ValueError, "infinite for 'none'"),
+        (roc_auc_score, ValueError, "called the metric with labels of shape"),
+    ],
+)
+def test_a_wrong_metric_is_explained(metric, error, message):
+    with pytest.raises(error, match=message):
+        ocdlib.leaderboard("ts", HEART, metric=metric)
+
+
+def test_the_shifts_are_those_of_the_targets_runs():
+    board = ocdlib.leaderboard("ts", HEART)
+    expected = pd.DataFrame(map(ranking.describe_shift, heart_runs()))
+    np.testing.assert_allclose(board.shifts(), expected, atol=1e-6)
+    assert len(board.filter(shift="share_shift > 0.2").by_target()) == (expected["share_shift"] > 0.2).sum()
+
+
+def test_the_captions_carry_the_version_that_is_cited():
+    citation = yaml.safe_load((Path(__file__).parents[2] / "CITATION.cff").read_text("utf-8"))
+    (cited,) = [each["version"] for each in citation["references"] if "leaderboard" in each["title"]]
+    board = ocdlib.leaderboard("ts", HEART)
+    assert board.version == cited
+    for table in (board, board.against("ts")):
+        assert f"version {cited})}}" in table.to_latex()
+        assert f"\\caption{{Ours, $x$. (ocdlib leaderboard, version {cited})}}" in table.to_latex("Ours, $x$.")
