@@ -1,17 +1,15 @@
 """Calibration in a new domain from as many labels as there are, with its accuracy and a threshold."""
 
-import warnings
 from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
-from ocdlib import guarantees
 from ocdlib.calibrators._numerics import posterior
 from ocdlib.calibrators._numerics.guards import as_counts, fit_guarded_temperature
 from ocdlib.calibrators._numerics.label_checks import refuse_biased_sample, refuse_permuted_classes
+from ocdlib.calibrators._numerics.learning import Thresholds, held_out_proba
 from ocdlib.calibrators._numerics.offsets import is_imbalanced
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
 from ocdlib.calibrators._numerics.settling import subsample_rows
@@ -29,11 +27,13 @@ Labelled = tuple[Outputs, np.ndarray]
 PRIOR_ROWS = 2000  # Of the source and of the new domain. More would hardly change the prior.
 BATCH = 2**18  # Unlabelled logits at a time, so that they need little memory.
 NO_PAIR = "source must be a pair: the source's validation logits, and their labels."
-FIRST_ROWS = 8  # Up to so many labelled rows are judged by the prior's offsets, since no fit came before them.
 
 
-class FewLabelCalibrator(Calibrator):
+class FewLabelCalibrator(Thresholds, Calibrator):
     """Calibrate in a new domain with a few labels from it, and learn the accuracy there and what to accept unseen.
+
+    It is the step `AutoCalibrator.learn` on logits alone, and needs no validation rows. Where you have those and the
+    model's features, Auto gains more.
 
     It learns a temperature, an offset for each class, and a share of probability to spread evenly over the classes.
     A prior holds each near the source's calibration, and the labels move it as far as they warrant. So it stays sound
@@ -150,9 +150,11 @@ class FewLabelCalibrator(Calibrator):
 
         self.label_free_accuracy_ = self._label_free_accuracy([labelled, others], known)
         if sample_weight is None:
-            self._judge(sample, prior, self._confidence([others], fit))
+            self.accuracy_ = self._judged(sample, prior, fit, self._confidence([others], fit))
         else:
-            self._judge(sample.rows(np.arange(0)), prior, self._confidence([labelled, others], fit))
+            self.accuracy_ = self._judged(
+                sample.rows(np.arange(0)), prior, fit, self._confidence([labelled, others], fit)
+            )
         return self
 
     def predict_proba(self, logits: Rows) -> np.ndarray:
@@ -183,52 +185,6 @@ class FewLabelCalibrator(Calibrator):
         """
         top = (self._centred(logits) / self.temperature_ + self.offsets_).argmax(axis=1)
         return self.classes_[top]
-
-    def threshold(self, precision: float = 0.95, level: float = 0.95) -> float:
-        """The confidence from which to accept a prediction unseen: ``predict_proba(logits).max(axis=1) >= threshold``.
-
-        With probability ``level`` over the choice of rows to label, it is not a threshold above which less than
-        ``precision`` of the predictions are right. See `certificate` for the terms of this guarantee.
-
-        If the labels cannot certify that precision, it is infinite, so that nothing is accepted, and a warning says
-        about how many labels might. The defaults need 59 labels at the very least, and often several hundred.
-
-        Parameters
-        ----------
-        precision : float, default=0.95
-            The share of accepted predictions that must be right.
-        level : float, default=0.95
-            The probability with which that holds.
-
-        Returns
-        -------
-        threshold : float
-        """
-        certificate = self.certificate(precision, level)
-        if not certificate.certified:
-            warnings.warn(f"{certificate} The threshold is infinite, and accepts nothing.", stacklevel=2)
-        return certificate.threshold
-
-    def certificate(self, precision: float = 0.95, level: float = 0.95) -> guarantees.Certificate:
-        """`threshold` with the share of rows that it accepts, or with the labels needed. It does not warn.
-
-        It is `ocdlib.guarantees.certify` on the labelled rows. That is exact for two classes without ``class_shift``.
-        Otherwise the fit, which saw the same labels, reorders the confidences. A row then counts as right only if
-        offsets that never saw it are right too, and the level rests on simulation. For an exact one, call ``certify``
-        on fresh labels.
-
-        Parameters
-        ----------
-        precision, level : float, default=0.95
-            As in `threshold`.
-
-        Returns
-        -------
-        certificate : ocdlib.guarantees.Certificate
-        """
-        check_is_fitted(self)
-        judged = guarantees.LabelledConfidences(self.confidence_, self.correct_, self.cautious_confidence_)
-        return guarantees.certificate(judged, self.expected_errors_, precision, level)
 
     def _fit(self, outputs: Outputs, labels: np.ndarray) -> None:
         self.fit(outputs, labels)
@@ -267,37 +223,10 @@ class FewLabelCalibrator(Calibrator):
         prior = posterior.prior_with_source(rows.logits, source.logits, settled, temperature, bias)
         return posterior.for_rare_events(prior, totals, np.log(settled)), Fit(settled, 0.0, bias / settled)
 
-    def _judge(self, sample: Sample, prior: Prior, other_confidence: np.ndarray) -> None:
-        """Learn what the labels prove. The fit flatters the rows that it saw, so they bound the accuracy from above."""
-        in_sample = posterior.calibrated(sample.centred, self.temperature_, self.mixing_, self.offsets_)
-        held_out = self._held_out(sample, prior) if self.class_shift else in_sample
-        right, right_held_out = (proba.argmax(axis=1) == sample.labels for proba in (in_sample, held_out))
-        confidences = in_sample.max(axis=1), held_out.max(axis=1)
-        self.confidence_ = confidences[0]
-        self.correct_ = right & right_held_out
-        self.cautious_confidence_ = np.where(self.correct_, np.minimum(*confidences), np.maximum(*confidences))
-        upper, lower = (
-            guarantees.accuracy_estimate(self.confidence_, each, other_confidence) for each in (right, right_held_out)
-        )
-        self.accuracy_ = upper._replace(low=min(lower.low, upper.low), high=max(lower.high, upper.high))
-        self.expected_errors_ = guarantees.expected_errors(np.concatenate([self.confidence_, other_confidence]))
-
-    def _held_out(self, sample: Sample, prior: Prior) -> np.ndarray:
-        """Each row's probabilities under offsets fitted to earlier rows: the first half judges the second, and so on.
-
-        Cross-validation would not do. Its folds share their luck, so near chance it finds skill too often.
-        """
-        fit = Fit(self.temperature_, self.mixing_, prior.offsets)
-        held = prior._replace(log_temperature=np.log(self.temperature_), temperature_width=0.0)
-        proba = np.empty_like(sample.centred)
-        rows = np.random.default_rng(0).permutation(len(sample.labels))
-        while len(rows) > FIRST_ROWS:
-            rows, later = np.array_split(rows, 2)
-            proba[later] = posterior.calibrated(
-                sample.centred[later], *posterior.posterior_mode(sample.rows(rows), held, fit)
-            )
-        proba[rows] = posterior.calibrated(sample.centred[rows], *fit)
-        return proba
+    def _judged(self, sample: Sample, prior: Prior, fit: Fit, other_confidence: np.ndarray) -> Estimate:
+        in_sample = posterior.calibrated(sample.centred, *fit)
+        held_out = held_out_proba(sample, prior, fit) if self.class_shift else in_sample
+        return self._judge(sample.labels, in_sample, held_out, other_confidence)
 
     def _label_free_accuracy(self, domain: list[Outputs | None], known: Labelled | None) -> dict[str, float]:
         as_given = Fit(1.0, 0.0, np.zeros(len(self.classes_)))

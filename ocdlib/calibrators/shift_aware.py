@@ -127,9 +127,8 @@ class ShiftAwareTemperatureScaling(Calibrator):
         temperature = self.source_temperature_
         centred = _centred(xp, outputs.floats("logits"))
         views = xp.concatenate([outputs.floats(STYLE_VIEWS[self.styles]), outputs.floats("moved")])
-        is_predicted = (centred == 0) & (xp.where(centred == 0, 1, 0).cumsum(-1) == 1)  # The first, as in argmax.
         odds = xp.exp(_centred(xp, views) / temperature)
-        agreement = ((odds * is_predicted).sum(axis=-1) / odds.sum(axis=-1)).mean(axis=0)
+        agreement = ((odds * _is_predicted(xp, centred)).sum(axis=-1) / odds.sum(axis=-1)).mean(axis=0)
         return 1 / xp.exp(centred / temperature).sum(axis=-1), agreement
 
 
@@ -156,10 +155,20 @@ def _centred(xp: Any, logits: Any) -> Any:
     return xp.clip(logits - xp.amax(logits, axis=-1, keepdims=True), MASKED, None)
 
 
-def _softening(xp: Any, centred: Any, confidence: Any) -> Any:
-    """For each row, the divisor from 1 to `MAX_RATIO` that brings its confidence down to the one given."""
-    log_ratio = xp.zeros_like(confidence)
-    step = log(MAX_RATIO)
+def temperature_for_confidence(xp: Any, logits: Any, proba: Any) -> Any:
+    """For each row, the divisor of its ``logits`` at which their predicted class has the probability in ``proba``."""
+    centred = _centred(xp, logits)
+    return _softening(xp, centred, (proba * _is_predicted(xp, centred)).sum(axis=-1), least=1 / MAX_RATIO)
+
+
+def _is_predicted(xp: Any, centred: Any) -> Any:
+    return (centred == 0) & (xp.where(centred == 0, 1, 0).cumsum(-1) == 1)  # The first, as in argmax.
+
+
+def _softening(xp: Any, centred: Any, confidence: Any, least: float = 1.0) -> Any:
+    """For each row, the divisor from ``least`` to `MAX_RATIO` that brings its confidence to the one given."""
+    log_ratio = xp.zeros_like(confidence) + log(least)
+    step = log(MAX_RATIO / least)
     for _ in range(BISECTIONS):
         step /= 2
         is_too_sure = confidence * xp.exp(centred / xp.exp(log_ratio + step)[:, None]).sum(axis=-1) < 1

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-FORMAT_VERSIONS = {"record": 1, "calibrator": 3}
+FORMAT_VERSIONS = {"record": 1, "calibrator": 4}
 UTF8_FLAG = 0x800  # Of a member of a zip archive.
 MEMBER_MARK = b"PK\x01\x02"  # It starts each entry in a zip archive's list of members.
 StrPath = str | os.PathLike[str]

@@ -110,6 +110,16 @@ def prior_with_source(
     return _prior(shift, median, bias / np.exp(median), direction)
 
 
+def prior_after_settling(proba: np.ndarray, usual_shares: np.ndarray, usual_confidence: float) -> Prior:
+    """For the logits of ``proba``, which are already settled on these rows of the new domain. See `prior_with_source`."""
+    moved = abs(proba.mean(axis=0) - usual_shares).sum() / 2
+    by_chance = np.sqrt(proba.var(axis=0) / len(proba) * 2 / np.pi).sum() / 2
+    shift = np.sqrt(max(moved**2 - by_chance**2, 0)) + abs(usual_confidence - proba.max(axis=1).mean())
+    direction = FROM_SOURCE_SHARES * _log_ratio(proba.sum(axis=0), len(proba) * usual_shares)
+    prior = _prior(shift, WIDTH_PER_SHIFT * shift / 2, np.zeros(proba.shape[1]), direction)
+    return for_rare_events(prior, usual_shares, log_temperature=0.0)
+
+
 def for_rare_events(prior: Prior, shares: np.ndarray, log_temperature: float) -> Prior:
     """The prior about ``log_temperature``, narrowed if one class has nearly all of these ``shares``.
 
