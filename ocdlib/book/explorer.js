@@ -119,11 +119,12 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
       add(add(body, "tr"), "th", { colspan: 4 }, access);
       for (const name of offered.filter(each => accessOf(each) === access)) {
         const row = add(body, "tr"), { title, colour, ours } = data.methods[name];
-        const button = add(add(row, "th"), "button", { "aria-pressed": name === chosen, style: `border-color: ${colour}` }, title);
-        if (ours) add(button, "strong", {}, " (ours)");
+        const button = add(add(row, "th"), "button", { "aria-pressed": name === chosen });
+        add(button, "span", { class: "swatch", style: `background: ${colour}` });
+        add(button, "span", {}, ours ? `${title} (ours)` : title);
         button.onclick = () => change({ method: name });
         if (hadFocus && name === chosen) button.focus({ preventScroll: true });
-        addScores(row, run.methods[name].T?.toFixed(2) ?? "varies", each => name in each.methods ? eceOf(each.methods[name], count) : NaN);
+        addScores(row, run.methods[name].T?.toFixed(2) ?? "–", each => name in each.methods ? eceOf(each.methods[name], count) : NaN);
       }
     }
     const floor = add(body, "tr");
@@ -136,7 +137,8 @@ document.querySelectorAll(".ocd-explorer[data-packed]").forEach(async root => {
     const siblings = narrow(narrow(data.runs, "benchmark"), "model"), [run] = narrow(siblings, "target");
     const count = Number(choose("bins", data.binCounts.map(each => [each, each]), data.start));
     const titles = Object.keys(run.methods).map(name => [name, data.methods[name].title]);
-    const method = choose("method", [...titles, [MANUAL, "Your temperature"]], "ts"), step = nearestStep(Number(state.T ?? 1));
+    const method = choose("method", [...titles, [MANUAL, "Your temperature"]], "cts" in run.methods ? "cts" : "ts");
+    const step = nearestStep(Number(state.T ?? 1));
     const shown = method === MANUAL
       ? { title: "Your temperature", colour: "#222", T: temperatures[step], ...run.steps[step] }
       : { ...data.methods[method], ...run.methods[method] };

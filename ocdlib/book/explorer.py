@@ -19,9 +19,10 @@ from ocdlib.book.show import title
 from ocdlib.core.checks import check_count
 from ocdlib.core.logits import softmax
 from ocdlib.evaluation import METHODS
+from ocdlib.evaluation.fitting import draws
 from ocdlib.evaluation.scoring import oracle_temperature
 from ocdlib.methods import FEW_LABELS
-from ocdlib.ranking.cases import subsampled
+from ocdlib.ranking.cases import TUNED, subsampled, tuned
 from ocdlib.ranking.scores import recorded_refits
 from ocdlib.records.benchmarks import is_frozen
 from ocdlib.records.catalogue import load_runs, recorded_profiles, whole_seeds
@@ -34,18 +35,19 @@ BIN_COUNTS = range(2, 21)
 UNIT = 0.005  # The precision of a cell's mean confidence, which only places a point in the diagram.
 DECIMALS = 7  # Enough that the page rounds a score, or a mean of scores, as the book's tables do.
 OURS = ("auto", "auto_unlabelled", "cross_domain", "cross_domain_unlabelled")
+# In the order of the menu, which opens on the first.
 MODELS = {
-    "cpu": "Fine-tuned ResNet-18",
-    "paper-short": "ResNet-18, 224 px, 5 epochs",
-    "paper-short,epochs=10": "ResNet-18, 224 px, 10 epochs",
+    "paper": "ResNet-18, as in the CTS paper",
     "paper-short,epochs=20": "ResNet-18, 224 px, 20 epochs",
-    "paper": "ResNet-18, 224 px, 50 epochs",
-    "frozen": "Linear, on fixed features",
+    "paper-short,epochs=10": "ResNet-18, 224 px, 10 epochs",
+    "paper-short": "ResNet-18, 224 px, 5 epochs",
+    "cpu": "ResNet-18, trained briefly",
+    TUNED: "Linear, on fixed features",
 }
-# Those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.
-SHOWN = {name for name, method in METHODS.items() if getattr(method.calibrator, "is_temperature", False)}
-SHOWN -= {"ts_published", *(name for name, method in METHODS.items() if method.track == FEW_LABELS)}
-SHOWN -= {name for name in METHODS if name.startswith("shift_aware")}  # Auto stands for this method.
+# Ours, and those that the slider's picture of a temperature suits. On the book's runs, the unguarded TS is TS itself.
+SHOWN = {name for name, method in METHODS.items() if not method.changes_predictions and method.track != FEW_LABELS}
+SHOWN -= {"ts_published", *(name for name in METHODS if name.startswith("shift_aware"))}
+SHOWN |= {name for name in OURS if not METHODS[name].refits}
 
 
 def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> list[Run]:
@@ -61,7 +63,7 @@ def load_models(benchmarks: Sequence[str], profile: str = "", seed: int = 0) -> 
     """
     runs = []
     for name in benchmarks:
-        recorded = [profile] if profile else sorted(recorded_profiles(name), key=_place_in_menu) or ["cpu"]
+        recorded = [profile] if profile else sorted(_profiles(name), key=_place_in_menu) or ["cpu"]
         whole = [each for each in recorded if is_frozen(each) or seed in whole_seeds(name, each)]
         # If none is whole, `load_runs` says what is missing.
         runs += [run for each in whole or recorded for run in subsampled(load_runs(name, each, seeds=seed))]
@@ -104,6 +106,11 @@ def explorer_html(runs: Sequence[Run], n_bins: int = 10) -> str:
     return templates.get_template("explorer.html").render(packed=base64.b64encode(packed).decode())
 
 
+def _profiles(benchmark: str) -> list[str]:
+    """Of the heads on a frozen encoder, the linear one that the leaderboard has."""
+    return [tuned(each, TUNED) if is_frozen(each) else each for each in recorded_profiles(benchmark)]
+
+
 def _place_in_menu(profile: str) -> int:
     return [*MODELS, profile].index(profile)
 
@@ -116,27 +123,22 @@ def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[st
         if name in refits:
             methods[name] = {"T": None} | measured(*refits[name])
         elif name in SHOWN:
-            fitted = evaluation.fit_method(run, name)
-            if not fitted.is_temperature:  # Auto has offsets where the model misses the class counts.
-                proba = fitted.predict_proba(run.test)
-                methods[name] = {"T": None} | measured(proba.max(axis=1), proba.argmax(axis=1) == run.test_labels)
-                continue
-            temperatures = fitted.predict_temperature(run.test)
-            single = round(float(temperatures[0]), DECIMALS) if np.ptp(temperatures) == 0 else None
-            methods[name] = {"T": single} | measured(*_top_label(run, temperatures))
+            fitted, _, proba = next(draws(run, name))
+            temperatures = [] if METHODS[name].changes_predictions else np.unique(fitted.predict_temperature(run.test))
+            single = round(float(temperatures[0]), DECIMALS) if len(temperatures) == 1 else None
+            methods[name] = {"T": single} | measured(*_top_label(run, proba))
     oracle_proba = softmax(run.test.logits, oracle_temperature(run))
     return {
         "benchmark": [run.benchmark, title(run.benchmark)],
         "model": [run.profile, MODELS.get(run.profile, run.profile or "Yours")],
         "target": [run.target, run.target],
         "floors": [round(metrics.ece_floor(oracle_proba, count), DECIMALS) for count in bin_counts],
-        "steps": [measured(*_top_label(run, T)) for T in TEMPERATURES],
+        "steps": [measured(*_top_label(run, softmax(run.test.logits, T))) for T in TEMPERATURES],
         "methods": methods,
     }
 
 
-def _top_label(run: Run, temperature: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    proba = softmax(run.test.logits, temperature)
+def _top_label(run: Run, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return proba.max(axis=1), proba.argmax(axis=1) == run.test_labels
 
 

@@ -48,17 +48,23 @@ class Suite(NamedTuple):
 
 def suites(names: Sequence[str]) -> list[Suite]:
     """Those of some benchmarks. Only the headers of records are read."""
-    found = [entry for entry in catalogue.entries() if entry.is_asked_for(_profile(entry), None, single_source=False)]
-    for name in set(names) - {entry.keys["benchmark"] for entry in found}:
-        catalogue.select(name)  # This raises the usual error.
-    return [_suite(name, [entry for entry in found if entry.keys["benchmark"] == name]) for name in names]
+    return [_suite(name) for name in names]
+
+
+def tuned(profile: str, head: str) -> str:
+    """The profile of a frozen encoder's record, with the head `TUNED` or `TUNED_TREES`."""
+    return head + profile.removeprefix(benchmarks.FROZEN)
 
 
 def _profile(entry: Entry) -> str:
     return entry.keys["profile"]
 
 
-def _suite(name: str, entries: Sequence[Entry]) -> Suite:
+def _suite(name: str) -> Suite:
+    found = catalogue.entries(benchmark=name)
+    entries = [entry for entry in found if entry.is_asked_for(_profile(entry), None, single_source=False)]
+    if not entries:
+        catalogue.select(name)  # This raises the usual error.
     role = benchmarks.benchmark(name).role
     cases = {}
     for entry in entries:
@@ -69,9 +75,8 @@ def _suite(name: str, entries: Sequence[Entry]) -> Suite:
         elif isinstance(entry, catalogue.FineTunedEntry):
             cases[profile] = Case(name, profile, "network", data, role)
         else:
-            settings = profile.removeprefix(benchmarks.FROZEN)
             model, heads = ("table", [TUNED, TUNED_TREES]) if data == benchmarks.TABLE else ("head", [TUNED])
-            cases |= {head + settings: Case(name, head + settings, model, data, role) for head in heads}
+            cases |= {tuned(profile, head): Case(name, tuned(profile, head), model, data, role) for head in heads}
     headers = {entry.path.name: entry.header for entry in entries}
     identity = [headers, list(cases), frozen.HEAD_EXPERIMENT.version]
     if role == benchmarks.YOURS and isinstance(entries[0], catalogue.PredictionsEntry):

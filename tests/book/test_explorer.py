@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import ocdlib
 from ocdlib.book import show
 from ocdlib.book.explorer import explorer_html, load_models
+from ocdlib.ranking.cases import TUNED
 from ocdlib.ranking.scores import recorded_refits
 
 PAGE = Path(__file__).parents[2] / "_build" / "html" / "explorer.html"
@@ -44,12 +45,12 @@ def test_a_profile_that_lacks_the_seed_or_a_target_is_passed_over_unless_it_was_
     def profiles(seed):
         return {run.profile for run in load_models(["pacs"], seed=seed)}
 
-    shipped = {"cpu", "frozen", "paper", "paper-short", "paper-short,epochs=10", "paper-short,epochs=20"}
+    shipped = {"cpu", TUNED, "paper", "paper-short", "paper-short,epochs=10", "paper-short,epochs=20"}
     record_pacs_as("paper-adamw", ["photo", "sketch"])
     assert profiles(0) == shipped
     record_pacs_as("paper-adamw")
     assert profiles(0) == shipped | {"paper-adamw"}
-    assert profiles(3) == {"cpu", "frozen", "paper"}
+    assert profiles(3) == {"cpu", TUNED, "paper"}
     with pytest.raises(ValueError, match=r"has the seeds \[0.*and not \[3\]"):
         load_models(["pacs"], "paper-short", seed=3)
 
@@ -61,8 +62,8 @@ def test_every_number_of_bins_agrees_with_the_library_and_names_stay_text(browse
     (path := tmp_path / "page.html").write_text(explorer_html([run], n_bins=37))
     page = browser.new_page()
     page.goto(path.as_uri())
-    assert seen(page)[0] == ["yours", "", name, "37", "ts"]
-    assert f"TS on {name}: T =" in seen(page)[1]
+    assert seen(page)[0] == ["yours", "", name, "37", "cts"]
+    assert f"CTS reversed on {name}: T =" in seen(page)[1]
     for n_bins in [*range(2, 21), 37]:
         choose(page, bins=str(n_bins), method="dac")
         expected = ocdlib.evaluate(run, "dac", n_bins).loc[0, ["ece", "floor"]].tolist()
@@ -89,8 +90,7 @@ def test_every_row_has_the_digits_of_the_books_tables_and_ours_is_auto_without_n
     ("benchmark", "profile", "method", "tolerance"),
     [
         ("digits4", "cpu", "cts", 0.0006),
-        # The page shows recorded refits. Between processors, this one's ECE ranges from 0.107 to 0.110.
-        ("sentiment3", "frozen", "auto", 0.005),
+        ("sentiment3", TUNED, "auto", 0.0006),
     ],
 )
 def test_the_books_explorer_agrees_with_the_library(browser, benchmark, profile, method, tolerance):
@@ -108,10 +108,10 @@ def test_the_books_explorer_agrees_with_the_library(browser, benchmark, profile,
 
 @pytest.mark.slow
 def test_the_books_explorer_shows_a_refit_as_it_was_recorded(browser):
-    run = ocdlib.load_runs("sentiment3", "frozen", seeds=0)[-1]
+    run = ocdlib.load_runs("sentiment3", TUNED, seeds=0)[-1]
     confidence, correct = recorded_refits(run)["cross_domain"]
     page = browser.new_page()
-    page.goto(f"{PAGE.as_uri()}?benchmark=sentiment3&model=frozen&target={run.target}&bins=15&method=cross_domain")
+    page.goto(f"{PAGE.as_uri()}?benchmark=sentiment3&model={TUNED}&target={run.target}&bins=15&method=cross_domain")
     expected = ocdlib.metrics.positive_class_ece(correct.astype(int), confidence, 15)
     assert errors_shown(page)[0] == pytest.approx(expected, abs=0.0006)
 
@@ -120,13 +120,13 @@ def test_the_books_explorer_shows_a_refit_as_it_was_recorded(browser):
 def test_the_explorer_keeps_its_state_through_back_reload_and_a_change_of_target(browser):
     page = browser.new_page()
     page.goto(f"{PAGE.as_uri()}?benchmark=unknown&bins=0&T=x")
-    assert seen(page)[0] == ["pacs", "cpu", "art_painting", "10", "ts"]
-    page.locator("#explorer").get_by_role("button", name="CTS reversed").click()
+    assert seen(page)[0] == ["pacs", "paper", "art_painting", "10", "cts"]
+    page.locator("#explorer").get_by_role("button", name="PerturbTS").click()
     on_pacs = seen(page)
     choose(page, benchmark="digits4", target="svhn")
     on_digits = seen(page)
-    assert on_digits[0] == ["digits4", "cpu", "svhn", "10", "cts"]
-    assert on_digits[1].startswith("CTS reversed on svhn")
+    assert on_digits[0] == ["digits4", "cpu", "svhn", "10", "perturb_ts"]
+    assert on_digits[1].startswith("PerturbTS on svhn")
 
     page.reload()
     assert seen(page) == on_digits
@@ -140,12 +140,12 @@ def test_the_explorer_keeps_its_state_through_back_reload_and_a_change_of_target
     assert seen(page) == on_pacs
 
     choose(page, benchmark="sentiment3")
-    assert seen(page)[1].startswith("CTS reversed does not apply to this model. TS on")
+    assert seen(page)[1].startswith("PerturbTS does not apply to this model. TS on")
     choose(page, benchmark="pacs", model="cpu")
-    assert seen(page)[0][-1] == "cts"
+    assert seen(page)[0][-1] == "perturb_ts"
 
 
-@pytest.mark.parametrize(("benchmark", "profile"), [("sentiment3", "frozen"), ("mmlu", "Phi-2")])
+@pytest.mark.parametrize(("benchmark", "profile"), [("sentiment3", TUNED), ("mmlu", "Phi-2")])
 def test_the_explorer_and_the_leaderboard_agree_on_every_score_that_both_show(benchmark, profile):
     run = load_models([benchmark], profile)[1]
     packed = re.search(r"H4sI[\w+/=]+", explorer_html([run]))[0]
@@ -154,5 +154,5 @@ def test_the_explorer_and_the_leaderboard_agree_on_every_score_that_both_show(be
     by_target = ocdlib.leaderboard(benchmarks=benchmark).by_target().droplevel(["role", "model", "data", "benchmark"])
     ranked = by_target.loc[profile, run.target].reindex(list(shown)).dropna()
     assert {"auto", "auto_unlabelled"} <= set(ranked.index)
-    assert ("cross_domain" in ranked) == (profile == "frozen")
+    assert ("cross_domain" in ranked) == (profile == TUNED)
     assert {name: shown[name] for name in ranked.index} == pytest.approx(ranked.to_dict(), abs=1e-5)
