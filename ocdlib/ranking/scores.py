@@ -15,9 +15,10 @@ import pandas as pd
 from ocdlib import metrics
 from ocdlib.core.cache import cached
 from ocdlib.core.checks import as_list
+from ocdlib.core.logits import softmax
 from ocdlib.core.parallel import run_tasks
 from ocdlib.evaluation import fitting
-from ocdlib.evaluation.scoring import chance_ece, score
+from ocdlib.evaluation.scoring import oracle_temperature, score
 from ocdlib.methods import METHODS, UNLABELLED, Method, as_method
 from ocdlib.ranking.cases import Suite, at_home, runs_of, suites, with_views
 from ocdlib.ranking.shifts import record_shifts
@@ -190,10 +191,14 @@ def _predict_at_home(run: Run, method: Method, fitted: Any) -> Prediction | None
 def _rows(run: Run, draws: list[Prediction], home: Prediction | None, extra_metrics: Metrics) -> list[dict[str, Any]]:
     """A row of scores for each draw."""
     keys = {key: value if key == "seed" else str(value) for key, value in run.keys().items() if key != "benchmark"}
+    is_binary = len(run.classes) == 2  # The floor and the ECE at home are then those of the positive class.
+    oracle_proba = softmax(run.test.logits, oracle_temperature(run))
     home_scores = {} if home is None else _scores(home, extra_metrics)
+    if is_binary and home_scores:
+        home_scores["ece"] = home_scores["positive_class_ece"]
     shared = {
         "n_classes": len(run.classes),
-        "floor": chance_ece(run),
+        "floor": metrics.ece_floor(oracle_proba[:, 1] if is_binary else oracle_proba),
         "validation_accuracy": np.mean(run.validation.logits.argmax(axis=1) == run.validation_labels),
     }
     shared |= {f"home_{name}": home_scores.get(name, np.nan) for name in [*HOME_METRICS, *extra_metrics]}

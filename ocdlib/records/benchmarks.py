@@ -194,8 +194,6 @@ FURTHER = {
     "sports_forecasts": Benchmark("Sports forecasts", DESIGN, OUTPUTS),
 }
 BENCHMARKS |= FURTHER
-#: The benchmarks that the shift-aware method and `ocdlib.CrossDomainCalibrator` had not seen when they were frozen.
-UNSEEN = ("office31", "fdu_mtl", *FURTHER)
 FROZEN = "frozen"  # The recipe that trains no network. The others fine-tune one.
 RECIPES = {
     "cpu": Recipe("resnet18.a1_in1k", size=96, epochs=4, frozen=("conv1", "bn1", "layer1")),

@@ -46,6 +46,9 @@ def test_the_scores_at_home_are_those_of_a_run_on_held_out_validation_rows(name)
     np.testing.assert_array_equal(np.sort(together, axis=0), np.sort(run.validation.logits, axis=0))
     row = scored(METHODS[name]).iloc[0]
     assert row["home_brier"] == pytest.approx(metrics.brier(home.test_labels, predict(home, name)), abs=1e-6)
+    positive = metrics.positive_class_ece(home.test_labels, predict(home, name)[:, 1])
+    assert row["home_ece"] == pytest.approx(positive, abs=1e-6)
+    assert row["floor"] == pytest.approx(metrics.ece_floor(predict(run, "oracle")[:, 1]), abs=1e-6)
     positive = metrics.positive_class_ece(run.test_labels, predict(run, name)[:, 1])
     assert (row["n_classes"], row["positive_class_ece"]) == (2, pytest.approx(positive, abs=1e-6))
 
