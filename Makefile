@@ -21,7 +21,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
-# Needs a built book and Chromium: looks at every page, reruns every download, and installs both packages.
+# Needs a built book, Chromium and Firefox: looks at every page, reruns every download, and installs both packages.
 # A third worker computes while the installs wait for the network.
 check-book: $(VENV)/installed
 	$(BIN)/pytest -n 3 --dist worksteal -m slow

@@ -10,15 +10,17 @@ parts:
       - file: cts_paper_training
         sections:
           - file: cts_walkthrough
-          - file: cts_tables
+          - file: cts_checks
           - file: cts_sweep
+          - file: cts_tables
           - file: cts_consistency
           - file: cts_ablations
           - file: cts_generalization
           - file: cts_domain_composition
           - file: cts_training_time
-      - file: naive_calibration
+      - file: thesis
         sections:
+          - file: naive_calibration
           - file: domain_count
           - file: ece_selection
           - file: robust_calibration

@@ -1,6 +1,6 @@
 """The drawings that several chapters share, and each method's one colour."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,9 +12,22 @@ from matplotlib.ticker import FuncFormatter
 
 from ocdlib import methods as method_table
 from ocdlib.book.show import HEADINGS, NO_FRACTIONS, title
-from ocdlib.records.run import case_keys
+from ocdlib.evaluation import fit_method
+from ocdlib.records.run import Run, case_keys
 
-__all__ = ["by_method", "colour", "image_grid", "intervals", "legend_above", "palette", "panels", "percent_axis"]
+__all__ = [
+    "by_method",
+    "colour",
+    "image_grid",
+    "intervals",
+    "legend_above",
+    "palette",
+    "panels",
+    "percent_axis",
+    "under_shift",
+]
+
+SURE = (0.85, 0.95)  # The confidences that `under_shift` counts as 90%.
 
 
 def colour(method: str) -> str:
@@ -182,4 +195,51 @@ def image_grid(rows: Mapping[str, np.ndarray]) -> Figure:
             ax.imshow(image, cmap="gray", interpolation="none")
             ax.set(xticks=[], yticks=[], frame_on=False)
         row[0].set_ylabel(name, rotation=0, ha="right", va="center")
+    return figure
+
+
+def under_shift(runs: Sequence[Run]) -> Figure:
+    """Draw 100 answers that are given with 90% confidence after TS: at home, in a new domain, and in the worst one.
+
+    Parameters
+    ----------
+    runs : sequence of Run
+        The runs of one benchmark. Their answers with a confidence from 85% to 95% count, and each target counts once.
+
+    Returns
+    -------
+    Figure
+        Its label, ``figure.get_label()``, says in words what it shows.
+    """
+    rows = []
+    for run in runs:
+        scaling = fit_method(run, "ts")
+        for place, outputs, labels in [
+            ("home", run.validation, run.validation_labels),
+            ("new", run.test, run.test_labels),
+        ]:
+            proba = scaling.predict_proba(outputs)
+            is_sure = pd.Series(proba.max(axis=1)).between(*SURE).to_numpy()
+            rows += [(place, run.target, right) for right in (proba.argmax(axis=1) == labels)[is_sure]]
+    shares = pd.DataFrame(rows, columns=["place", "target", "right"]).pivot_table("right", "target", "place")
+    counts = {
+        "In the domains it was trained on": shares["home"].mean(),
+        "In a new domain, on average": shares["new"].mean(),
+        f"In the worst new domain, {shares['new'].idxmin()}": shares["new"].min(),
+    }
+
+    figure, axes = plt.subplots(3, figsize=(4.8, 4.5), layout="constrained")
+    column, row = np.divmod(np.arange(100), 5)
+    for ax, (where, share) in zip(axes, counts.items(), strict=True):
+        is_right = np.arange(100) < round(100 * share)
+        ax.scatter(column[is_right], row[is_right], 60, method_table.BLUE, linewidths=0, label="Right")
+        ax.scatter(column[~is_right], row[~is_right], 40, method_table.RED, marker="x", linewidths=2, label="Wrong")
+        ax.axvline(17.5, color="0.15", linestyle="--", linewidth=1, label="The 90 promised")
+        ax.set(xlim=(-0.5, 19.5), ylim=(4.6, -0.6))
+        ax.set_title(f"{where}: {is_right.sum()} right", loc="left", fontsize=11)
+        ax.set_axis_off()
+    heading = "100 answers that a model calls “90% sure”"
+    figure.suptitle(heading, fontsize=12, fontweight="bold")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False, fontsize=10)
+    figure.set_label(" ".join(f"{text}." for text in [heading, *(ax.get_title("left") for ax in axes)]))
     return figure

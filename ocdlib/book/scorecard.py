@@ -1,13 +1,15 @@
 """Tables of claims and their verdicts, as the scorecard shows them."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
 
-from ocdlib.book import figures
-from ocdlib.book.show import listed, minus_signs
+from ocdlib.book.show import minus_signs
 from ocdlib.core.markup import Link
 from ocdlib.evaluation.verdicts import FAILS, HOLDS, IN_PART, NOT_RERUN, UNDECIDED, Claim
 from ocdlib.methods import BLUE, GREY, RED, SKY
@@ -16,7 +18,8 @@ from ocdlib.study.papers import ADDITIONS
 __all__ = ["estimates", "table"]
 
 Claims = Mapping[str, Sequence[Claim]]
-COLOURS = {HOLDS: BLUE, IN_PART: SKY, UNDECIDED: GREY, FAILS: RED, NOT_RERUN: "white"}
+# The same icons as in a table, so that no verdict rests on colour alone.
+MARKS = {HOLDS: ("✓", BLUE), IN_PART: ("◐", SKY), UNDECIDED: ("?", GREY), FAILS: ("✗", RED)}
 
 
 def table(claims: Claims, links: bool = True) -> pd.DataFrame:
@@ -77,29 +80,37 @@ def not_rerun(studies: Mapping[str, Claims]) -> pd.DataFrame:
     return pd.DataFrame({"The paper's": list(rows.values())}, pd.MultiIndex.from_tuples(rows))
 
 
-def counts(claims: Claims) -> dict[str, int]:
-    """How many of a study's own claims have each verdict."""
-    found = Counter(claim.verdict for heading, group in claims.items() if heading != ADDITIONS for claim in group)
-    return {verdict: found[verdict] for verdict in COLOURS}
-
-
-def tally(claims: Claims) -> str:
-    """`counts` as a sentence."""
-    found = counts(claims)
-    verdicts = listed(f"*{verdict}* ({count})" for verdict, count in found.items() if count)
-    return f"The verdicts on its {sum(found.values())} claims: {verdicts}."
-
-
 def figure(studies: Mapping[str, Claims]) -> Figure:
-    """A bar for each study, cut into its verdicts."""
-    found = pd.DataFrame({study: counts(claims) for study, claims in studies.items()}).T
-    drawing, (ax,) = figures.panels(1)
-    drawing.set_size_inches(6.4, 1.1 + 0.45 * len(studies))
-    found.plot.barh(stacked=True, color=COLOURS, edgecolor="0.3", linewidth=0.6, width=0.7, ax=ax)
-    for verdict, bars in zip(found, ax.containers, strict=True):
-        labels = [str(count or "") for count in found[verdict]]
-        ax.bar_label(bars, labels, label_type="center", color="white" if verdict in (HOLDS, FAILS) else "black")  # type: ignore[arg-type]
-    ax.invert_yaxis()
-    ax.set(xlabel="Claims")
-    figures.legend_above(drawing, ax, columns=len(COLOURS))
+    """A row for each subject of each study, with a mark for each of its own claims that has a verdict."""
+    subjects = {
+        study: {
+            heading: [claim.verdict for claim in group] for heading, group in claims.items() if heading != ADDITIONS
+        }
+        for study, claims in studies.items()
+    }
+    heights = list(map(len, subjects.values()))
+    longest = max(len(verdicts) for rows in subjects.values() for verdicts in rows.values())
+    size = (4.8, 1.1 + 0.3 * sum(heights))
+    drawing, axes = plt.subplots(len(heights), figsize=size, height_ratios=heights, sharex=True, squeeze=False)
+    for ax, (study, rows) in zip(axes.flat, subjects.items(), strict=True):
+        for row, verdicts in enumerate(rows.values()):
+            ordered = [verdict for verdict in MARKS for _ in range(verdicts.count(verdict))]
+            for place, verdict in enumerate(ordered):
+                ax.add_line(_mark(verdict, [place], [row], size=11))
+        ax.set_yticks(range(len(rows)), list(rows))
+        ax.set(xticks=[], xlim=(-0.7, longest), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
+        ax.tick_params(length=0, labelsize=10.5)
+        ax.set_title(study, loc="left", fontweight="bold")
+    handles = [_mark(verdict, [], [], size=9) for verdict in MARKS]
+    drawing.legend(
+        handles=handles, loc="outside lower center", ncols=len(MARKS), frameon=False, columnspacing=1, handletextpad=0
+    )
     return drawing
+
+
+def _mark(verdict: str, x: list[int], y: list[int], size: float) -> Line2D:
+    sign, colour = MARKS[verdict]
+    outline = TextPath((0, 0), sign)
+    middle = outline.get_extents().get_points().mean(axis=0)
+    marker = outline.transformed(Affine2D().translate(*-middle))
+    return Line2D(x, y, linestyle="", marker=marker, markersize=size, markeredgewidth=0.6, color=colour, label=verdict)

@@ -38,7 +38,7 @@ def stack(figure: Figure) -> None:
     for number, (ax, place) in enumerate(zip(panels, places, strict=True)):
         row = [other for other, its in zip(panels, places, strict=True) if its.rowspan == place.rowspan]
         column = [other for other, its in zip(panels, places, strict=True) if its.colspan == place.colspan]
-        if len(panels) > 1:
+        if len(column) < len(panels):
             ax.set_xlabel(ax.get_xlabel() or column[-1].get_xlabel(), visible=True)
             ax.set_ylabel(ax.get_ylabel() or row[0].get_ylabel(), visible=True)
             ax.tick_params(labelleft=True, labelbottom=True)

@@ -298,6 +298,7 @@ def _for_reading(
     """The table with titles, headings and percentages, then its formats and answers under those headings."""
     if isinstance(data, Summary):
         data, percent = data.to_frame(), False
+        data = data.rename_axis(columns=data.columns.name or "target")
     frame = data.to_frame(data.name or "") if isinstance(data, pd.Series) else data
     scaled = _scaled_columns(frame, percent)
     default, given = (spec, {}) if isinstance(spec, str) else (".1f", spec)

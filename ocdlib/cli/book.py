@@ -12,7 +12,7 @@ def declare(add: Add) -> None:
     option("--record", action="store_true", help="only record the chapters that need torch, for builds without it")
 
     option = add(run).add_argument
-    option("notebook", help="a chapter's name, such as cts_tables, or a notebook file")
+    option("notebook", help="a chapter's name, such as primer, or a notebook file")
     option("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a parameter; a list is a,b")
     option(
         "--sweep",

@@ -121,7 +121,7 @@ class Claim(NamedTuple):
         The claim.
     chapter : str
         The page with the evidence.
-    paper : str, default="in words"
+    paper : str, default="no number"
         The paper's own figure.
     ours : str, default="–"
         Our figure.
@@ -130,7 +130,7 @@ class Claim(NamedTuple):
 
     text: str
     chapter: str
-    paper: str = "in words"
+    paper: str = "no number"
     ours: str = "–"
     verdict: str = NOT_RERUN
     estimate: Estimate | None = None  # What ``ours`` shows, unscaled and unrounded.
@@ -168,5 +168,6 @@ class Claim(NamedTuple):
         weakest = min(parts, key=lambda name: (worst_first.index(verdicts[name]), rule.slack(parts[name])))
         ours = f"{parts[weakest].scaled(scale):{spec}}"
         if len(parts) > 1:
-            ours = f"{list(verdicts.values()).count(HOLDS)} of {len(parts)} hold. Weakest, {weakest}: {ours}"
+            n_holding = list(verdicts.values()).count(HOLDS)
+            ours = f"Holds for {n_holding} of {len(parts)}. The weakest case is {weakest}: {ours}"
         return self._replace(ours=ours, verdict=combined(list(verdicts.values()), every), estimate=parts[weakest])

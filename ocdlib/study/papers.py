@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 # On the scorecard, the heading of the claims that are not a paper's.
-ADDITIONS = "Our additions, which the count leaves out"
+ADDITIONS = "Our own questions"
 
 
 def span(values: ArrayLike, spec: str = "+.1f") -> str:

@@ -25,7 +25,9 @@ def test_every_claim_stands_in_one_table_and_additions_are_not_counted():
     assert [link.text for _, link in judged.index] == ["It wins.", "It wins elsewhere."]
     assert judged.iloc[0].tolist() == ["holds", "−1.0 [−2.0, −0.5]", "−4.8"]
     assert rest.index.tolist() == [("Paper", Link("It scales.", "page#rest"))]
-    assert scorecard.tally(CLAIMS) == "The verdicts on its 2 claims: *holds* (1) and *not rerun* (1)."
+    (ax,) = scorecard.figure({"Paper": CLAIMS}).axes
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["Table 1"]
+    assert [line.get_label() for line in ax.lines] == [HOLDS]
 
 
 @cache

@@ -1,6 +1,9 @@
 import re
 from html import unescape
+from urllib.request import urlopen
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import example, given
@@ -92,3 +95,30 @@ def test_the_figure_of_methods_draws_means_targets_and_the_floor_in_percent():
     assert ax.collections[0].get_offsets()[:, 0].tolist() == [0.1, 0.3]
     assert ax.lines[-1].get_xdata()[0] == pytest.approx(0.015)
     assert (ax.get_title(), ax.get_xlabel(), ax.xaxis.get_major_formatter()(0.15)) == ("PACS", "ECE (%)", "15")
+
+
+def test_ids_become_headings_but_a_users_names_stay():
+    table = pd.DataFrame({"n_domains": [1], "worst_case": 2, "k": 3}, pd.Index(["a"], name="classifier"))
+    assert rows(table, "")[0] == ["Classifier", "Domains", "Worst case", "k"]
+    assert rows(table.rename_axis(columns="column"), "")[0][1:] == list(table)
+    summary = ocdlib.summarise(SCORES.assign(seed=0, access="source only", target=["usps", "mnist_m"]))
+    assert rows(summary, "")[0][2:] == ["usps", "mnist_m"]
+
+
+def test_a_phone_gets_the_panels_stacked_with_the_labels_that_they_shared():
+    figure, axes = figures.panels(3, sharey=True)
+    for ax in axes:
+        ax.barh(["Uncalibrated", "TS"], [2, 1], label="A rather long name of a method")
+    axes[0].set_ylabel("Method")
+    figures.legend_above(figure, axes[0])
+    markup = shown(show.figure, figure, "", "")
+    narrow, wide = (plt.imread(urlopen(source)).shape for source in re.findall(r'src(?:set)?="(data:.*?)"', markup))
+    assert (narrow[0] > 2 * narrow[1], wide[1] > 2 * wide[0]) == (True, True)
+    assert [ax.get_ylabel() for ax in axes] == ["Method"] * 3
+    assert all([label.get_text() for label in ax.get_yticklabels()] == ["Uncalibrated", "TS"] for ax in axes)
+    assert len(figure.legends) == 1
+
+
+def test_dark_mode_may_invert_a_chart_but_no_photograph():
+    assert 'class="dark-light chart"' in shown(show.figure, figures.by_method(SCORES), "", "")
+    assert 'class="dark-light photo"' in shown(show.figure, figures.image_grid({"a": np.ones((2, 4, 4))}), "", "")

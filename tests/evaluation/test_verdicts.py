@@ -27,11 +27,26 @@ def test_a_verdict_follows_the_interval(rule, expected):
     [
         ({}, "–", "not rerun", "not rerun"),
         ({"a": BELOW}, "-2.0 [-3.0, -1.0]", HOLDS, HOLDS),
-        ({"a": BELOW, "b": BELOW}, "2 of 2 hold. Weakest, a: -2.0 [-3.0, -1.0]", HOLDS, HOLDS),
-        ({"a": BELOW, "b": ABOVE}, "1 of 2 hold. Weakest, b: +2.0 [+1.0, +3.0]", "holds in part", FAILS),
-        ({"a": BELOW, "b": AROUND}, "1 of 2 hold. Weakest, b: -1.0 [-3.0, +1.0]", "holds in part", UNDECIDED),
-        ({"a": AROUND, "b": ALONE}, "0 of 2 hold. Weakest, a: -1.0 [-3.0, +1.0]", UNDECIDED, UNDECIDED),
-        ({"a": Estimate(3, -1, 7, 5), "b": ABOVE}, "0 of 2 hold. Weakest, b: +2.0 [+1.0, +3.0]", FAILS, FAILS),
+        ({"a": BELOW, "b": BELOW}, "Holds for 2 of 2. The weakest case is a: -2.0 [-3.0, -1.0]", HOLDS, HOLDS),
+        (
+            {"a": BELOW, "b": ABOVE},
+            "Holds for 1 of 2. The weakest case is b: +2.0 [+1.0, +3.0]",
+            "holds in part",
+            FAILS,
+        ),
+        (
+            {"a": BELOW, "b": AROUND},
+            "Holds for 1 of 2. The weakest case is b: -1.0 [-3.0, +1.0]",
+            "holds in part",
+            UNDECIDED,
+        ),
+        ({"a": AROUND, "b": ALONE}, "Holds for 0 of 2. The weakest case is a: -1.0 [-3.0, +1.0]", UNDECIDED, UNDECIDED),
+        (
+            {"a": Estimate(3, -1, 7, 5), "b": ABOVE},
+            "Holds for 0 of 2. The weakest case is b: +2.0 [+1.0, +3.0]",
+            FAILS,
+            FAILS,
+        ),
     ],
 )
 def test_a_claim_shows_its_weakest_part(parts, ours, verdict, of_every):
@@ -42,7 +57,7 @@ def test_a_claim_shows_its_weakest_part(parts, ours, verdict, of_every):
 
 def test_the_weakest_part_is_furthest_from_the_claim_and_is_scaled():
     assert (
-        "Weakest, b: -10 [-30, +10]"
+        "weakest case is b: -10 [-30, +10]"
         in Claim("", "").judged({"a": ABOVE, "b": AROUND}, above_zero, "+.0f", scale=10).ours
     )
 

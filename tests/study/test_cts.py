@@ -212,15 +212,25 @@ def test_the_claims_on_the_shipped_records():
     for text, paper, mean, verdict in [
         ("CTS as printed beats TS on PACS.", "-4.8", "+1.9 [", "does not hold"),
         ("CTS reversed beats TS on PACS.", "-4.8", "-3.3 [", "holds"),
-        ("CTS beats every baseline on PACS.", "-5.5 to -4.5", "7 of 7 hold", "holds"),
-        ("CTS beats every baseline on VLCS.", "-4.0 to -0.2", "–", "not rerun"),
-        ("CTS gains more under a larger shift (a correlation).", "in words", "+0.90 [+0.66, +0.97]", "holds"),
-        ("ECE rises with the variance under changes of style.", "+16, as read", "+12.1 [", "holds"),
+        ("CTS reversed beats every baseline on PACS.", "-5.5 to -4.5", "Holds for 7 of 7", "holds"),
+        ("CTS reversed beats every baseline on VLCS.", "-4.0 to -0.2", "–", "not rerun"),
+        ("CTS reversed gains more under a larger shift (a correlation).", "no number", "+0.90 [+0.66, +0.97]", "holds"),
+        (
+            "The more they waver when the style changes, the higher their ECE.",
+            "about +16 in its plot",
+            "+12.1 [",
+            "holds",
+        ),
         ("The class-wise variant beats TS on PACS.", "-2.8", "-3.2 [", "holds"),
-        ("CTS beats every baseline on top of DSU.", "in a picture", "PerturbTS: -2.2 [", "holds"),
-        ("With one training domain, CTS beats MDTS and every form of CCDG.", "-1.7 to -0.9", "+2.6 [", "does not hold"),
+        ("CTS reversed beats every baseline on top of DSU.", claims.IN_A_PLOT, "PerturbTS: -2.2 [", "holds"),
+        (
+            "With one training domain, CTS reversed beats MDTS and every form of CCDG.",
+            "-1.7 to -0.9",
+            "+2.6 [",
+            "does not hold",
+        ),
         (claims.AS_GOOD, claims.IN_SUPPLEMENT, "Mixup: -0.3 [", "undecided"),
-        ("CTS beats TS on Office-Caltech-10.", "–", "+3.5 [", "does not hold"),
+        ("CTS reversed beats TS on Office-Caltech-10.", "–", "+3.5 [", "does not hold"),
     ]:
         assert (judged[text].paper, mean in judged[text].ours, judged[text].verdict) == (paper, True, verdict), text
 
@@ -233,7 +243,7 @@ def test_the_claims_on_the_small_models_have_the_means_that_ocdlib_0_1_printed()
     for text, mean, verdict in [
         ("CTS as printed beats TS on PACS.", "+0.3 [", "does not hold"),
         ("CTS reversed beats TS on PACS.", "-5.8 [", "holds"),
-        ("CTS beats every baseline on PACS.", "PerturbTS: -2.1 [", "undecided"),
+        ("CTS reversed beats every baseline on PACS.", "PerturbTS: -2.1 [", "undecided"),
         ("The class-wise variant beats TS on PACS.", "-6.0 [", "holds"),
         ("Style alone beats content alone on PACS.", "+2.3 [", "does not hold"),
     ]:
@@ -242,10 +252,10 @@ def test_the_claims_on_the_small_models_have_the_means_that_ocdlib_0_1_printed()
 
 def test_one_clear_loss_refutes_every_baseline(office):
     verdicts = {claim.text: (claim.verdict, claim.ours) for claim in cts.pacs_claims(office[1:2])}
-    verdict, ours = verdicts["CTS beats every baseline on PACS."]
+    verdict, ours = verdicts["CTS reversed beats every baseline on PACS."]
     assert verdict == "does not hold"
-    assert verdicts["On photos, CTS is worse than no calibration."][0] == "not rerun"
-    assert "of 7 hold" in ours
+    assert verdicts["On photos, CTS reversed is worse than no calibration."][0] == "not rerun"
+    assert "of 7. The weakest" in ours
 
 
 def test_mdts_on_all_features_is_the_recorded_temperatures_and_gains_over_a_point_on_pacs():
@@ -338,7 +348,7 @@ def test_a_readers_copy_of_a_benchmark_fills_in_its_rows(
 
     after, title = verdicts(), benchmark(name).title
     changed = [text for text in after if after[text] != before[text]]
-    assert f"CTS beats every baseline on {title}." in changed
+    assert f"CTS reversed beats every baseline on {title}." in changed
     assert changed == [text for text in after if text.endswith(f" on {title}.")]
     table = cts.published_contests(cts.closest_runs()[name], {"mdts": ("cts", "mdts")})
     assert table["Judged on"]["mdts"] == "1 seed"

@@ -144,7 +144,8 @@ def test_every_claim_leads_to_a_heading_of_its_chapter_and_released_verdicts_sta
     released = {
         "Calibration, as its code does it, raises the accuracy of logistic regression, the SVM, the network and "
         "AdaBoost.": IN_PART,
-        "Calibration alone, as its text describes it, raises their accuracy too.": FAILS,
+        "Calibration alone, as its text describes it, raises the accuracy of logistic regression, the SVM, the "
+        "network and AdaBoost.": FAILS,
         "A low mean ECE goes with high accuracy (a correlation).": HOLDS,
         "The correlation is strong: on average, as strong as the weakest of the thesis's three.": FAILS,
         "Picking by mean ECE beats picking by validation accuracy.": HOLDS,

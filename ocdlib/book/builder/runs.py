@@ -39,7 +39,16 @@ from ocdlib.core.parts import is_installed, require
 
 # These start first, so that no core is left to finish a long one alone.
 # Not the scorecard: once the chapters have run, it finds their comparisons in the cache.
-SLOWEST = ("cts_sweep", "cts_tables", "cts_walkthrough", "your_own_model", "explorer", "shift_aware", "cts_ablations")
+SLOWEST = (
+    "cts_sweep",
+    "cts_checks",
+    "cts_tables",
+    "cts_walkthrough",
+    "your_own_model",
+    "explorer",
+    "shift_aware",
+    "cts_ablations",
+)
 MANIFEST = ".ocdlib-files.json"  # The files in a folder that ocdlib wrote, and so may replace.
 SAVE_WEIGHTS = "import numpy; numpy.savez({!r}, **model.state_dict())"
 LOAD_WEIGHTS = "import numpy; _ = model.load_state_dict({{k: torch.tensor(v) for k, v in numpy.load({!r}).items()}})"

@@ -1,6 +1,6 @@
 """What the chapters on the CTS paper (Choi et al. 2024) need beyond `ocdlib.evaluate` and `ocdlib.compare`."""
 
-from ocdlib.study.cts.claims import HALF_THE_GAIN, pacs_claims
+from ocdlib.study.cts.claims import further_claims, pacs_claims
 from ocdlib.study.cts.comparisons import contests, gain_by_shift, variants
 from ocdlib.study.cts.figure_1 import closest_measured, group_errors, steadiness, steadiness_verdicts
 from ocdlib.study.cts.rivals import (
@@ -15,7 +15,6 @@ from ocdlib.study.cts.runs import closest_profile, closest_runs, paper_runs, rec
 from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 
 __all__ = [
-    "HALF_THE_GAIN",
     "ValidatedCTS",
     "as_published",
     "best_pair",
@@ -23,6 +22,7 @@ __all__ = [
     "closest_profile",
     "closest_runs",
     "contests",
+    "further_claims",
     "gain_by_shift",
     "group_errors",
     "pacs_claims",

@@ -33,32 +33,30 @@ from ocdlib.study.cts.weights import ValidatedCTS, best_pair, weight_grid
 OURS = ["digits4", "office_caltech10"]  # The benchmarks that we add to Table 1.
 EARLIER = ["perturb_ts", *FEATURE_METHODS]
 IN_SUPPLEMENT = "in a supplement that we could not find"
-AS_GOOD = (
-    "CTS is about as good as calibration during training: at most a point worse than mixup, focal loss, MDCA and MbLS. "
-    "The choice of these methods is ours."
-)
+IN_A_PLOT = "a plot without numbers"
+AS_GOOD = "CTS reversed is about as good as training for calibration: at most a point worse than four such methods."
 MARGIN = 0.01  # The paper gives no size for "little" or "as good". We take one point of ECE.
 
-ON_PACS = "cts_paper_training#the-verdicts"
-ELSEWHERE = "cts_paper_training#three-more-benchmarks"
-RESCALED = "cts_paper_training#two-further-checks"
+ON_PACS = "cts_checks#the-verdicts"
+ELSEWHERE = "cts_checks#three-more-benchmarks"
+RESCALED = "cts_checks#two-further-checks"
 HALF_THE_GAIN = at_most((papers.CTS_MAIN["pacs"]["mean"]["cts"] - papers.CTS_MAIN["pacs"]["mean"]["ts"]) / 2)
 
 
 def claims() -> dict[str, list[Claim]]:
-    """By the question that they answer. Those of the paper's Tables 1 and 2 come from `closest_runs`."""
+    """By their subject, each with its main claim first. Those of Tables 1 and 2 come from `closest_runs`."""
     closest: dict[str, list[Run]] = {name: [] for name in papers.CTS_MAIN} | closest_runs()
     small = {name: load_runs(name, "cpu") for name in with_records([*papers.CTS_MAIN, *OURS], "cpu")}
     as_good, *more_on_training = _against_training()
+    printed, best_printed, *reversed_, falls_short, earlier, photos = pacs_claims(closest["pacs"])
     return {
-        "Does CTS lower the error?": [*pacs_claims(closest["pacs"]), *_table_1_elsewhere(closest, small)],
-        "Are wavering predictions over-confident? (PACS)": list(_figure_1(figure_1.closest_measured())),
-        "Which of its two terms matters?": list(_table_2(closest)),
-        "Does it help models trained for new domains? (PACS)": list(_figure_3()),
-        "Does it work with one training domain? (PACS)": list(_table_3()),
-        "Is it as good as training for calibration? (PACS)": [as_good],
-        "Can its weights be chosen?": list(_supplement(closest["pacs"])),
-        papers.ADDITIONS: [*_source_of_the_gain(closest["pacs"]), *_additions(small), *more_on_training],
+        "The problem": [falls_short, earlier],
+        "Wavering predictions": list(_figure_1(figure_1.closest_measured())),
+        "CTS as printed": [printed, best_printed],
+        "CTS reversed": [*reversed_, photos, *_table_1_elsewhere(closest, small)],
+        "CTS reversed: its parts": [*_table_2(closest), *_supplement(closest["pacs"])],
+        "CTS reversed: other models": [*_table_3(), *_figure_3(), as_good],
+        papers.ADDITIONS: [*further_claims(closest["pacs"]), *_additions(small), *more_on_training],
     }
 
 
@@ -93,14 +91,14 @@ def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
                 ON_PACS,
                 gain,
             ),
-            {"": (_best_printed(runs), "ts")},
+            {"": (_best_printed(runs, n_bins), "ts")},
             HALF_THE_GAIN,
         ),
         judged(Claim("CTS reversed beats TS on PACS.", ON_PACS, gain), {"": ("cts", "ts")}),
         _beats_all("pacs", runs, ON_PACS, n_bins),
         judged(
             Claim(
-                "TS on the sources is over a point worse than TS on the target.",
+                "TS falls short in a new domain: it is over a point worse than its oracle.",
                 ON_PACS,
                 _quoted(paper["mean"], ["ts"], ["oracle"]),
             ),
@@ -119,16 +117,20 @@ def pacs_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
             at_least(-MARGIN),
         ),
         _judged(
-            Claim("On photos, CTS is worse than no calibration.", ON_PACS, _quoted(paper["photo"], ["cts"], ["none"])),
+            Claim(
+                "On photos, CTS reversed is worse than no calibration.",
+                ON_PACS,
+                _quoted(paper["photo"], ["cts"], ["none"]),
+            ),
             photos,
             above_zero,
         ),
     ]
 
 
-def _best_printed(runs: Sequence[Run]) -> Method:
+def _best_printed(runs: Sequence[Run], n_bins: int) -> Method:
     """The printed loss at the weights that score best on these runs' targets: an oracle."""
-    return best_pair(weight_grid(runs, "printed"), "printed")
+    return best_pair(weight_grid(runs, "printed", n_bins=n_bins), "printed")
 
 
 def _differences(runs: Sequence[Run], pairs: Mapping[str, tuple[Any, Any]], n_bins: int = 10) -> dict[str, Estimate]:
@@ -159,14 +161,15 @@ def _quoted(paper: pd.Series, firsts: Sequence[str], seconds: Sequence[str]) -> 
 
 def _beats_all(name: str, runs: Sequence[Run], page: str, n_bins: int = 10) -> Claim:
     quoted = _quoted(papers.CTS_MAIN[name]["mean"], ["cts"], papers.CTS_RIVALS)
-    claim = Claim(f"CTS beats every baseline on {benchmark(name).title}.", page, quoted)
+    claim = Claim(f"CTS reversed beats every baseline on {benchmark(name).title}.", page, quoted)
     return _judged_as_published(claim, runs, {rival: ("cts", rival) for rival in papers.CTS_RIVALS}, n_bins)
 
 
 def _table_1_elsewhere(closest: Mapping[str, list[Run]], small: Mapping[str, list[Run]]) -> Iterator[Claim]:
     gains = gain_by_shift([run for runs in small.values() for run in runs], "cts")
     claim = Claim(
-        "CTS gains more under a larger shift (a correlation).", "cts_tables#does-it-gain-more-under-a-larger-shift"
+        "CTS reversed gains more under a larger shift (a correlation).",
+        "cts_tables#does-it-gain-more-under-a-larger-shift",
     )
     yield claim.judged({"": correlation_interval(gains["lost"], gains["gain"])}, above_zero, "+.2f")
     for name in ["vlcs", "office_home", "digits_dg"]:
@@ -179,22 +182,23 @@ def _figure_1(pacs: Sequence[Run]) -> Iterator[Claim]:
     read = papers.CTS_FIGURE_1_GROUPS.pivot_table("ece", "kind", "group")
     rises = 100 * read @ figure_1.rise_weights(read.shape[1])
     for kind in figure_1.KINDS:
-        claim = Claim(f"ECE rises with the variance under changes of {kind}.", page, f"{rises[kind]:+.0f}, as read")
-        yield _judged(claim, {"": measured[figure_1.RISE, kind]}, above_zero)
-        claim = Claim(f"Images that waver under changes of {kind} are more over-confident.", page, "in a picture")
+        claim = Claim(f"Predictions that waver when the {kind} changes are more over-confident.", page, IN_A_PLOT)
         yield _judged(claim, {"": measured[figure_1.EXCESS, kind]}, above_zero)
+        text = f"The more they waver when the {kind} changes, the higher their ECE."
+        claim = Claim(text, page, f"about {rises[kind]:+.0f} in its plot")
+        yield _judged(claim, {"": measured[figure_1.RISE, kind]}, above_zero)
 
 
 def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
     methods = {"ts": "ts", **variants()}
     for text, name, first, seconds in [
+        ("Both terms together beat every simpler variant", "pacs", "cts", [CLASS_WISE, STYLE_ONLY, CONTENT_ONLY]),
         ("The class-wise variant beats TS", "pacs", CLASS_WISE, ["ts"]),
-        ("Both terms together beat every variant", "pacs", "cts", [CLASS_WISE, STYLE_ONLY, CONTENT_ONLY]),
         ("Style alone beats content alone", "pacs", STYLE_ONLY, [CONTENT_ONLY]),
         ("Style alone beats content alone", "digits_dg", STYLE_ONLY, [CONTENT_ONLY]),
         ("Content alone beats style alone", "office_home", CONTENT_ONLY, [STYLE_ONLY]),
     ]:
-        page = "cts_ablations#the-verdicts-on-the-scorecard"
+        page = "cts_ablations#the-verdicts-on-the-scorecard" if runs[name] else ELSEWHERE
         claim = Claim(f"{text} on {benchmark(name).title}.", page, _quoted(papers.CTS_VARIANTS[name], [first], seconds))
         yield _judged(
             claim, _differences(runs[name], {second: (methods[first], methods[second]) for second in seconds})
@@ -203,16 +207,16 @@ def _table_2(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
 
 def _figure_3() -> Iterator[Claim]:
     for augmentation in ("mixstyle", "dsu"):
-        text = f"CTS beats every baseline on top of {TRAINING_VARIANTS[augmentation]}."
+        text = f"CTS reversed beats every baseline on top of {TRAINING_VARIANTS[augmentation]}."
         runs = load_runs("pacs", "cpu", augmentation)
         pairs = {rival: ("cts", rival) for rival in papers.CTS_RIVALS}
-        yield _judged_as_published(Claim(text, "cts_generalization#verdicts", "in a picture"), runs, pairs)
+        yield _judged_as_published(Claim(text, "cts_generalization#verdicts", IN_A_PLOT), runs, pairs)
 
 
 def _table_3() -> Iterator[Claim]:
     paper = papers.CTS_ONE_SOURCE["mean"]
     rivals = paper.index.drop("cts").tolist()
-    text = "With one training domain, CTS beats MDTS and every form of CCDG."
+    text = "With one training domain, CTS reversed beats MDTS and every form of CCDG."
     claim = Claim(text, "cts_domain_composition#verdicts", _quoted(paper, ["cts"], rivals))
     runs = load_runs("pacs", "cpu", single_source=True)
     yield _judged_as_published(claim, runs, {rival: ("cts", rival) for rival in rivals})
@@ -223,7 +227,7 @@ def _supplement(pacs: Sequence[Run]) -> Iterator[Claim]:
     claim = Claim(text, "cts_ablations#the-verdicts-on-the-scorecard")
     yield _judged(claim, _differences(pacs, {"": (ValidatedCTS(), "cts")}), at_most(MARGIN))
     for text in ["CTS also works on a large data set.", "The supplement's ablations of the weights and of the layer."]:
-        yield Claim(text, "cts_paper_training#what-is-not-rerun", IN_SUPPLEMENT)
+        yield Claim(text, "cts_checks#what-is-not-rerun", IN_SUPPLEMENT)
 
 
 def _against_training() -> Iterator[Claim]:
@@ -235,33 +239,47 @@ def _against_training() -> Iterator[Claim]:
     for text, paper, parts in [
         (AS_GOOD, IN_SUPPLEMENT, on_pacs[ALONE]),
         (f"On PACS, CTS as printed {close}.", "–", printed[ALONE]),
-        (f"On PACS, CTS {close} followed by TS.", "–", on_pacs[THEN_TS]),
-        (f"On Digits-4, CTS {close}.", "–", on_digits[ALONE]),
-        (f"On Digits-4, CTS {close} followed by TS.", "–", on_digits[THEN_TS]),
+        (f"On PACS, CTS reversed {close} followed by TS.", "–", on_pacs[THEN_TS]),
+        (f"On Digits-4, CTS reversed {close}.", "–", on_digits[ALONE]),
+        (f"On Digits-4, CTS reversed {close} followed by TS.", "–", on_digits[THEN_TS]),
     ]:
-        yield _judged(Claim(text, "cts_training_time#verdicts", paper), parts.to_dict(), at_most(MARGIN))
+        section = "the-printed-loss" if "printed" in text else "the-reversed-loss"
+        yield _judged(Claim(text, f"cts_training_time#{section}", paper), parts.to_dict(), at_most(MARGIN))
 
 
-def _source_of_the_gain(pacs: Sequence[Run]) -> Iterator[Claim]:
-    """Would the printed loss gain on less confident models, and does the reversed one do more than soften?"""
-    claim = Claim("CTS as printed beats no calibration on PACS.", RESCALED, "–")
-    yield _judged(claim, _differences(pacs, {"": ("cts_printed", "none")}))
-    at_home = list(map(rescaled, pacs))
-    claim = Claim("Once those models are calibrated at home, CTS as printed beats TS.", RESCALED, "–")
-    yield _judged(claim, _differences(at_home, {"": ("cts_printed", "ts")}))
-    claim = Claim(
-        "At its best weights (an oracle), it then gains at least half as much as in the paper.", RESCALED, "–"
-    )
-    yield _judged(claim, _differences(at_home, {"": (_best_printed(at_home), "ts")}), HALF_THE_GAIN)
-    claim = Claim("On those models as trained, CTS beats TS × 4/3, which looks at no swapped image.", RESCALED, "–")
-    yield _judged(claim, _differences(pacs, {"": ("cts", "ts_softened")}))
+def further_claims(runs: Sequence[Run], n_bins: int = 10) -> list[Claim]:
+    """Our own questions: does the reversed loss do more than soften, and would the printed one gain on other models?
+
+    Parameters
+    ----------
+    runs : sequence of Run
+        Fine-tuned runs of PACS, of one profile.
+    n_bins : int, default=10
+        The bins of the ECE.
+
+    Returns
+    -------
+    list of Claim
+    """
+    at_home = list(map(rescaled, runs))
+    if_at_home = "On models that are calibrated at home,"
+    half_the_gain = "the printed loss at its best weights (an oracle) gains half as much as in the paper."
+    return [
+        _judged(Claim(text, RESCALED, "–"), _differences(models, {"": pair}, n_bins), rule)
+        for text, models, pair, rule in [
+            ("CTS reversed beats a simple control, TS × 4/3, on PACS.", runs, ("cts", "ts_softened"), below_zero),
+            ("CTS as printed beats no calibration on PACS.", runs, ("cts_printed", "none"), below_zero),
+            (f"{if_at_home} CTS as printed beats TS.", at_home, ("cts_printed", "ts"), below_zero),
+            (f"{if_at_home} {half_the_gain}", at_home, (_best_printed(at_home, n_bins), "ts"), HALF_THE_GAIN),
+        ]
+    ]
 
 
 def _additions(runs: Mapping[str, list[Run]]) -> Iterator[Claim]:
     for name in OURS:
-        claim = Claim(f"CTS beats TS on {benchmark(name).title}.", "cts_tables#each-reading-against-ts", "–")
+        claim = Claim(f"CTS reversed beats TS on {benchmark(name).title}.", "cts_tables#each-reading-against-ts", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts")}))
     for name in ["pacs", *OURS]:
-        text = f"With the small models, CTS beats TS × 4/3 on {benchmark(name).title}."
+        text = f"With the small models, CTS reversed beats TS × 4/3 on {benchmark(name).title}."
         claim = Claim(text, "cts_tables#is-it-more-than-a-higher-temperature", "–")
         yield _judged(claim, _differences(runs[name], {"": ("cts", "ts_softened")}))

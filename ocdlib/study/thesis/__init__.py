@@ -26,6 +26,7 @@ from ocdlib.study.thesis.analysis import (
 from ocdlib.study.thesis.common import CLASSIFIERS, five_fold_refit
 from ocdlib.study.thesis.domain_count import experiment_b
 from ocdlib.study.thesis.ece_selection import experiment_c, experiment_c_repeated
+from ocdlib.study.thesis.findings import calibration_effects, domain_effects, main_claims, selection_effects
 from ocdlib.study.thesis.naive_calibration import experiment_a
 from ocdlib.study.thesis.robust_calibration import maps_on_synthetic, maps_on_table, read_domain_table
 from ocdlib.tabular.real import load_real_table
@@ -34,7 +35,9 @@ __all__ = [
     "CLASSIFIERS",
     "MARGIN",
     "TITLES",
+    "calibration_effects",
     "curve_correlations",
+    "domain_effects",
     "doubling_effects",
     "experiment_a",
     "experiment_b",
@@ -42,6 +45,7 @@ __all__ = [
     "experiment_c_repeated",
     "five_fold_refit",
     "load_real_table",
+    "main_claims",
     "maps_on_synthetic",
     "maps_on_table",
     "network_correlations",
@@ -49,5 +53,6 @@ __all__ = [
     "picks",
     "read_domain_table",
     "regress",
+    "selection_effects",
     "titled",
 ]

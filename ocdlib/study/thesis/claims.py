@@ -16,6 +16,7 @@ HIGHLIGHTED_GAIN = 0.02
 HELPED_BY_DOMAINS = list(THESIS_DOMAINS.index[THESIS_DOMAINS["partial"] > HIGH])
 HELPED_BY_ROWS = ["svm", "forest", "tree", "bayes"]
 LINEAR = ["logistic", "svm"]
+ALONE = "Calibration alone"
 NO_CHANGE = f"{100 * thesis.MARGIN:g} point"
 IN_A_SENTENCE = {
     "logistic": "logistic regression",
@@ -29,16 +30,18 @@ IN_A_SENTENCE = {
 
 
 def claims() -> dict[str, list[Claim]]:
-    """By the question that they answer, in the order of the thesis's Experiments A, B and C."""
+    """By their subject, in the order of the thesis's Experiments A, B and C."""
     counts = thesis.experiment_b().query("n_spurious == 4")
     networks = thesis.experiment_c_repeated()
     effects = thesis.doubling_effects(counts)
     correlations = thesis.network_correlations(networks)
     picks = thesis.picks(networks)
+    on_calibration = list(about_calibration(thesis.experiment_a()))
     return {
-        "Does calibration raise accuracy?": list(about_calibration(thesis.experiment_a())),
-        "Do more domains help?": list(about_domains(thesis.curve_correlations(counts), effects)),
-        "Can calibration error choose the model?": list(about_selection(correlations, picks)),
+        "Calibration alone": [claim for claim in on_calibration if claim.text.startswith(ALONE)],
+        "Its code, which refits": [claim for claim in on_calibration if not claim.text.startswith(ALONE)],
+        "More domains": list(about_domains(thesis.curve_correlations(counts), effects)),
+        "ECE as a guide": list(about_selection(correlations, picks)),
         ADDITIONS: list(additions(effects, correlations, picks)),
     }
 
@@ -51,7 +54,7 @@ def about_calibration(scores: pd.DataFrame) -> Iterator[Claim]:
         changes = {arm: thesis.paired_changes(scores, metric, "before", arm) for arm in ("refit", "frozen")}
         for arm, text in {
             "refit": f"Calibration, as its code does it, raises the {title} of {_named(gainers)}.",
-            "frozen": f"Calibration alone, as its text describes it, raises their {title} too.",
+            "frozen": f"{ALONE}, as its text describes it, raises the {title} of {_named(gainers)}.",
         }.items():
             ours = changes[arm].loc[gainers]
             unclear = [thesis.TITLES[name] for name in ours.index[ours["p"] >= 0.05]]

@@ -1,0 +1,5 @@
+other:
+  profile: paper-short
+  n_bins: 5
+second:
+  profile: no_such_thing

@@ -1,0 +1,6 @@
+other:
+  classifiers: [logistic, bayes]
+  measure: ece
+second:
+  classifiers: [svm]
+  measure: no_such_thing
