@@ -142,6 +142,9 @@ def declare_leaderboard(add: Add) -> None:
     option = add(leaderboard).add_argument
     option("methods", nargs="*", metavar="METHOD", help="ids (default: all that have recorded scores)")
     option("--benchmarks", type=names, metavar="A,B", help="default: all of the book's that have recorded scores")
+    option("--metric", default="brier", metavar="NAME", help="the score to rank by, such as nll (default: brier)")
+    option("--against", metavar="METHOD", help="print the paired differences to this id, in place of the ranks")
+    option("--latex", action="store_true", help="print the table as LaTeX")
     option("--record", action="store_true", help="first record the scores that are missing or of older runs")
     option("--redo", action="store_true", help="first record all these scores anew, as after a change to a method")
     option("--workers", type=int, metavar="N", help="the number of processes (default: one a core)")
@@ -154,7 +157,11 @@ def leaderboard(options: argparse.Namespace) -> None:
     methods = options.methods or None
     if options.record or options.redo:
         ranking.record(methods, options.benchmarks, workers=options.workers, redo=options.redo)
-    print(ranking.leaderboard(methods, options.benchmarks, workers=options.workers))
+    if methods and options.against:
+        methods = list(dict.fromkeys([*methods, options.against]))
+    board = ranking.leaderboard(methods, options.benchmarks, metric=options.metric, workers=options.workers)
+    table = board.against(options.against) if options.against else board
+    print(table.to_latex() if options.latex else table.to_text().to_string())
 
 
 def declare_audit(add: Add) -> None:

@@ -17,25 +17,26 @@ def by_case(by_target: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_benchmark(by_target: pd.DataFrame) -> pd.DataFrame:
-    return by_case(by_target).groupby("benchmark", sort=False).mean()
+    return _over_cases(by_case(by_target))
 
 
 def minus(by_target: pd.DataFrame, rival: str) -> pd.DataFrame:
     return by_target.sub(by_target[rival], axis=0)
 
 
-def on_the_targets_of(by_target: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
-    """``values`` in every column, on just those targets on which that column has a score."""
-    return (0 * by_target).add(values, axis=0)
+def where_scored(scores: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    """``values`` in every column, in just those rows in which that column has a score."""
+    return (0 * scores).add(values, axis=0)
 
 
-def gains(losses: pd.DataFrame, rival: str) -> pd.DataFrame:
+def gains(losses: pd.DataFrame, rival: str, of_ts: pd.Series | None = None) -> pd.DataFrame:
     """On each benchmark, how far each method's mean loss lies below the rival's, as a share of the size of TS's.
 
-    All three means are over the targets on which both the method and the rival have a score.
+    All three means are over the cases on which both the method and the rival have a score. ``of_ts`` replaces TS's
+    losses as the scale.
     """
-    lead = -minus(losses, rival)
-    return by_benchmark(lead) / _scale(lead, losses["ts"])
+    lead = by_case(-minus(losses, rival))
+    return _over_cases(lead) / _scale(lead, by_case(losses["ts"] if of_ts is None else of_ts))
 
 
 def gain_samples(losses: pd.DataFrame, rival: str) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def gain_samples(losses: pd.DataFrame, rival: str) -> pd.DataFrame:
     lead = -minus(losses, rival)
     weights = lead.notna() / lead.groupby("profile").transform("count")  # The cases need not have the same targets.
     shares = (lead * weights / weights.sum()).groupby("target", sort=False).sum(min_count=1)
-    return shares * shares.count() / _scale(lead, losses["ts"]).iloc[0]
+    return shares * shares.count() / _scale(by_case(lead), by_case(losses["ts"])).iloc[0]
 
 
 def intervals(samples: pd.DataFrame) -> pd.DataFrame:
@@ -58,12 +59,6 @@ def intervals(samples: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, samples.columns, Estimate._fields)
 
 
-def _scale(lead: pd.DataFrame, of_ts: pd.Series) -> pd.DataFrame:
-    """A benchmark on which TS has a score of 0 has no scale, and so no gain."""
-    size = by_benchmark(on_the_targets_of(lead, of_ts)).abs()
-    return size.where(size > 0)
-
-
 def quantile_edges(values: pd.Series, n_bins: int) -> np.ndarray:
     """The edges of ranges of one value a target, in which the benchmarks weigh about equally. Tied ranges merge."""
     weights = 1 / values.groupby("benchmark").transform("size").to_numpy()
@@ -71,3 +66,13 @@ def quantile_edges(values: pd.Series, n_bins: int) -> np.ndarray:
     shares = np.cumsum(weights[order]) / weights.sum()
     upper = values.to_numpy()[order][np.searchsorted(shares, np.arange(1, n_bins + 1) / n_bins - 1e-9)]
     return np.unique([values.min() - 1e-3, *upper])
+
+
+def _over_cases(cases: pd.DataFrame) -> pd.DataFrame:
+    return cases.groupby("benchmark", sort=False).mean()
+
+
+def _scale(lead: pd.DataFrame, of_ts: pd.Series) -> pd.DataFrame:
+    """From values for each case. A benchmark on which TS has a score of 0 has no scale, and so no gain."""
+    size = _over_cases(where_scored(lead, of_ts)).abs()
+    return size.where(size > 0)

@@ -135,8 +135,8 @@ class Leaderboard:
         ``ece``, and the metric's name        the mean scores
         ``worst_target``                      the most by which its ECE exceeds that of TS on one target of one case
         ``worst_benchmark``                   the same on one benchmark
-        ``home_gain``                         the gain if no shift comes: on held-out validation rows
-        ``home_cost``                         its ECE minus that of TS there
+        ``home_gain``                         its lead on held-out validation rows, on the scale of ``gain``
+        ``home_cost``                         its top-label ECE minus that of TS there
         ``accuracy_change``                   its accuracy minus that of TS, which is the model's
         ``reads``, ``changes_predictions``    what it reads, and whether it can change a predicted class
         ``change``, ``low``, ``high``         the metric minus that of TS, with a 95% interval over the benchmarks
@@ -148,6 +148,14 @@ class Leaderboard:
         """
         table = self._standings
         return TextTable(table[table.index.isin([*self.shown, FLOOR])], copy=True)
+
+    def to_benchmark_frame(self) -> pd.DataFrame:
+        """The main columns of `to_frame` for each benchmark and method, with intervals over the target domains.
+
+        Every number is on the ``cases`` that the method has there.
+        """
+        table = standings.benchmark_rows(self._score, self.metric, self._sign)
+        return TextTable(table[table.index.isin(self.shown, level="method")])
 
     def to_text(self) -> pd.DataFrame:
         """The main columns of `to_frame` for reading: titles in place of ids, and percentages."""
@@ -163,11 +171,13 @@ class Leaderboard:
             They are written as they are. By default, the caption explains the table.
         """
         explanation = (
-            f"Gain is how far the {self._metric_title} improves on that of temperature scaling (TS), with a 95% "
-            f"interval over {self._units}. At home is the same without a shift. Worst domain is the most ECE that a "
-            "method adds to that of TS, and Accuracy its change of accuracy, both in points."
+            f"Gain is how far the {self._metric_title} improves on that of temperature scaling (TS), in percent, with "
+            f"a 95% interval over {self._units}. Home is the lead without a shift, on the same scale. ECE is in "
+            "percent. Worst is the most ECE that a method adds to that of TS in one domain, and Acc. its change of "
+            "accuracy, both in points. Flips says whether it can change a predicted class. A method that did not run "
+            "on all cases has their count in place of a rank."
         )
-        return tables.to_latex(self.to_text(), caption, label, explanation)
+        return tables.to_latex(tables.narrowed(self.to_text()), caption, label, explanation)
 
     def against(self, rival: str, methods: Names = None, *, test: str = "t") -> paired.PairedTable:
         """Compare methods with one rival, benchmark by benchmark, on the cases on which both have scores.

@@ -54,10 +54,22 @@ def headlines(by_target: ByTarget, metric: str, sign: int) -> dict[str, pd.DataF
         "gain": averages.gains(sign * by_target(metric), "ts"),
         "ece": averages.by_benchmark(errors),
         "worst_target": averages.minus(errors, "ts").groupby("benchmark", sort=False).max(),
-        "home_gain": averages.gains(sign * by_target(f"home_{metric}"), "ts"),
+        # At home TS's score can be near 0, so the scale stays its score under shift. The two gains then compare.
+        "home_gain": averages.gains(sign * by_target(f"home_{metric}"), "ts", by_target(metric)["ts"]),
         "accuracy_change": averages.by_benchmark(averages.minus(by_target("accuracy"), "ts")),
         "cases": averages.by_case(errors).groupby("benchmark", sort=False).count(),
     }
+
+
+def benchmark_rows(by_target: ByTarget, metric: str, sign: int) -> pd.DataFrame:
+    """`Leaderboard.to_benchmark_frame` of all methods."""
+    each = headlines(by_target, metric, sign)
+    table = pd.concat({name: frame.stack(future_stack=True) for name, frame in each.items()}, axis=1)
+    benchmarks = (sign * by_target(metric)).groupby("benchmark", sort=False)
+    gain = pd.concat({name: averages.intervals(averages.gain_samples(losses, "ts")) for name, losses in benchmarks})
+    gain = gain.drop(index="ts", level=1)
+    table = table.assign(gain_low=gain["low"], gain_high=gain["high"]).rename_axis(["benchmark", "method"])
+    return table.loc[table["cases"] > 0, [name for name in COLUMNS if name in table]]
 
 
 def standings(
@@ -72,7 +84,7 @@ def standings(
     changes = averages.by_benchmark(averages.minus(scores, "ts"))
     change = averages.intervals(changes)
     excess = averages.by_benchmark(averages.minus(errors, "ts"))
-    oracles_excess = averages.on_the_targets_of(errors, errors["oracle"] - errors["ts"])
+    oracles_excess = averages.where_scored(errors, errors["oracle"] - errors["ts"])
     gap = averages.by_benchmark(oracles_excess).mean()
     columns = {
         "track": {name: track_title(method) for name, method in methods.items()},

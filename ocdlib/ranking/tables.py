@@ -51,11 +51,18 @@ def ranking_text(table: pd.DataFrame, groups: list[str], n_cases: int) -> pd.Dat
         "At home (%)": percent(table["home_gain"]),
         "Accuracy": percent(table["accuracy_change"]),
         "Reads": list(table["reads"].fillna("–")),
-        "Predictions": [
-            "–" if pd.isna(changes) else "may change" if changes else "kept" for changes in table["changes_predictions"]
+        "Changes predictions": [
+            "–" if pd.isna(changes) else "yes" if changes else "no" for changes in table["changes_predictions"]
         ],
     }
     return TextTable(columns, rows(groups, table.index))
+
+
+def narrowed(text: pd.DataFrame) -> pd.DataFrame:
+    """`ranking_text` in fewer letters, for the width of a paper's page."""
+    headings = ["Rank", "Gain", "ECE", "Worst", "Home", "Acc.", "Reads", "Flips"]
+    ranks = text["Rank"].str.replace(r"ran on (\d+) of (\d+).*", r"(\1/\2)", regex=True)
+    return text.assign(Rank=ranks).set_axis(headings, axis=1)
 
 
 def to_latex(text: pd.DataFrame, caption: str | None, label: str | None, explanation: str) -> str:

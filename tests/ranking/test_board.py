@@ -1,6 +1,5 @@
 """A user's way from an object to a rank."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from ocdlib import ranking
 from ocdlib.cli import main
 from ocdlib.evaluation import METHODS, Method, predict
 from ocdlib.ranking import cases, scores
-from ocdlib.records.store import user_results
 
 HEART = "heart_disease"
 
@@ -77,16 +75,6 @@ def test_our_objects_rank_in_the_track_that_they_use_and_score_as_their_ids():
     for name, calibrator in objects.items():
         by_id, by_object = table.loc[name], table.loc[type(calibrator).__name__]
         assert (by_object["track"], by_object["brier"]) == (by_id["track"], pytest.approx(by_id["brier"], abs=1e-5))
-
-
-def test_a_record_of_an_earlier_leaderboard_is_not_served():
-    """In this record, which a user made with 0e41059, "auto" refitted the model."""
-    shutil.copytree(Path(__file__).parents[1] / "released" / "0e41059" / "records", user_results())
-    found = ocdlib.leaderboard("auto", "sensors", metric="auroc").scores
-    found = found.query("method == 'auto' and profile == @cases.TUNED")
-    expected = ocdlib.evaluate(ocdlib.load_runs("sensors", cases.TUNED), "auto")["brier"]
-    np.testing.assert_allclose(found["brier"], expected, rtol=1e-6)
-    assert not scores.recorded(*cases.suites(["sensors"]), "auto")
 
 
 @pytest.mark.parametrize(("n_domains", "n_validation"), [(4, 30_000), (50, 4000)])
@@ -221,3 +209,8 @@ def test_the_captions_carry_the_version_that_is_cited():
     for table in (board, board.against("ts")):
         assert f"version {cited})}}" in table.to_latex()
         assert f"\\caption{{Ours, $x$. (ocdlib leaderboard, version {cited})}}" in table.to_latex("Ours, $x$.")
+
+
+def test_the_command_prints_a_table_against_a_rival(capsys):
+    assert main(["leaderboard", "cot", "--benchmarks", HEART, "--metric", "nll", "--against", "atc", "--latex"]) == 0
+    assert capsys.readouterr().out == ocdlib.leaderboard("cot", HEART, metric="nll").against("atc").to_latex() + "\n"

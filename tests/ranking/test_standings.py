@@ -75,7 +75,7 @@ def test_each_benchmark_counts_once(by_hand):
     expected |= dict(
         zip(["gain_low", "gain_high"], stats.ttest_1samp([0.4, -0.1], 0).confidence_interval(), strict=True)
     )
-    expected |= {"gain": 0.15, "home_gain": (0.04 / 0.2 - 0.02 / 0.3) / 2, "accuracy_change": -0.01}
+    expected |= {"gain": 0.15, "home_gain": (0.04 / 0.2 - 0.02 / 0.4) / 2, "accuracy_change": -0.01}
     assert table.loc["none", list(expected)].to_dict() == pytest.approx(expected)
     assert table.loc["floor", "ece"] == pytest.approx(0.01)
     assert table["rank"].dropna().to_dict() == {"none": 1, "ts": 2, "cot": 1}
@@ -170,6 +170,14 @@ def test_on_one_benchmark_the_interval_and_the_test_are_over_its_domains():
     assert board.to_frame().loc["mdts", ["gain_low", "gain_high"]].tolist() == pytest.approx(interval)
     assert board.against("ts").loc["mdts", ["n", "p_value"]].tolist() == pytest.approx([8, paired.pvalue])
     assert "over the 8 domains of b0" in board.against("ts").to_latex()
+
+
+def test_a_benchmarks_rows_are_those_of_its_own_leaderboard(by_hand):
+    rows = by_hand.to_benchmark_frame()
+    assert ("b", "vector") not in rows.index
+    for name in "ab":
+        alone = by_hand.filter(benchmark=name).to_frame().loc[rows.loc[name].index, rows.columns]
+        pd.testing.assert_frame_equal(rows.loc[name], alone)
 
 
 def test_a_rival_is_met_on_the_cases_that_both_have(by_hand):
