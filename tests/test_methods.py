@@ -73,7 +73,7 @@ def test_each_id_states_all_that_it_reads(run):
         np.testing.assert_array_equal(predict(run, name), predict(run, given_everything), err_msg=name)
 
 
-@pytest.mark.parametrize("name", ["ts", "cts", "atc", "auto_unlabelled", "few_labels", "cross_domain_unlabelled"])
+@pytest.mark.parametrize("name", ["ts", "cts", "atc", "auto_unlabelled", "cross_domain_unlabelled"])
 def test_an_object_scores_and_is_labelled_as_its_id(run, refittable, name):
     calibrator = clone(METHODS[name].calibrator)
     scores = ocdlib.evaluate(

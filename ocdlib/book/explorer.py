@@ -124,8 +124,7 @@ def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[st
             methods[name] = {"T": None} | measured(*refits[name])
         elif name in SHOWN:
             fitted, _, proba = next(draws(run, name))
-            temperatures = [] if METHODS[name].changes_predictions else np.unique(fitted.predict_temperature(run.test))
-            single = round(float(temperatures[0]), DECIMALS) if len(temperatures) == 1 else None
+            single = None if METHODS[name].changes_predictions else _single_temperature(fitted, run)
             methods[name] = {"T": single} | measured(*_top_label(run, proba))
     oracle_proba = softmax(run.test.logits, oracle_temperature(run))
     return {
@@ -136,6 +135,11 @@ def _describe(run: Run, bin_counts: Sequence[int], edges: np.ndarray) -> dict[st
         "steps": [measured(*_top_label(run, softmax(run.test.logits, T))) for T in TEMPERATURES],
         "methods": methods,
     }
+
+
+def _single_temperature(fitted: Any, run: Run) -> float | None:
+    temperatures = fitted.predict_temperature(run.test)
+    return round(float(temperatures[0]), DECIMALS) if np.ptp(temperatures) == 0 else None
 
 
 def _top_label(run: Run, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -56,7 +56,7 @@ def _tune_penalty(fitting: Rows, held_out: Rows) -> dict[str, Any]:
 def _tune_trees(fitting: Rows, held_out: Rows) -> dict[str, Any]:
     """For each size of tree, early stopping finds the number of rounds."""
     model = clone(TREES).set_params(max_iter=MOST_ROUNDS, early_stopping=True, n_iter_no_change=PATIENCE, tol=1e-3)
-    scores = {}
+    scores: dict[tuple[int, int], float] = {}
     for leaves in LEAVES:
         model.set_params(max_leaf_nodes=leaves).fit(*fitting, X_val=held_out[0], y_val=held_out[1])
         scores |= {(leaves, rounds): score for rounds, score in enumerate(model.validation_score_[1:], start=1)}

@@ -151,7 +151,8 @@ def test_the_explorer_and_the_leaderboard_agree_on_every_score_that_both_show(be
     packed = re.search(r"H4sI[\w+/=]+", explorer_html([run]))[0]
     data = json.loads(gzip.decompress(base64.b64decode(packed)))
     shown = {name: each["ece"][data["binCounts"].index(10)] for name, each in data["runs"][0]["methods"].items()}
-    by_target = ocdlib.leaderboard(benchmarks=benchmark).by_target().droplevel(["role", "model", "data", "benchmark"])
+    by_target = ocdlib.leaderboard(benchmarks=benchmark).by_target("top_label_ece")
+    by_target = by_target.droplevel(["role", "model", "data", "benchmark"])
     ranked = by_target.loc[profile, run.target].reindex(list(shown)).dropna()
     assert {"auto", "auto_unlabelled"} <= set(ranked.index)
     assert ("cross_domain" in ranked) == (profile == TUNED)
