@@ -171,7 +171,9 @@ def _load_calibration(calibrated: CalibratedModel, state: dict[str, Tensor], pre
     buffers = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
     if "settings" in buffers:
         calibrated._adopt(*from_buffers(buffers, calibrated.model))
-        state |= calibrated.calibration.state_dict(prefix=prefix)  # An earlier format is upgraded by now.
+        for name in buffers:  # An earlier format is upgraded by now, and its buffers may have other names.
+            del state[prefix + name]
+        state |= calibrated.calibration.state_dict(prefix=prefix)
 
 
 def _fields_of(probe: Probe, measured: BatchMeasurement) -> dict[str, Tensor]:

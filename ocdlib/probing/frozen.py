@@ -123,11 +123,11 @@ class FrozenModel:
         hooks: Mapping[nn.Module, Hook] | None = None,
     ) -> Tensor:
         """The logits in the shape that the module gave them."""
-        editors = {
-            self.module.get_submodule(name): partial(_edited, edit, name in self.channels_last)
-            for name, edit in (edits or {}).items()
-        }
-        output = self.run(as_call(batch), {**editors, **(hooks or {})})
+        combined = dict(hooks or {})
+        for name, edit in (edits or {}).items():
+            layer = self.module.get_submodule(name)
+            combined[layer] = partial(_edited, edit, name in self.channels_last, combined.get(layer))
+        output = self.run(as_call(batch), combined)
         return output if self.output is None else candidates(output)[self.output]
 
     def columns(self, scores: Any) -> Tensor:
@@ -281,8 +281,10 @@ def _in_thread(thread: int, hook: Hook, *arguments: Any) -> Any:
     return hook(*arguments) if threading.get_ident() == thread else None
 
 
-def _edited(edit: Edit, channels_last: bool, layer: nn.Module, inputs: Any, output: Any) -> Any:
+def _edited(edit: Edit, channels_last: bool, reader: Hook | None, layer: nn.Module, inputs: Any, output: Any) -> Any:
     """Tokens, (n, tokens, channels), are shown to ``edit`` as a map that is one column wide."""
+    if reader is not None:  # The same layer may be the head.
+        reader(layer, inputs, output)
     features = feature_tensor(output)
     is_flat = features.ndim == 3
     features = features.movedim(-1, 1) if channels_last else features
