@@ -27,6 +27,8 @@ parts:
       - file: scorecard
       - file: leaderboard
         sections:
+          - file: lookup
+          - file: leaderboard_details
           - file: language_models
           - file: your_own_method
       - file: shift_aware

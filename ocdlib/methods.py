@@ -102,7 +102,8 @@ class Method:
         What it reads of the model. The `Outputs` that it gets hold nothing else.
 
         - ``"logits"``: the logits and domains, which every method gets.
-        - ``"features"``: the model's features.
+        - ``"features"``: the model's features. Named without ``"views"``, they are required, unless the calibrator's
+          own ``needs`` says otherwise.
         - ``"views"``: the logits of altered inputs or of other models, and the distances to reference images.
         - ``"training"``: it refits the model, from `Run.training`. Its parameter ``estimator`` is set to the run's
           classifier, it gets ``fit(features, labels, domains=domains)``, and it predicts from features.
@@ -169,7 +170,9 @@ class Method:
 
     def needs(self, fitting: bool) -> set[str]:
         """The fields of `Outputs` without which its calibrator cannot be fitted, or else cannot predict."""
-        return self.calibrator.needs(fitting=fitting) if hasattr(self.calibrator, "needs") else set()
+        if hasattr(self.calibrator, "needs"):
+            return self.calibrator.needs(fitting=fitting)
+        return {FEATURES} if FEATURES in self.inputs and VIEWS not in self.inputs else set()
 
     def with_parameters(self, **parameters: Any) -> "Method":
         """The same method with other parameters of its calibrator.

@@ -11,7 +11,7 @@ import pandas as pd
 from ocdlib.core.checks import as_list, check_choice, check_count
 from ocdlib.core.exports import TextTable
 from ocdlib.evaluation.metric import TITLES
-from ocdlib.methods import LOGITS, Method
+from ocdlib.methods import LOGITS, METHODS, Method
 from ocdlib.ranking import averages, paired, standings, tables
 from ocdlib.ranking.averages import CASE, TARGET
 from ocdlib.ranking.cases import MODELS, suites
@@ -136,7 +136,7 @@ class Leaderboard:
         ``worst_target``                      the most by which its ECE exceeds that of TS on one target of one case
         ``worst_benchmark``                   the same on one benchmark
         ``home_gain``                         its lead on held-out validation rows, on the scale of ``gain``
-        ``home_cost``                         its top-label ECE minus that of TS there
+        ``home_cost``                         its ECE minus that of TS there
         ``accuracy_change``                   its accuracy minus that of TS, which is the model's
         ``reads``, ``changes_predictions``    what it reads, and whether it can change a predicted class
         ``change``, ``low``, ``high``         the metric minus that of TS, with a 95% interval over the benchmarks
@@ -228,7 +228,7 @@ class Leaderboard:
         against : str, default="ts"
             Another rival gives the method's gain minus the rival's.
         """
-        check_choice(against, "The rival", self.methods)
+        self._check_rival(against)
         return TextTable(averages.gains(self._losses, against))
 
     def by_target(self, metric: str = "ece") -> pd.DataFrame:
@@ -464,9 +464,14 @@ class Leaderboard:
             raise ValueError(f"shift is {condition!r}, but must be a condition, such as 'accuracy_drop > 0.1'.")
         return meets
 
+    def _check_rival(self, rival: str) -> None:
+        if isinstance(rival, str) and rival in METHODS and rival not in self.methods:
+            raise ValueError(f"This board has no scores of {rival!r}. Name it among the methods of ocdlib.leaderboard.")
+        check_choice(rival, "The rival", self.methods)
+
     def _compared(self, methods: Names, rival: str) -> list[str]:
         """The methods to set against a rival. By default those that are shown, by track and rank."""
-        check_choice(rival, "The rival", self.methods)
+        self._check_rival(rival)
         if methods is None:
             return list(self.to_frame().index.drop([FLOOR, rival], errors="ignore"))
         if not (names := list(dict.fromkeys(_checked(methods, "A method", self.methods)))):

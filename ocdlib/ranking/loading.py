@@ -132,9 +132,11 @@ def _tables(found: dict[tuple[Suite, str], Result | None]) -> tuple[pd.DataFrame
 def _warn_of_failures(gaps: pd.DataFrame) -> None:
     for name, failed in gaps[gaps["status"] == store.FAILED].groupby("method"):
         first = failed.iloc[0]
+        lacks_features = "NoneType" in first["reason"] or "'features'" in first["reason"]
+        hint = ' Some cases have no features. To pass over those, give Method(yours, inputs="features").'
         warnings.warn(
             f"{name!r} failed on {len(failed)} cases, which board.gaps lists. "
-            f"First, on {first['benchmark']}: {first['reason']}",
+            f"First, on {first['benchmark']}: {first['reason']}{hint if lacks_features else ''}",
             stacklevel=3,
         )
 

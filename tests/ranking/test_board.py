@@ -214,3 +214,19 @@ def test_the_captions_carry_the_version_that_is_cited():
 def test_the_command_prints_a_table_against_a_rival(capsys):
     assert main(["leaderboard", "cot", "--benchmarks", HEART, "--metric", "nll", "--against", "atc", "--latex"]) == 0
     assert capsys.readouterr().out == ocdlib.leaderboard("cot", HEART, metric="nll").against("atc").to_latex() + "\n"
+
+
+def test_a_method_on_features_meets_its_rival_where_there_are_any():
+    class Remote(Tempered):
+        def predict_proba(self, outputs):
+            return softmax(outputs.logits / (1 + outputs.features.std(axis=1, keepdims=True)), axis=1)
+
+    benchmarks = [HEART, "oulad", "thermal_comfort"]  # The last ships no features.
+    with pytest.warns(UserWarning, match='inputs="features"'):
+        bare = ocdlib.leaderboard(Remote(), benchmarks)
+    stated = ocdlib.leaderboard(Method(Remote(), inputs="features"), benchmarks)
+    assert set(stated.gaps.query("method == 'Remote'")["status"]) == {scores.CANNOT_RUN}
+    pd.testing.assert_frame_equal(bare.against("stacking"), stated.against("stacking"))
+    assert stated.against("stacking")["n"].to_dict() == {"none": 3, "ts": 3, "Remote": 2}
+    with pytest.raises(ValueError, match="Name it among the methods"):
+        stated.filter(reads="logits").against("stacking")

@@ -1,7 +1,8 @@
 other:
   benchmarks: mine,sentiment3
-  example: office_caltech10
 second:
   benchmarks: no_such_thing
   metric: nll
-  example: no_such_thing
+  moved: 0.02
+  fell: 0.2
+  visible: 0.6

@@ -4,7 +4,9 @@ other:
   rivals: none,ts
   n_bins: 5
   target: =1+1
+  benchmarks: heart_disease,mine
 second:
+  benchmarks: no_such_thing
   benchmark: no_such_thing
   profile: no_such_thing
   rivals: ts
