@@ -38,13 +38,15 @@ class CalibratedModel(Steps, nn.Module):
 
     It runs ``model`` in evaluation mode and without gradients, whatever mode either is in. The result is one tensor
     of shape (n_samples, n_classes) or, for a sigmoid logit, of the shape that the model gave. It has at least 32 bits.
-    For a model of `transformers` it also has ``.logits``, and the module works in ``transformers.pipeline``.
+    For a model of `transformers` it also has ``.logits``, and the module works in ``transformers.pipeline``. That
+    logs once that it does not know this class, which does no harm.
 
     `settle`, `learn`, `predict_proba` and `predict` take inputs or batches, in the forms that `calibrate` does. Take
     the first two steps before you compile or export the module.
 
     The features are the input of the layer that gives the logits, or else of the last linear layer. A model that has
-    none, or whose layers cannot be read, as in TorchScript, is calibrated from its logits alone.
+    none, or whose layers cannot be read, as in TorchScript, is calibrated from its logits alone. Threads take turns at
+    a calibration that reads layers, so serve from several processes, or from an exported file.
 
     The calibration is held in buffers. So it follows ``.to()``, ``state_dict``, ``torch.compile``, ``torch.export``
     and ``torch.onnx.export``, and an exported file runs without ocdlib. The exception is a calibrator whose

@@ -12,21 +12,24 @@ from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.validation import _num_samples
 
 from ocdlib.calibrators._classifiers.wrapped import (
+    MIN_LOGIT,
     THRESHOLD_CLASSIFIERS,
+    decision_values,
     features_of,
     last_step,
-    logits_of,
     select_response_method,
     unwrap,
     with_classifier,
 )
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.calibrators.steps import Steps
-from ocdlib.core.checks import as_probabilities, check_length
+from ocdlib.core.checks import as_logits, as_probabilities, check_length
+from ocdlib.core.logits import centre
 from ocdlib.core.outputs import DEFAULT_FLOOR, Outputs
 from ocdlib.serving.features import Features
 
 CHECKED_ROWS = 500  # On which the classifier's scores must agree with its predictions.
+MAX_SPAN = 1000  # Of a typical row's decision values. Those of a perceptron on unscaled rows exceed any temperature.
 
 
 class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
@@ -96,7 +99,11 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
         classifier, rows = unwrap(self.estimator, X)
         rows = rows.tocsr() if sparse.issparse(rows) else rows
         self.response_ = select_response_method(classifier, _safe_indexing(rows, slice(CHECKED_ROWS)))
-        self.floor_ = _floor(classifier.predict_proba(rows)) if self.response_ == "predict_proba" else 0.0
+        self.floor_, self.scale_ = 0.0, 1.0
+        if self.response_ == "predict_proba":
+            self.floor_ = _floor(classifier.predict_proba(rows))
+        else:
+            self.scale_ = max(1.0, float(np.median(-_decisions(classifier, rows).min(axis=1))) / MAX_SPAN)
         self.features_ = None
         if reads_features:
             with suppress(TypeError, ValueError):  # Inputs that are no table, such as dicts or graphs, give none.
@@ -112,7 +119,7 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
             proba = as_probabilities(classifier.predict_proba(rows), "The classifier's output").astype(float)
             logits = np.log(np.where(proba > 0, proba, self.floor_))
         else:
-            logits = logits_of(classifier, rows, self.response_)
+            logits = np.maximum(_decisions(classifier, rows) / self.scale_, MIN_LOGIT)
         if self.features_ is None or not reads_features:
             return Outputs(logits, domains)
         return Outputs(logits, domains, self.features_.transform(features_of(classifier, rows)))
@@ -130,7 +137,7 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
         return tags
 
     def _state(self) -> dict[str, Any]:
-        learned = {name: getattr(self, name) for name in ("classes_", "response_", "floor_", "features_")}
+        learned = {name: getattr(self, name) for name in ("classes_", "response_", "floor_", "scale_", "features_")}
         return {"parameters": {"calibrator": self.calibrator, "method": self.method}, "learned": learned}
 
     @classmethod
@@ -138,6 +145,10 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
         restored = cls(**with_classifier(state, model)["parameters"])
         vars(restored).update(state["learned"])
         return restored
+
+
+def _decisions(classifier: Any, rows: Any) -> np.ndarray:
+    return centre(as_logits(decision_values(classifier, rows), "The classifier's output"))
 
 
 def _floor(proba: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, Perceptron, RidgeClassifier
 from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, cross_val_predict
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
@@ -81,6 +81,7 @@ CASES = {
     "neighbours on lists": (KNeighborsClassifier(), X.tolist()),
     "saturated": (GaussianNB(), np.tile(X, 120)),
     "no probabilities": (RidgeClassifier(), sparse.csr_matrix(X)),
+    "huge decision values": (Perceptron(), 1e5 * X),
     "no base class": (Boosted(), X),
     "no features": (OnRecords(), [{"values": row} for row in X]),
     "hashed text": (make_pipeline(HashingVectorizer(n_features=2**18), LinearSVC()), TEXTS.tolist()),
