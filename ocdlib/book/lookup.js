@@ -49,10 +49,10 @@ document.querySelectorAll(".ocd-lookup[data-board]").forEach(root => {
     const ofData = board.benchmarks.filter(each => [ANY, `kind:${each.data}`, `one:${each.id}`].includes(data));
     const role = offer("role", [[ANY, "All"], ...distinct(ofData, "role").map(each => [each, capital(each)])], wanted);
     const ofRole = ofData.filter(each => [ANY, each.role].includes(role));
-    const having = model => ofRole.filter(each => Object.hasOwn(board.figures[model], each.id));
+    const having = model => ofRole.filter(each => model === ANY || each.models.includes(model));
     const models = Object.entries(board.models).filter(([model]) => having(model).length);
     const model = offer("model", [[ANY, "All"], ...models], wanted);
-    return having(model).map(each => ({ ...each, rows: board.figures[model][each.id] }));
+    return having(model).map(each => ({ ...each, rows: board.figures[each.models.length > 1 ? model : ANY][each.id] }));
   }
 
   // One row of Leaderboard.to_frame, but for the rank.

@@ -30,19 +30,19 @@ def lookup_html(board: Leaderboard) -> str:
     ----------
     board : Leaderboard
     """
-    benchmarks = board.scores.drop_duplicates("benchmark")
-    models = [model for model in MODELS if model in set(board.scores["model"])]
-    tables = {ANY: board.to_benchmark_frame()} | {
-        each: board.filter(model=each).to_benchmark_frame() for each in models
-    }
+    benchmarks = board.scores.groupby("benchmark", sort=False).agg({"data": "first", "role": "first", "model": set})
+    tables = {ANY: board.to_benchmark_frame()}
+    for model in MODELS:  # Only a benchmark with several kinds of model needs figures for each.
+        if mixed := [name for name, models in benchmarks["model"].items() if {model} < models]:
+            tables[model] = board.filter(benchmark=mixed, model=model).to_benchmark_frame()
     names = sorted(board.shown, key=lambda name: standings.group_place(board.methods[name]))
     data = {
         "methods": [_describe(board, name) for name in names],
         "benchmarks": [
-            {"id": row.benchmark, "title": benchmark(row.benchmark).title, "data": row.data, "role": row.role}
-            for row in benchmarks.itertuples()
+            {"id": name, "title": benchmark(name).title, "data": kind, "role": role, "models": sorted(models)}
+            for name, kind, role, models in benchmarks.itertuples()
         ],
-        "models": {model: MODELS[model] for model in models},
+        "models": MODELS,
         "columns": list(tables[ANY]),
         "figures": {
             model: {name: _rows(rows.droplevel(0).reindex(names)) for name, rows in table.groupby("benchmark")}

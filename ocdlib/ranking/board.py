@@ -218,7 +218,7 @@ class Leaderboard:
             f"The 95% intervals, the counts and the {paired.TESTS[test]}s are over {self._units}, or those of them "
             f"that both ran on. Holm's adjustment is for {len(names)} {'tests' if len(names) > 1 else 'test'}."
         )
-        return paired.paired_table(self._samples(rival)[names], self._groups(names), test, caption)
+        return paired.paired_table(self._samples(names, rival), self._groups(names), test, caption)
 
     def gains(self, against: str = "ts") -> pd.DataFrame:
         """For each benchmark, the gain of each method (the columns), on the cases on which it has scores.
@@ -360,7 +360,7 @@ class Leaderboard:
 
         check_choice(kind, "kind", ["benchmarks", "means"])
         names = self._compared(methods, against)
-        means = averages.intervals(self._samples(against)[names]).assign(group=self._groups(names))
+        means = averages.intervals(self._samples(names, against)).assign(group=self._groups(names))
         means["is_complete"] = self._standings["ece"].notna()
         canvas = figures.Canvas(ax, figsize, title, self._axis_title(against))
         if kind == "means":
@@ -439,8 +439,8 @@ class Leaderboard:
     def _losses(self) -> pd.DataFrame:
         return self._sign * self._score(self.metric)
 
-    def _samples(self, rival: str) -> pd.DataFrame:
-        return averages.gain_samples(self._losses, rival)
+    def _samples(self, names: list[str], rival: str) -> pd.DataFrame:
+        return averages.gain_samples(self._losses[list({"ts", rival, *names})], rival)[names]
 
     @cached_property
     def _standings(self) -> pd.DataFrame:

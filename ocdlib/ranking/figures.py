@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from ocdlib.methods import METHODS, ORANGE, PURPLE, RED, SKY
 from ocdlib.ranking.tables import title
@@ -91,11 +92,12 @@ def plot_shifts(panels: Mapping[str, pd.DataFrame], canvas: Canvas) -> Figure:
             aside = 0.02 * np.ptp(table["median"]) * (number - (len(looks) - 1) / 2)  # So that no whisker hides one.
             gain, low, high = (100 * rows[column] for column in ("gain", "low", "high"))
             place = scale * (rows["median"] + aside)
-            ax.errorbar(place, gain, [gain - low, high - gain], markersize=4, elinewidth=0.7, **looks[name])
+            ax.plot(place, gain, markersize=4, **looks[name])
+            ax.vlines(place, low, high, color=looks[name]["color"], linewidth=0.7)
         ax.axhline(0, color="0.6", linewidth=0.8, zorder=0)
         ax.set_xlabel(label)
     axes[0].set_ylabel(canvas.unit, parse_math=False)
-    _legend(axes[0], canvas, list(looks))
+    _legend(axes[0], canvas, table.index.unique("method"))
     return _figure(axes[0])
 
 
@@ -104,11 +106,11 @@ def _draw_dots(gains: pd.DataFrame, means: pd.DataFrame, canvas: Canvas) -> Axes
     rows = np.arange(1, len(gains) + 1)
     for number, (name, look) in enumerate(_looks(gains.columns).items()):
         ax.plot(100 * gains[name], rows, linestyle="", markersize=4, alpha=0.85, **look)
-        _draw_interval(ax, means.loc[name], 0.7 * ((number + 0.5) / len(means) - 0.5), **look | {"label": None})
+        _draw_interval(ax, means.loc[name], 0.7 * ((number + 0.5) / len(means) - 0.5), **look)
     ax.grid(axis="y", color="0.92", linewidth=0.6)
     ax.set_axisbelow(True)
     _label_gains(ax, canvas.unit, pd.concat([gains, means[["low", "high"]]]))
-    _legend(ax, canvas, list(gains))
+    _legend(ax, canvas, gains.columns)
     return ax
 
 
@@ -133,7 +135,7 @@ def _looks(names: pd.Index) -> dict[str, dict[str, str]]:
     """The book's methods keep their colours. Markers tell apart those that share one."""
     spare = cycle([RED, ORANGE, SKY, PURPLE])
     return {
-        name: {"color": METHODS[name].colour if name in METHODS else next(spare), "marker": marker, "label": "method"}
+        name: {"color": METHODS[name].colour if name in METHODS else next(spare), "marker": marker}
         for name, marker in zip(names, cycle(MARKERS))
     }
 
@@ -163,9 +165,9 @@ def _label_gains(ax: Axes, unit: str, drawn: pd.DataFrame) -> None:
     ax.set_xlabel(unit, parse_math=False)
 
 
-def _legend(ax: Axes, canvas: Canvas, names: list[str]) -> None:
-    """Above a figure of our own, and inside a user's axes."""
-    handles = ax.get_legend_handles_labels()[0][-len(names) :]
+def _legend(ax: Axes, canvas: Canvas, names: pd.Index) -> None:
+    """Outside a figure of our own, and inside a user's axes."""
+    handles = [Line2D([], [], markersize=4, **look) for look in _looks(names).values()]
     labels = list(map(title, names))
     if canvas.ax is None:
         place = "outside lower center" if canvas.title else "outside upper center"
