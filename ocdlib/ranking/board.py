@@ -1,6 +1,6 @@
 """The leaderboard as a user holds it: its scores, and the ways to filter, table and draw them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ocdlib.core.checks import as_list, check_choice, check_count
+from ocdlib.core.checks import as_list, check_choice, check_count, suggestion
 from ocdlib.core.exports import TextTable
 from ocdlib.evaluation.metric import TITLES
 from ocdlib.methods import LOGITS, METHODS, Method
@@ -138,7 +138,7 @@ class Leaderboard:
         ``home_gain``                         its lead on held-out validation rows, on the scale of ``gain``
         ``home_cost``                         its ECE minus that of TS there
         ``accuracy_change``                   its accuracy minus that of TS, which is the model's
-        ``reads``, ``changes_predictions``    what it reads, and whether it can change a predicted class
+        ``reads``, ``changes_predictions``    its `Method`'s inputs, and whether it can change a predicted class
         ``change``, ``low``, ``high``         the metric minus that of TS, with a 95% interval over the benchmarks
         ``gap_closed``                        its lead over TS in mean ECE, as a share of the oracle's
         ``wins``                              the share of benchmarks on which it beats TS
@@ -212,13 +212,15 @@ class Leaderboard:
         if methods is None:
             names = [name for name in names if standings.track_title(self.methods[name]) != LIMITS]
         names.sort(key=lambda name: standings.group_place(self.methods[name]))
+        samples = self._samples(names, rival)
+        n_tests = (samples.count() > 1).sum()
         caption = (
             f"Each method against {tables.title(rival)}, on the cases on which both ran. The difference is in the "
             f"{self._metric_title}, as a share of that of temperature scaling (TS), and above 0 the method is better. "
             f"The 95% intervals, the counts and the {paired.TESTS[test]}s are over {self._units}, or those of them "
-            f"that both ran on. Holm's adjustment is for {len(names)} {'tests' if len(names) > 1 else 'test'}."
+            f"that both ran on. Holm's adjustment is for {n_tests} {'test' if n_tests == 1 else 'tests'}."
         )
-        return paired.paired_table(self._samples(names, rival), self._groups(names), test, caption)
+        return paired.paired_table(samples, self._groups(names), test, caption)
 
     def gains(self, against: str = "ts") -> pd.DataFrame:
         """For each benchmark, the gain of each method (the columns), on the cases on which it has scores.
@@ -314,11 +316,12 @@ class Leaderboard:
         values = self.shifts()[shift].dropna()
         if values.empty:
             raise ValueError(f"No target has a {shift}.")
-        if np.ndim(bins) == 0:
+        edges = bins
+        if not isinstance(bins, Iterable):
             check_count(bins, "bins")
-            bins = averages.quantile_edges(values, bins)  # type: ignore[arg-type]
+            edges = averages.quantile_edges(values, bins).tolist()
         parts = {}
-        for span, within in values.groupby(pd.cut(values, bins, include_lowest=True), observed=True):
+        for span, within in values.groupby(pd.cut(values, edges, include_lowest=True), observed=True):
             gains = averages.gains(self._losses.loc[within.index], against)[names]
             parts[span] = averages.intervals(gains).rename(columns={"mean": "gain"}).assign(median=within.median())
         if not parts:
@@ -465,9 +468,13 @@ class Leaderboard:
         return meets
 
     def _check_rival(self, rival: str) -> None:
-        if isinstance(rival, str) and rival in METHODS and rival not in self.methods:
+        if not isinstance(rival, str):
+            raise TypeError(f"The rival must be the name of one of the board's methods, but is {rival!r}.")
+        if rival in self.methods:
+            return
+        if rival in METHODS:
             raise ValueError(f"This board has no scores of {rival!r}. Name it among the methods of ocdlib.leaderboard.")
-        check_choice(rival, "The rival", self.methods)
+        raise ValueError(f"No method is called {rival!r}.{suggestion(rival.lower(), [*self.methods, *METHODS])}")
 
     def _compared(self, methods: Names, rival: str) -> list[str]:
         """The methods to set against a rival. By default those that are shown, by track and rank."""

@@ -119,7 +119,8 @@ def _draw_squares(gains: pd.DataFrame, means: pd.DataFrame, canvas: Canvas) -> A
     values = 100 * np.vstack([means["mean"], gains])
     limit = max(np.nanquantile(abs(values), 0.9), 0.01)
     image = ax.imshow(values, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")
-    ax.scatter(*np.nonzero(np.isnan(values.T)), s=6, marker="x", color="0.7", linewidth=0.4)
+    rows, columns = np.nonzero(np.isnan(values))
+    ax.scatter(columns, rows, s=6, marker="x", color="0.7", linewidth=0.4)
     ax.set_xticks(range(len(means)), map(title, means.index), rotation=90, size=SIZE - 1, parse_math=False)
     ax.xaxis.tick_top()
     groups = means["group"].to_numpy()
@@ -131,7 +132,7 @@ def _draw_squares(gains: pd.DataFrame, means: pd.DataFrame, canvas: Canvas) -> A
     return ax
 
 
-def _looks(names: pd.Index) -> dict[str, dict[str, str]]:
+def _looks(names: pd.Index) -> dict[str, dict[str, Any]]:
     """The book's methods keep their colours. Markers tell apart those that share one."""
     spare = cycle([RED, ORANGE, SKY, PURPLE])
     return {
@@ -170,7 +171,7 @@ def _legend(ax: Axes, canvas: Canvas, names: pd.Index) -> None:
     handles = [Line2D([], [], markersize=4, **look) for look in _looks(names).values()]
     labels = list(map(title, names))
     if canvas.ax is None:
-        place = "outside lower center" if canvas.title else "outside upper center"
+        place: Any = "outside lower center" if canvas.title else "outside upper center"
         legend = _figure(ax).legend(handles, labels, loc=place, ncols=3, frameon=False)
     else:
         legend = ax.legend(handles, labels, fontsize=SIZE)
@@ -179,4 +180,4 @@ def _legend(ax: Axes, canvas: Canvas, names: pd.Index) -> None:
 
 
 def _figure(ax: Axes) -> Figure:
-    return ax.figure.figure  # type: ignore[return-value]  # That of a subfigure is the whole one.
+    return ax.figure.figure  # That of a subfigure is the whole one.

@@ -187,6 +187,12 @@ def test_a_rival_is_met_on_the_cases_that_both_have(by_hand):
     assert by_hand.filter(benchmark="a").to_frame().loc["none", "gain"] == pytest.approx(0.4)  # Its cases differ.
 
 
+@pytest.mark.parametrize(("rival", "message"), [("Auto", "Did you mean 'auto'"), ("auto", "Name it among the methods")])
+def test_a_rival_that_the_board_lacks_is_explained(by_hand, rival, message):
+    with pytest.raises(ValueError, match=message):
+        by_hand.against(rival)
+
+
 def test_equal_methods_neither_win_nor_lose():
     board = made_up(5)
     twin = board.scores.query("method == 'ts'").assign(method="twin_1")
