@@ -1,18 +1,22 @@
 """The calibrator that the book recommends."""
 
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocdlib.calibrators._numerics import learning, opinions, posterior
+from ocdlib.calibrators._numerics import opinions, posterior
 from ocdlib.calibrators._numerics.guards import GuardedFit, fit_guarded_temperature
 from ocdlib.calibrators._numerics.label_checks import refuse_biased_sample, refuse_permuted_classes
-from ocdlib.calibrators._numerics.learning import Thresholds
+from ocdlib.calibrators._numerics.learning import Learning
 from ocdlib.calibrators._numerics.offsets import correct_class_prior, is_imbalanced
 from ocdlib.calibrators._numerics.pool import (
     FEWEST_REFERENCES,
     MOST_REFERENCES,
+    OPINIONS,
+    SIGNALS,
     SOURCE_SIGNALS,
     Opinions,
     Pool,
@@ -35,25 +39,11 @@ from ocdlib.core.outputs import Outputs
 
 POOLED_ROWS = 4000  # The most that the pool is fitted on, or estimates the accuracy on.
 POOLED_LOGITS = 1_000_000
+SET_BY_BASE = ("input_kind_", "floor_", "floors_zeros_")  # Before `_fit`.
 BATCH = 1000  # Rows at a time, so that their distances need little memory.
-MOST_ANCHORS = 300  # Labelled rows that correct their neighbours.
-LOCALITY = 3  # The kernel of a labelled row falls to 1 / e at a third of the mean squared distance.
-SET_BY_LEARN = (
-    "has_labels_",
-    "label_temperature_",
-    "label_offsets_",
-    "mixing_",
-    "has_anchors_",
-    "anchors_",
-    "anchor_dual_",
-    "confidence_",
-    "correct_",
-    "cautious_confidence_",
-    "expected_errors_",
-)
 
 
-class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
+class AutoCalibrator(Settling, Learning, Pool, ShiftAwareTemperatureScaling):
     """The recommended calibrator. It pools the model's opinion with second opinions, and never refits the model.
 
     It takes up to three steps, and can predict after each.
@@ -115,8 +105,8 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
     ...     return Outputs(3 * features[:, :3], features=features), y
     >>> (validation, y), (new, truth) = domain(500, shift=0), domain(500, shift=3)
     >>> auto = AutoCalibrator().fit(validation, y).settle(new).learn(new[:25], truth[:25])
-    >>> f"{np.mean(new.logits.argmax(axis=1) == truth):.1f} to {np.mean(auto.predict(new) == truth):.1f}"
-    '0.7 to 0.9'
+    >>> print(np.mean(new.logits.argmax(axis=1) == truth) < 0.75, np.mean(auto.predict(new) == truth) > 0.9)
+    True True
     """
 
     is_exportable = True
@@ -129,8 +119,6 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
     second_offsets_: Any = 0.0
     is_pooled_ = False
     is_settled_ = False
-    has_labels_ = False
-    has_anchors_ = False
 
     def __init__(
         self,
@@ -194,18 +182,13 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
             rows = _shuffled(len(labels))[:MOST_REFERENCES]
             refuse_biased_sample(logits[rows], labels[rows], others)
 
-        self._forget(SET_BY_LEARN)
+        self._forget(self._set_by_learn)
         sample = posterior.Sample(logits, labels, np.ones(len(labels)))
-        prior = self._label_prior()
-        fit = posterior.fit(sample, prior, with_offsets=not self.keep_predictions)
-        self.label_temperature_, self.mixing_, self.label_offsets_ = fit
-        self.has_labels_ = True
-        kernel = self._fit_anchors(outputs, sample, fit) if self.knows_target_ and not self.keep_predictions else None
-
-        in_sample = self.predict_proba(outputs)
-        held_out = in_sample if self.keep_predictions else learning.held_out_proba(sample, prior, fit, kernel)
+        prior = posterior.prior_after_settling(softmax(self.settled_logits_), self.shares_, self._source().confidence)
+        deviation = self._weights["learn"]["nearby"] * self.unfamiliar_
+        judged = self._fit_labels(sample, prior, self.keep_predictions, self._target_rows(outputs), deviation)
         settled = softmax(self._with_labels(np, self.settled_logits_, getattr(self, "target_rows_", None)))
-        self.estimate_ = np.array(self._judge(labels, in_sample, held_out, settled.max(axis=1)[: len(others)]))
+        self.estimate_ = np.array(self._judge(labels, *judged, settled.max(axis=1)[: len(others)]))
         self.changed_ = float(np.mean(settled.argmax(axis=1) != self.settled_predictions_))
         return self
 
@@ -249,30 +232,31 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
         proba = softmax(self._model_scores(sample))
         disagreement = self._second_disagreement(sample, proba, counts) if self.reads_second_ else 0.0
         self._record_source(proba, base_fit.labels[rows], counts, disagreement)
-        if outputs.features is not None or self.uses() <= outputs.fields().keys():
-            self._fit_opinions(base_fit)
+        with_pool = copy(self)._with_pool(base_fit)
+        if with_pool.is_pooled_:  # Otherwise it would keep rows, and ask for features, to no end.
+            vars(self).update(vars(with_pool))
         sample = sample[_shuffled(len(sample))[:MOST_REFERENCES]]
         self.changed_ = float(np.mean(self._logits(sample).argmax(axis=1) != sample.logits.argmax(axis=1)))
 
-    def _fit_opinions(self, base_fit: GuardedFit) -> None:
+    def _with_pool(self, base_fit: GuardedFit) -> Self:
+        """Fit the other opinions. ``is_pooled_`` then says whether any could ever count."""
+        self.reads_views_ = self.uses() <= base_fit.outputs.fields().keys()
+        if base_fit.outputs.features is None and not self.reads_views_:
+            return self
         outputs, labels, counts = _distinct_sample(base_fit)
-        self.reads_views_ = self.uses() <= outputs.fields().keys()
         self.reads_features_ = outputs.features is not None and len(labels) >= FEWEST_REFERENCES
-        if not (self.reads_views_ or self.reads_features_):
-            return
         if self.reads_views_:
             self._fit_views(base_fit)
-        second = self._fit_pool(outputs, labels, counts)
+        elif not self.reads_features_:
+            return self
+        second = np.exp(self._fit_pool(outputs, labels, counts))
         self.is_pooled_ = bool(self.stacking_.any()) or not is_imbalanced(self.shares_)
-        if not self.is_pooled_:  # No other opinion could ever count.
-            self._forget([name for name in vars(self) if name.endswith("_") and name not in SET_WITHOUT_POOL])
-            return
         if not self.reads_second_:
             rows = slice(len(second))
-            self.source_[-1] = mean_disagreement(
-                softmax(self._model_scores(outputs[rows])), np.exp(second), counts[rows]
-            )
+            disagreement = mean_disagreement(softmax(self._model_scores(outputs[rows])), second, counts[rows])
+            self.source_ = np.array(self._source()._replace(disagreement=disagreement))
         self._set_shares("fit", self._source_signals())
+        return self
 
     def _source_signals(self) -> dict[str, float]:
         signals = self._task_signals()
@@ -302,7 +286,7 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
         for name in self.needs(fitting=False):  # Before anything is forgotten.
             outputs.require(name, self.source_rows_.shape[1] if name == "features" else None)
         self._source()
-        self._forget([*self._set_by_settle, *self._set_by_pool, *SET_BY_LEARN])
+        self._forget([*self._set_by_settle, *self._set_by_pool, *self._set_by_learn])
         n_rows = len(outputs)
         outputs = outputs[self._sample_rows(outputs)]
         signals = self._target_signals(outputs)
@@ -332,48 +316,18 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
             self.opinions_ = " ".join(shares)
             self.opinion_shares_ = np.reshape(list(shares.values()), (-1, 2))
 
-    def _label_prior(self) -> posterior.Prior:
-        proba = softmax(self.settled_logits_)
-        return posterior.prior_after_settling(proba, self.shares_, self._source().confidence)
-
-    def _fit_anchors(self, outputs: Outputs, sample: posterior.Sample, fit: posterior.Fit) -> np.ndarray:
-        """Let the first labelled rows correct those near them. It returns the kernel between all rows and these."""
-        rows = opinions.standardised(np, outputs.floats("features"), self.target_scaling_)
-        first = slice(MOST_ANCHORS)
-        self.anchors_ = rows[first]
-        self.has_anchors_ = True
-        variance = (self._weights["learn"]["nearby"] * self.unfamiliar_) ** 2
-        kernel = variance * self._nearness(np, rows)
-        proba = posterior.calibrated(sample.centred[first], *fit)
-        self.anchor_dual_ = variance * learning.fit_residuals(proba, sample.labels[first], kernel[first])
-        return kernel
-
     def _logits(self, outputs: Outputs) -> np.ndarray:
         if outputs.xp is np and self.is_pooled_ and len(outputs) > BATCH:
             return self._in_batches(self._logits, outputs)
         logits = self._settled_logits(outputs)
-        if not self.has_labels_:
-            return logits
-        rows = None
-        if self.has_anchors_:
-            rows = opinions.standardised(outputs.xp, outputs.floats("features"), self.target_scaling_)
-        return self._with_labels(outputs.xp, logits, rows)
-
-    def _with_labels(self, xp: Any, logits: Any, rows: Any) -> Any:
-        logits = xp.where(logits > MASKED, logits / self.label_temperature_ + self.label_offsets_, -np.inf)
-        logits = learning.mixed_logits(xp, logits, self.mixing_)
-        return logits + self._nearness(xp, rows) @ self.anchor_dual_ if self.has_anchors_ else logits
-
-    def _nearness(self, xp: Any, rows: Any) -> Any:
-        mean_distance = 2 * (self.target_rows_**2).sum(axis=1).mean() + opinions.TINY
-        return xp.exp(-LOCALITY * opinions.squared_distances(xp, rows, self.anchors_) / mean_distance)
+        return self._with_labels(outputs.xp, logits, self._target_rows(outputs)) if self.has_labels_ else logits
 
     def _settled_logits(self, outputs: Outputs) -> Any:
         if not self.is_pooled_:
             return self._unsettled_logits(outputs) / self.factor_
         logits = outputs.floats("logits")
         if self.keep_predictions:
-            return logits / self._temperature(outputs)[:, None]
+            return logits / self._pooled_temperature(outputs)[:, None]
         return outputs.xp.where(logits > MASKED, self._pooled_logits(outputs), -np.inf)
 
     def _unsettled_logits(self, outputs: Outputs) -> Any:
@@ -387,8 +341,13 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
         return outputs.xp.where(outputs.floats("logits") > MASKED, logits, opinions.ABSENT)
 
     def _temperature(self, outputs: Outputs) -> Any:
-        if not self.is_pooled_:
-            return self.factor_ * (super()._temperature(outputs) if self.reads_views_ else self.source_temperature_)
+        if self.has_labels_ or (self.is_pooled_ and not self.keep_predictions):
+            raise TypeError("No temperature describes a pool of opinions, or what labels taught. Call predict_proba.")
+        if self.is_pooled_:
+            return self._pooled_temperature(outputs)
+        return self.factor_ * (super()._temperature(outputs) if self.reads_views_ else self.source_temperature_)
+
+    def _pooled_temperature(self, outputs: Outputs) -> Any:
         xp = outputs.xp
         logits = outputs.floats("logits") / self.source_temperature_
         ratio = temperature_for_confidence(xp, logits, opinions.normalised(xp, self._pooled_logits(outputs)))
@@ -424,6 +383,7 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
     def _check_weights(self) -> None:
         if not isinstance(self._weights, dict) or self._weights.keys() != WEIGHTS.keys():
             raise ValueError(f"weights must be a dict with the keys {list(WEIGHTS)}, as fit_weights gives.")
+        check_terms(self, {step: list(self._weights[step]) for step in ("fit", "settle")})
         for terms in self._weights.values():
             for term, weight in terms.items():
                 check_number(weight, f"The weight of {term!r}")
@@ -437,12 +397,14 @@ class AutoCalibrator(Settling, Thresholds, Pool, ShiftAwareTemperatureScaling):
         return np.concatenate([function(outputs[at : at + BATCH]) for at in range(0, len(outputs), BATCH)])
 
 
-SET_BY_BASE = ("input_kind_", "floor_", "floors_zeros_")
-SET_WITHOUT_POOL = (
-    *SET_BY_BASE,
-    *("source_temperature_", "offsets_", "has_offsets_", "source_", "shares_"),
-    *("reads_second_", "second_temperature_", "second_offsets_"),
-)
+def check_terms(calibrator: AutoCalibrator, terms: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a term of a step that names a signal or an opinion which is not there. A subclass may add opinions."""
+    for term in (term for each in terms.values() for term in each):
+        opinion, *signals = term.split() or [""]
+        if type(calibrator)._opinions is AutoCalibrator._opinions:
+            check_choice(opinion, f"The opinion of the term {term!r}", OPINIONS)
+        for signal in signals:
+            check_choice(signal, f"A signal of the term {term!r}", SIGNALS)
 
 
 def _shuffled(n_rows: int) -> np.ndarray:
@@ -454,7 +416,7 @@ def _most_pooled_rows(outputs: Outputs) -> int:
 
 
 def _distinct_sample(base_fit: GuardedFit) -> tuple[Outputs, np.ndarray, np.ndarray]:
-    """Some rows in a random order, with their labels and counts. Copies are one row, or each would predict the other."""
+    """Shuffled rows, with their labels and counts. Copies are one row, or each would predict the other."""
     rows = _shuffled(len(base_fit.labels))[: _most_pooled_rows(base_fit.outputs)]
     outputs, labels = base_fit.outputs[rows], base_fit.labels[rows]
     values = np.column_stack([outputs.logits if outputs.features is None else outputs.features, labels])

@@ -182,7 +182,7 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         return self
 
     def settle(self, X: Any) -> Self:
-        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_`` there, as `AutoCalibrator` does on logits.
+        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_``, as Auto does on logits alone.
 
         Parameters
         ----------

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from ocdlib.calibrators._numerics import posterior
 from ocdlib.calibrators._numerics.guards import as_counts, fit_guarded_temperature
 from ocdlib.calibrators._numerics.label_checks import refuse_biased_sample, refuse_permuted_classes
-from ocdlib.calibrators._numerics.learning import Thresholds, held_out_proba
+from ocdlib.calibrators._numerics.learning import held_out_proba
 from ocdlib.calibrators._numerics.offsets import is_imbalanced
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
 from ocdlib.calibrators._numerics.settling import subsample_rows
 from ocdlib.calibrators._numerics.solver import check_possible
+from ocdlib.calibrators._numerics.thresholds import Thresholds
 from ocdlib.calibrators._numerics.transductive import atc_accuracy, atc_threshold, atc_tie_share, matching_temperature
 from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator

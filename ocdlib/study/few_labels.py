@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ocdlib import metrics
 from ocdlib.calibrators._numerics.label_checks import skip_label_checks
-from ocdlib.calibrators.few_labels import FewLabelCalibrator
+from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_list, check_count
 from ocdlib.evaluation import predict
@@ -21,7 +21,7 @@ from ocdlib.records.store import Experiment, Parameters, Record, Result, nest, s
 
 __all__ = ["Simulations", "simulations"]
 
-EXPERIMENT = Experiment("few_labels", 3)
+EXPERIMENT = Experiment("few_labels", 4)
 FINE_TUNED_BENCHMARKS = ("pacs", "office_caltech10")
 FROZEN_BENCHMARKS = ("sentiment3", "gas_drift", "heart_disease")
 
@@ -47,7 +47,8 @@ class Simulations(NamedTuple):
     guarantees : DataFrame
         For each number of ``labels`` and ``precision``. How often the interval ``covered`` the accuracy, its
         ``width``, and the ``error`` of its mean beside the ``counting_error`` of the labels alone. How often a
-        threshold was ``certified``, and how often one was ``broken``; the share of rows ``accepted``.
+        threshold was ``certified``, and how often one was ``broken``; the share of rows ``accepted``. For the
+        threshold that is not certified, the share ``expected_accepted`` and their true ``expected_precision``.
     """
 
     curves: pd.DataFrame
@@ -62,7 +63,7 @@ def simulations(
 ) -> Simulations:
     """The simulations of the chapter "How many labels do I need?", on the models of the first seed.
 
-    They come from records. Those that are missing are computed, in a few seconds a target.
+    They come from records. Those that are missing are computed, in about ten seconds a target.
 
     Parameters
     ----------
@@ -121,19 +122,19 @@ def simulate(part: str, run: Run, n_draws: int) -> pd.DataFrame:
 def _curves(run: Run, n_draws: int, rng: np.random.Generator) -> Iterator[Row]:
     test = run.test
     y = run.test_labels
-    source = (run.validation, run.validation_labels)
+    auto = AutoCalibrator().fit(run.validation, run.validation_labels).settle(test)
     fixed = {method: predict(run, method) for method in ("none", "ts", "oracle")}
     for _ in range(n_draws):
         scored, pool = np.array_split(rng.permutation(len(y)), 2)
         for count in CURVE_LABELS:
             chosen = pool[:count]
-            others = np.concatenate([scored, pool[count:]])
             fitted = {
                 "ts_sample": TemperatureScaling(published=True).fit(test[chosen], y[chosen]),
-                "few_labels": FewLabelCalibrator().fit(test[chosen], y[chosen], test[others], source=source),
+                "few_labels": auto.learn(test[chosen], y[chosen]),
             }
-            for method, proba in (fixed | {name: each.predict_proba(test) for name, each in fitted.items()}).items():
-                given = y[scored], proba[scored]
+            learned = {name: each.predict_proba(test[scored]) for name, each in fitted.items()}
+            for method, proba in ({name: each[scored] for name, each in fixed.items()} | learned).items():
+                given = y[scored], proba
                 yield {"method": method, "labels": count, "ece": metrics.ece(*given), "nll": metrics.nll(*given)}
 
 
@@ -141,27 +142,30 @@ def _guarantees(run: Run, n_draws: int, rng: np.random.Generator) -> Iterator[Ro
     """The target stands for the whole population: rows are drawn with replacement, and so the truth is known."""
     test = run.test
     y = run.test_labels
-    source = (run.validation, run.validation_labels)
+    auto = AutoCalibrator().fit(run.validation, run.validation_labels)
     for _ in range(n_draws):
+        auto.settle(test[rng.integers(len(y), size=N_UNLABELLED)])
         for count in GUARANTEE_LABELS:
             chosen = rng.integers(len(y), size=count)
-            others = rng.integers(len(y), size=N_UNLABELLED)
-            few = FewLabelCalibrator().fit(test[chosen], y[chosen], test[others], source=source)
-            confidence = few.predict_proba(test).max(axis=1)
-            correct = few.predict(test) == y
+            proba = auto.learn(test[chosen], y[chosen]).predict_proba(test)
+            confidence = proba.max(axis=1)
+            correct = proba.argmax(axis=1) == y
             interval = {
-                "covered": few.accuracy_.low <= correct.mean() <= few.accuracy_.high,
-                "width": few.accuracy_.high - few.accuracy_.low,
-                "error": abs(few.accuracy_.mean - correct.mean()),
+                "covered": auto.accuracy_.low <= correct.mean() <= auto.accuracy_.high,
+                "width": auto.accuracy_.high - auto.accuracy_.low,
+                "error": abs(auto.accuracy_.mean - correct.mean()),
                 "counting_error": abs(correct[chosen].mean() - correct.mean()),
             }
             for precision in PRECISIONS:
-                certificate = few.certificate(precision)
+                certificate = auto.certificate(precision)
                 accepted = confidence >= certificate.threshold
+                expected = confidence >= auto.expected_threshold(precision)
                 threshold = {
                     "certified": certificate.certified,
                     "broken": bool(accepted.any() and correct[accepted].mean() < precision),
                     "accepted": accepted.mean(),
+                    "expected_accepted": expected.mean(),
+                    "expected_precision": correct[expected].mean() if expected.any() else np.nan,
                 }
                 yield {"labels": count, "precision": precision} | interval | threshold
 

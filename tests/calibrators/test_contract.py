@@ -17,7 +17,8 @@ ALL = {
     for name, method in METHODS.items()
     if method.track in ("nothing", "unlabelled") and not method.refits
 } | {
-    "few_labels": METHODS["few_labels"].calibrator,
+    "few_labels": ocdlib.FewLabelCalibrator(),
+    "auto, keeping": ocdlib.AutoCalibrator(keep_predictions=True),
     "cts style only": CTS(content_weight=0),
     "cts content only": CTS(style_weight=0),
     "cts class-wise": CTS(0, 0, partner_weight=0.6),

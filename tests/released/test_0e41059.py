@@ -18,15 +18,8 @@ from ocdlib.records.store import Record, user_results
 FOLDER = Path(__file__).parent / "0e41059"
 SCORES = ["accuracy", "ece", "nll", "brier"]
 PINNED = pd.read_csv(FOLDER / "scores.csv").groupby(["benchmark", "profile", "target"])
-# Since 0.3.0, settle takes no change of case mix for errors, and the prior of "few_labels" starts from settle's result.
-# With a refit, "auto_unlabelled" is today's "cross_domain_unlabelled". On the other cases they score as they did.
-SETTLING_IDS = ["auto_unlabelled", "few_labels"]
-CASES_OF_CHANGED_MIX = [
-    ("heart_disease", "frozen"),
-    ("heart_disease", "frozen,head=trees"),
-    ("office_caltech10", "cpu"),
-    ("soccer", "FiveThirtyEight_SPI"),
-]
+# These ids are another algorithm now, but for "auto" with a refit, which is today's "cross_domain".
+REPLACED_IDS = ["auto", "auto_unlabelled", "few_labels"]
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator", "ignore:.*new domains")
 
 
@@ -52,6 +45,15 @@ def test_a_calibrator_from_its_file_and_from_its_pickle(kind, name, tmp_path):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7)
 
 
+@pytest.mark.parametrize("name", ["auto", "auto_unlabelled", "auto_on_logits"])
+def test_a_saved_auto_takes_the_further_steps(name):
+    given, results = pickled("outputs")
+    auto = ocdlib.load(FOLDER / "outputs" / f"{name}.npz").settle(given)
+    assert auto.accuracy_.mean == pytest.approx(auto.predict_proba(given).max(axis=1).mean())
+    predicted = results[name][0].predict(given)
+    np.testing.assert_array_equal(auto.learn(given, predicted).predict(given), predicted)
+
+
 def test_a_users_records():
     shutil.copytree(FOLDER / "records", user_results())
     assert all(Record.read(path).arrays for path in user_results().rglob("*.npz"))
@@ -69,8 +71,7 @@ def test_every_method_scores_as_it_did(case):
         pinned = pinned[pinned["method"] != "sklearn_random"]
     if "trees" in profile:  # Fitted again, the trees differ between versions of scikit-learn.
         pinned = pinned[~pinned["refits"]]
-    if (benchmark, profile) in CASES_OF_CHANGED_MIX:
-        pinned = pinned[~pinned["method"].isin(SETTLING_IDS)]
+    pinned = pinned[~pinned["method"].isin(REPLACED_IDS) | (pinned["refits"] & (pinned["method"] == "auto"))]
     ids = pinned["method"].mask(pinned["refits"], pinned["method"].str.replace("auto", "cross_domain"))
     methods = dict(enumerate(ids))
     # On another processor, rounding can move one row into the next bin.

@@ -1,132 +1,63 @@
-"""What a few labels from the new domain teach, and what they prove: the accuracy, and a threshold of confidence."""
+"""What a few labels from the new domain teach: a temperature, offsets, and a correction of the rows near them."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.utils.validation import check_is_fitted
 
-from ocdlib import guarantees
 from ocdlib.calibrators._numerics import posterior
+from ocdlib.calibrators._numerics.opinions import TINY, squared_distances
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
-from ocdlib.core.checks import check_number
+from ocdlib.calibrators._numerics.thresholds import Thresholds
 from ocdlib.core.logits import MASKED, softmax
-from ocdlib.stats import Estimate
 
 FIRST_ROWS = 8  # Up to so many labelled rows are judged by the prior's offsets, since no fit came before them.
-MOST_CONFIDENCES = 1000  # That are kept, as quantiles, for the curve of precision against coverage.
+MOST_ANCHORS = 300  # Labelled rows that correct those near them.
+LOCALITY = 3  # The kernel of a labelled row falls to 1 / e at a third of the mean squared distance.
 
 
-class Thresholds:
-    """Mixin for a calibrator that calls `_judge` once it has seen labels of the new domain."""
+class Learning(Thresholds):
+    """Mixin that lays what labels teach over a calibrator's settled logits.
 
-    def threshold(self, precision: float = 0.95, level: float = 0.95) -> float:
-        """The confidence from which to accept a prediction unseen: ``predict_proba(rows).max(axis=1) >= threshold``.
+    ``rows`` are standardised features. Without them, labels correct no single region.
+    """
 
-        With probability ``level`` over the choice of rows to label, it is not a threshold above which less than
-        ``precision`` of the predictions are right. See `certificate` for the terms of this guarantee.
+    has_labels_ = False
+    has_anchors_ = False
+    target_rows_: np.ndarray
+    _set_by_learn = (
+        *("has_labels_", "label_temperature_", "label_offsets_", "mixing_", "has_anchors_", "anchors_", "anchor_dual_"),
+        *("confidence_", "correct_", "cautious_confidence_", "expected_errors_"),
+    )
 
-        If the labels cannot certify that precision, it is infinite, so that nothing is accepted, and a warning says
-        about how many labels might. The defaults need 59 labels at the very least, and often several hundred.
-        `expected_threshold` needs none, and promises nothing.
+    def _fit_labels(
+        self, sample: Sample, prior: Prior, keep_predictions: bool, rows: np.ndarray | None, deviation: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """It returns the sample's probabilities, in sample and held out. ``deviation`` is that of a correction."""
+        fit = posterior.fit(sample, prior, with_offsets=not keep_predictions)
+        self.label_temperature_, self.mixing_, self.label_offsets_ = fit
+        self.has_labels_ = True
+        self.has_anchors_ = False
+        kernel = None
+        if rows is not None and deviation and not keep_predictions:
+            first = slice(MOST_ANCHORS)
+            self.anchors_ = rows[first]
+            self.has_anchors_ = True
+            kernel = deviation**2 * self._nearness(np, rows)
+            proba = posterior.calibrated(sample.centred[first], *fit)
+            self.anchor_dual_ = deviation**2 * fit_residuals(proba, sample.labels[first], kernel[first])
+        in_sample = softmax(self._with_labels(np, sample.centred, rows))
+        return in_sample, in_sample if keep_predictions else held_out_proba(sample, prior, fit, kernel)
 
-        Parameters
-        ----------
-        precision : float, default=0.95
-            The share of accepted predictions that must be right.
-        level : float, default=0.95
-            The probability with which that holds.
+    def _with_labels(self, xp: Any, logits: Any, rows: Any) -> Any:
+        logits = xp.where(logits > MASKED, logits / self.label_temperature_ + self.label_offsets_, -np.inf)
+        logits = mixed_logits(xp, logits, self.mixing_)
+        return logits + self._nearness(xp, rows) @ self.anchor_dual_ if self.has_anchors_ else logits
 
-        Returns
-        -------
-        threshold : float
-        """
-        certificate = self.certificate(precision, level)
-        if not certificate.certified:
-            message = f"{certificate} The threshold is infinite, and accepts nothing."
-            if hasattr(self, "confidences_") and np.isfinite(expected := self.expected_threshold(precision)):
-                message += f" Not certified: expected_threshold gives {expected:.3f}."
-            warnings.warn(message, stacklevel=2)
-        return certificate.threshold
-
-    def certificate(self, precision: float = 0.95, level: float = 0.95) -> guarantees.Certificate:
-        """`threshold` with the share of rows that it accepts, or with the labels needed. It does not warn.
-
-        It is `ocdlib.guarantees.certify` on the labelled rows. That is exact for two classes if predictions are kept.
-        Otherwise the fit, which saw the same labels, reorders the confidences. A row then counts as right only if
-        a fit that never saw it is right too, and the level rests on simulation. For an exact one, call ``certify``
-        on fresh labels.
-
-        Parameters
-        ----------
-        precision, level : float, default=0.95
-            As in `threshold`.
-
-        Returns
-        -------
-        certificate : ocdlib.guarantees.Certificate
-        """
-        check_is_fitted(self, "correct_", msg="This %(name)s has seen no labels of the new domain yet.")
-        judged = guarantees.LabelledConfidences(self.confidence_, self.correct_, self.cautious_confidence_)
-        return guarantees.certificate(judged, self.expected_errors_, precision, level)
-
-    def expected_precision(self) -> pd.DataFrame:
-        """Precision against coverage in the new domain, if the calibrated probabilities are true. **Not certified.**
-
-        Returns
-        -------
-        curve : DataFrame
-            For each ``threshold`` of confidence, from the highest down: the ``coverage``, which is the share of rows
-            that reach it, and their mean confidence as the ``expected_precision``.
-        """
-        check_is_fitted(self, "confidences_", msg="This %(name)s holds no rows of the new domain. Give it some first.")
-        thresholds, counts = (each[::-1] for each in np.unique(self.confidences_, return_counts=True))
-        accepted = np.cumsum(counts)
-        curve = {"coverage": accepted / counts.sum(), "expected_precision": np.cumsum(counts * thresholds) / accepted}
-        return pd.DataFrame({"threshold": np.maximum(thresholds - guarantees.ROUNDING, 0)} | curve)
-
-    def expected_threshold(self, precision: float = 0.95) -> float:
-        """The lowest threshold at which `expected_precision` reaches ``precision``. **It is not certified.**
-
-        It is only as good as the calibration. It is infinite if no row is that sure. For a guarantee, use `threshold`.
-
-        Parameters
-        ----------
-        precision : float, default=0.95
-            The share of accepted predictions that should be right.
-
-        Returns
-        -------
-        threshold : float
-        """
-        check_number(precision, "precision", 0, 1)
-        curve = self.expected_precision()
-        return float(np.min(curve["threshold"].to_numpy()[curve["expected_precision"] >= precision], initial=np.inf))
-
-    def _keep_confidences(self, confidence: np.ndarray) -> None:
-        if len(confidence):
-            count = min(len(confidence), MOST_CONFIDENCES)
-            self.confidences_ = np.quantile(confidence, (np.arange(count) + 0.5) / count, method="inverted_cdf")
-
-    def _judge(
-        self, labels: np.ndarray, in_sample: np.ndarray, held_out: np.ndarray, other_confidence: np.ndarray
-    ) -> Estimate:
-        """Keep what the labels prove, and return the accuracy. A fit flatters the rows that it saw."""
-        right, right_held_out = (proba.argmax(axis=1) == labels for proba in (in_sample, held_out))
-        confidences = in_sample.max(axis=1), held_out.max(axis=1)
-        self.confidence_ = confidences[0]
-        self.correct_ = right & right_held_out
-        self.cautious_confidence_ = np.where(self.correct_, np.minimum(*confidences), np.maximum(*confidences))
-        all_confidence = np.concatenate([self.confidence_, other_confidence])
-        self.expected_errors_ = guarantees.expected_errors(all_confidence)
-        self._keep_confidences(all_confidence)
-        upper, lower = (
-            guarantees.accuracy_estimate(self.confidence_, each, other_confidence) for each in (right, right_held_out)
-        )
-        return upper._replace(low=min(lower.low, upper.low), high=max(lower.high, upper.high))
+    def _nearness(self, xp: Any, rows: Any) -> Any:
+        mean_distance = 2 * (self.target_rows_**2).sum(axis=1).mean() + TINY
+        return xp.exp(-LOCALITY * squared_distances(xp, rows, self.anchors_) / mean_distance)
 
 
 def held_out_proba(sample: Sample, prior: Prior, fit: Fit, kernel: np.ndarray | None = None) -> np.ndarray:

@@ -26,6 +26,32 @@ FULLY_FAR = 4  # In standard deviations of the log distance from a validation ro
 VOTE_FLOOR = 0.02
 SOURCE_SIGNALS = ("clustered", "reliable", "fragile", "enough")
 
+#: What a term may name first. The last two need `settle`.
+OPINIONS = {
+    "model": "the model, after its temperature and any offsets",
+    "chance": "every class is as likely as the others",
+    "prior": "each class is as likely as on the validation rows",
+    "kernel": "kernel ridge regression on the validation rows' features",
+    "views": "the mean over an image's restyled and mirrored views",
+    "softened": "the model, softened where an image is unusual and its views disagree",
+    "clusters": "a Gaussian mixture, fitted to the new domain's features",
+    "neighbours": "what the row's neighbours in the new domain are, by that mixture and label propagation",
+}
+#: What a term may name after that. Each is from 0 to 1, and the last five need `settle`.
+SIGNALS = {
+    "several": "there are more than two classes",
+    "bare": "there are no features and no views",
+    "clustered": "how well a validation row's neighbours predict its class",
+    "reliable": "the same, as a share of how well the model does",
+    "fragile": "how much the kernel loses in a source domain that it has not seen",
+    "far": "how much further than usual this row is from the validation rows",
+    "apart": "how well the features tell the new domain from the sources, beyond its class shares",
+    "fall": "how far the mean confidence fell, beyond a change of class shares",
+    "disagreement": "how much more than at home the kernel, or a second model, doubts the model",
+    "distinct": "how often neighbours in the new domain lie in one cluster",
+    "tidier": "how much more often that is than for the predictions",
+}
+
 Opinions = dict[str, Any]
 
 
@@ -72,7 +98,7 @@ class Pool:
         return said.get("kernel", said["model"])
 
     def _fit_kernel(self, outputs: Outputs, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """It returns scores of all rows that never saw their label, and of the references that never saw their domain."""
+        """It returns all rows' scores without their own label, and the references' without their own domain."""
         features = outputs.floats("features")
         self.source_scaling_ = opinions.scaling(features)
         rows = standardised(np, features, self.source_scaling_)
@@ -171,11 +197,17 @@ class Pool:
         chance = xp.zeros_like(home)
         said |= {"home": self._opinion(outputs, home), "chance": chance, "prior": chance + log_prior, "far": far}
         if self.knows_target_:
-            rows = standardised(xp, features, self.target_scaling_)
+            rows = self._target_rows(outputs)
             votes = opinions.neighbour_weights(xp, squared_distances(xp, rows, self.target_rows_)) @ self.votes_
             said["neighbours"] = self._opinion(outputs, xp.log(votes + TINY) / self.neighbours_temperature_)
             said["clusters"] = self._opinion(outputs, rows @ self.slopes_ + self.intercepts_)
         return said
+
+    def _target_rows(self, outputs: Outputs) -> Any:
+        """The features in the new domain's own units, or None before it has any."""
+        if not self.knows_target_:
+            return None
+        return standardised(outputs.xp, outputs.floats("features"), self.target_scaling_)
 
     def _opinion(self, outputs: Outputs, scores: Any) -> Any:
         return as_opinion(outputs.xp, scores + _mask(outputs), self.prior_)
@@ -205,7 +237,7 @@ def shares_of_opinions(weights: Mapping[str, float], signals: Mapping[str, float
 
 
 def pooled(xp: Any, said: Opinions, names: list[str], shares: Any) -> Any:
-    """The logits of the pool. ``shares`` has a row for each of ``names``. If they exceed 1 in all, they are cut to 1."""
+    """The logits of the pool. ``shares`` has a row for each of ``names``. Their sum is cut to at most 1."""
     move, total = xp.zeros_like(said["home"]), xp.zeros_like(said["far"])
     for place, name in enumerate(names):
         if name in said:

@@ -111,7 +111,7 @@ def prior_with_source(
 
 
 def prior_after_settling(proba: np.ndarray, usual_shares: np.ndarray, usual_confidence: float) -> Prior:
-    """For the logits of ``proba``, which are already settled on these rows of the new domain. See `prior_with_source`."""
+    """As `prior_with_source`, for the logits of ``proba``, which are settled on these rows of the new domain."""
     moved = abs(proba.mean(axis=0) - usual_shares).sum() / 2
     by_chance = np.sqrt(proba.var(axis=0) / len(proba) * 2 / np.pi).sum() / 2
     shift = np.sqrt(max(moved**2 - by_chance**2, 0)) + abs(usual_confidence - proba.max(axis=1).mean())

@@ -83,7 +83,6 @@ class Settling(Transductive):
         return signals | {
             "enough": signals["enough"] * min(1, len(logits) / ENOUGH_ROWS),
             "fall": max(fall, 0),
-            "moved": abs(proba.mean(axis=0) - self.shares_).sum() / 2,
             "disagreement": max(disagreement - source.disagreement, 0),
         }
 
