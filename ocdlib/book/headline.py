@@ -12,7 +12,6 @@ from ocdlib.records.run import Run
 from ocdlib.stats import Estimate
 from ocdlib.study.cts import contests
 from ocdlib.study.papers import THESIS_SELECTION
-from ocdlib.study.thesis.findings import book_effects, main_claims
 
 __all__ = ["agreement", "on_cts", "on_thesis", "side"]
 
@@ -79,6 +78,8 @@ def on_thesis(effects: pd.Series | None = None) -> list[str]:
     list of str
         Three paragraphs for `ocdlib.book.show.say`.
     """
+    from ocdlib.study.thesis.findings import book_effects, main_claims  # Slow to load, and no use to a page on CTS.
+
     effects = book_effects() if effects is None else effects
     replies = {name: REPLIES[claim.verdict] for name, claim in main_claims(effects).items()}
     cause = ""

@@ -45,7 +45,7 @@ def stack(figure: Figure) -> None:
         ax.set_subplotspec(grid[number])
     height = row_height * len(panels) + LEGEND_ROW * _narrow_legends(figure)
     figure.set_size_inches(PHONE_WIDTH, height)
-    figure.set_layout_engine("constrained")
+    figure.set_layout_engine("constrained", h_pad=0.08)
 
 
 def _panels(figure: Figure) -> list[Axes]:

@@ -31,7 +31,8 @@ from ocdlib.core.parts import TRAINING
 
 # Sphinx keeps global state, so it gets its own process.
 SPHINX = """
-import json, sys
+import gc, json, sys
+gc.set_threshold(50_000)  # Searching the pages' many nodes for garbage is slow.
 sys.modules["rfc3987_syntax"] = None  # jsonschema would spend two seconds on this optional grammar of addresses.
 from jupyter_book.sphinx import build_sphinx
 from sphinx.ext.autodoc.mock import _MockObject

@@ -46,9 +46,10 @@ SLOWEST = (
     "cts_walkthrough",
     "your_own_model",
     "explorer",
-    "shift_aware",
     "cts_ablations",
 )
+# By default, Python's search for garbage takes a third of the time in which a kernel imports the scientific stack.
+RARER_COLLECTIONS = "--IPKernelApp.exec_lines=__import__('gc').set_threshold(50_000)"
 MANIFEST = ".ocdlib-files.json"  # The files in a folder that ocdlib wrote, and so may replace.
 SAVE_WEIGHTS = "import numpy; numpy.savez({!r}, **model.state_dict())"
 LOAD_WEIGHTS = "import numpy; _ = model.load_state_dict({{k: torch.tensor(v) for k, v in numpy.load({!r}).items()}})"
@@ -192,6 +193,7 @@ def execute(notebook: NotebookNode, name: str, folder: Path | None = None, quiet
                 request_save_on_cell_execute=False,
                 stderr_file=None if quiet else sys.stderr,
                 config=encrypted,
+                extra_arguments=[RARER_COLLECTIONS],
                 kernel_manager_class=PoliteKernelManager,
             )
         except papermill.PapermillExecutionError as error:

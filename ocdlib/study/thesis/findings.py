@@ -12,6 +12,7 @@ from ocdlib.study.thesis.domain_count import experiment_b
 from ocdlib.study.thesis.ece_selection import experiment_c_repeated
 from ocdlib.study.thesis.naive_calibration import experiment_a
 
+PAGE = "thesis#the-verdicts"
 CLAIMS = {
     "calibration": "Calibration raises accuracy in unseen domains, by a point or more.",
     "domains": "More training domains raise accuracy in unseen ones.",
@@ -94,9 +95,9 @@ def main_claims(effects: Mapping[str, Estimate] | pd.Series) -> dict[str, Claim]
     """
     gains = span(100 * THESIS_GAINS["accuracy"]["mean"])
     correlations = THESIS_SELECTION["error"]
-    calibration = Claim(CLAIMS["calibration"], "thesis#does-calibration-raise-accuracy", gains)
-    domains = Claim(CLAIMS["domains"], "thesis#do-more-domains-help")
-    selection = Claim(CLAIMS["selection"], "thesis#can-calibration-error-pick-the-model", span(correlations, "+.2f"))
+    calibration = Claim(CLAIMS["calibration"], PAGE, gains)
+    domains = Claim(CLAIMS["domains"], PAGE)
+    selection = Claim(CLAIMS["selection"], PAGE, span(correlations, "+.2f"))
     selection = selection.judged({"": effects["correlation"]}, below_zero, "+.2f")
     parts = [selection.verdict, at_most(correlations.max())(effects["correlation"]), above_zero(effects["validation"])]
     return {
