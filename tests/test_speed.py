@@ -22,6 +22,12 @@ def test_fitting_a_temperature_adds_less_than_twice_its_input(shape, tmp_path):
     assert measure._allocated(race.ours) < 2 * race.input_bytes
 
 
+def test_auto_is_timed_with_all_its_opinions(tmp_path):
+    settled = races.auto(tmp_path, 600, 3, 32).ours()
+    assert settled.needs(fitting=False) == {"features"}
+    assert settled.knows_target_
+
+
 def timed(job, size, peers, scale=1, seconds=1.0, **details):
     ours = {"runner": measure.OURS, "seconds": seconds, "process_bytes": 1e9, "extra_memory": 1.5}
     rows = [ours, *({"runner": str(seconds), "seconds": seconds} for seconds in peers)]

@@ -26,11 +26,12 @@ from sklearn.utils import gen_batches
 import ocdlib
 import ocdlib.audit
 from ocdlib import metrics
-from ocdlib.calibrators import AutoCalibrator, TemperatureScaling
+from ocdlib.calibrators import AutoCalibrator, TemperatureScaling, skip_label_checks
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.core.files import cache_folder
 from ocdlib.core.logits import softmax
+from ocdlib.core.outputs import Outputs
 from ocdlib.core.parts import RECORDS
 from ocdlib.reading.predictions import read_predictions
 from ocdlib.records.benchmarks import RECIPES, Recipe
@@ -127,16 +128,21 @@ def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
     )
 
 
-@job("Fit AutoCalibrator (rows × classes)", ["50000x1000"], Target("cost", 2.5), Target("extra_memory", 2), scales=[1])
-def auto(folder: Path, n_rows: int, n_classes: int) -> Race:
-    """Against ocdlib's own temperature scaling, whose T it finds on these logits."""
-    logits, labels = _logits_and_labels(n_rows, n_classes)
-    return Race(
-        lambda: AutoCalibrator().fit(logits, labels).temperature_,
-        {"TemperatureScaling": lambda: TemperatureScaling().fit(logits, labels).temperature_},
-        input_bytes=logits.nbytes,
-        rounds=5,
-    )
+@job(
+    "Fit and settle Auto (rows × classes × features)",
+    ["100000x10x128", "100000x10x512", "50000x1000x512"],
+    Target("seconds", 3, "100000x10x128"),
+    Target("gigabytes", 1, "100000x10x128"),
+    Target("seconds", 3, "100000x10x512"),
+    Target("gigabytes", 1, "100000x10x512"),
+    Target("gigabytes", 2, "50000x1000x512"),
+    scales=[1],
+)
+def auto(folder: Path, n_rows: int, n_classes: int, n_features: int) -> Race:
+    """So many validation rows in four domains, and as many unlabelled ones. Both sets count towards the memory."""
+    validation, labels = _clusters(n_rows, n_classes, n_features, shift=0)
+    new, _ = _clusters(n_rows, n_classes, n_features, shift=0.5)
+    return Race(lambda: AutoCalibrator().fit(validation, labels).settle(new))
 
 
 @job("ECE (rows × classes)", LOGITS, parts=["speed"])
@@ -159,6 +165,12 @@ def shift_aware(folder: Path, batch_size: int) -> Race:
     from ocdlib.probing.fitting import MAX_REFERENCES
 
     return _inference("shift_aware", MAX_REFERENCES, batch_size, rounds=3)
+
+
+@job("Run ResNet-18 with Auto, without views (batch)", ["1", "64"], Target("cost", 1.2), scales=[1], parts=["train"])
+def without_views(folder: Path, batch_size: int) -> Race:
+    """Settled, and with as many reference rows as Auto ever holds."""
+    return _inference("auto_unlabelled", 2000, batch_size, rounds=8, views=False, unlabelled=_batches(2000))
 
 
 @job(
@@ -344,6 +356,17 @@ def _logits_and_labels(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndar
     return logits, labels
 
 
+def _clusters(n_rows: int, n_classes: int, n_features: int, shift: float) -> tuple[Outputs, np.ndarray]:
+    """With features that tell the classes apart, so that Auto has a reason to read them."""
+    logits, labels = _logits_and_labels(n_rows, n_classes)
+    rng = np.random.default_rng(1)
+    centres = (rng.normal(size=(n_classes, n_features)) * 0.3 + rng.normal(size=n_features) * shift).astype(np.float32)
+    features = np.random.default_rng(int(100 * shift)).standard_normal((n_rows, n_features), np.float32)
+    for batch in gen_batches(n_rows, 1000):
+        features[batch] += centres[labels[batch]]
+    return Outputs(logits, np.arange(n_rows) % 4, features), labels
+
+
 def _write_photos(folder: Path, count: int) -> None:
     """Random crops of scikit-learn's sample photos as JPEG files, in two domains of two classes."""
     photos = load_sample_images().images
@@ -356,29 +379,33 @@ def _write_photos(folder: Path, count: int) -> None:
         Image.fromarray(photo[top : top + PHOTO_SIZE, left : left + PHOTO_SIZE]).save(path)
 
 
-def _inference(method: str, n_images: int, batch_size: int, rounds: int) -> Race:
+def _inference(method: str, n_images: int, batch_size: int, rounds: int, **options: Any) -> Race:
     """It is fitted on small images, which leave a calibration of the same size as large ones do."""
     import torch
     from torchvision.models import resnet18
 
     model = resnet18(num_classes=N_CLASSES).eval()
     images = torch.randn(batch_size, 3, IMAGE_SIZE, IMAGE_SIZE)
-    calibrated = _calibrated(model, n_images, method)
+    calibrated = _calibrated(model, n_images, method, **options)
     bare = torch.no_grad()(lambda: model(images))
     return Race(lambda: calibrated(images), {"bare model": bare}, rounds=rounds)
 
 
-def _calibrated(model: Any, n_images: int, method: str) -> Any:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Random labels drive T to its bound.
-        return ocdlib.calibrate(model, _batches(n_images), method=method)
+def _calibrated(model: Any, n_images: int, method: str, **options: Any) -> Any:
+    """Random weights do not fit the labels, and drive T to its bound."""
+    with skip_label_checks(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return ocdlib.calibrate(model, _batches(n_images), method=method, **options)
 
 
 def _batches(n_images: int) -> Iterator[tuple[Any, Any]]:
+    """Each class has a pattern of its own under the noise, which even random weights pass on to the features."""
     import torch
 
     torch.manual_seed(0)
+    patterns = torch.randn(N_CLASSES, 3, FITTING_SIZE, FITTING_SIZE)
     for _ in range(n_images // FITTING_BATCH):
-        yield torch.randn(FITTING_BATCH, 3, FITTING_SIZE, FITTING_SIZE), torch.randint(N_CLASSES, (FITTING_BATCH,))
+        labels = torch.randint(N_CLASSES, (FITTING_BATCH,))
+        yield patterns[labels] + torch.randn(FITTING_BATCH, *patterns.shape[1:]), labels
 
 
 def sklearn_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
