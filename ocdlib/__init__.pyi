@@ -22,6 +22,7 @@ from .calibrators.dac import DensityAwareTemperatureScaling as DensityAwareTempe
 from .calibrators.few_labels import FewLabelCalibrator as FewLabelCalibrator
 from .calibrators.mdts import MultiDomainTemperatureScaling as MultiDomainTemperatureScaling
 from .calibrators.multi_domain import MultiDomainCalibrator as MultiDomainCalibrator
+from .calibrators.pooled import PooledCalibrator as PooledCalibrator
 from .calibrators.saving import load as load
 from .calibrators.saving import save as save
 from .calibrators.shift_aware import ShiftAwareTemperatureScaling as ShiftAwareTemperatureScaling

@@ -29,6 +29,7 @@ from ocdlib.calibrators.maps import ProbabilityMap
 from ocdlib.calibrators.matrix import StructuredMatrixScaling
 from ocdlib.calibrators.mdts import MultiDomainTemperatureScaling
 from ocdlib.calibrators.per_domain import PerDomainCalibrator
+from ocdlib.calibrators.pooled import PooledCalibrator
 from ocdlib.calibrators.propagation import LabelPropagation
 from ocdlib.calibrators.ridge import RidgeUpdate
 from ocdlib.calibrators.second_model import SecondModelMean, Stacking
@@ -241,7 +242,8 @@ METHODS = {
     ),
     "shift_aware_train": Method(ShiftAwareTemperatureScaling("domains", "train"), "Shift-aware", GREEN, NOTHING, VIEWS),
     "shift_aware": Method(ShiftAwareTemperatureScaling(), "Shift-aware, validation only", GREEN, NOTHING, VIEWS),
-    "auto": Method(AutoCalibrator(), "Auto", GREEN, NOTHING, (FEATURES, VIEWS)),
+    "auto": Method(AutoCalibrator(), "Auto", GREEN, NOTHING, VIEWS),
+    "pool": Method(PooledCalibrator(), "Pool", ORANGE, NOTHING, (FEATURES, VIEWS)),
     # Nothing from the target: a refit of the model
     "sklearn_random": Method(FoldCalibrator(), "scikit-learn, random folds", SKY, NOTHING, TRAINING),
     "sklearn_grouped": Method(
@@ -255,7 +257,8 @@ METHODS = {
     "em": Method(ClassShareEM(), "EM on the class shares", YELLOW, UNLABELLED, LOGITS),
     "cpcs": Method(ImportanceWeightedTemperatureScaling(), "CPCS", PINK, UNLABELLED, FEATURES),
     "propagation": Method(LabelPropagation(), "Label propagation", SKY, UNLABELLED, FEATURES),
-    "auto_unlabelled": Method(AutoCalibrator(), "Auto, unlabelled", PURPLE, UNLABELLED, (FEATURES, VIEWS)),
+    "auto_unlabelled": Method(AutoCalibrator(), "Auto, unlabelled", PURPLE, UNLABELLED, VIEWS),
+    "pool_unlabelled": Method(PooledCalibrator(), "Pool, unlabelled", RED, UNLABELLED, (FEATURES, VIEWS)),
     "cross_domain_unlabelled": Method(
         CrossDomainCalibrator(None), "Cross-domain, unlabelled", ORANGE, UNLABELLED, TRAINING
     ),
@@ -263,7 +266,9 @@ METHODS = {
     "ts_sample": Method(TemperatureScaling(published=True), "Plain TS on 25 labels", SKY, FEW_LABELS, LOGITS),
     "ts_sample_guarded": Method(TemperatureScaling(), "Guarded TS on 25 labels", BLUE, FEW_LABELS, LOGITS),
     "ridge_sample": Method(RidgeUpdate(), "Ridge on 25 labels", BROWN, FEW_LABELS, LOGITS),
-    "few_labels": Method(AutoCalibrator(), "Auto, 25 labels", NAVY, FEW_LABELS, (FEATURES, VIEWS)),
+    "few_labels": Method(AutoCalibrator(), "Auto, 25 labels", NAVY, FEW_LABELS, VIEWS),
+    "few_labels_logits": Method(FewLabelCalibrator(), "Few labels", SLATE, FEW_LABELS, VIEWS),
+    "pool_few_labels": Method(PooledCalibrator(), "Pool, 25 labels", BROWN, FEW_LABELS, (FEATURES, VIEWS)),
     # All labels of the target
     "oracle": Method(TemperatureScaling(published=True), "TS on the target (oracle)", BLACK, ORACLE, LOGITS),
 }

@@ -11,6 +11,7 @@ from ocdlib.calibrators.upgrades import register_former_modules
 ESTIMATORS = {
     # Recommended
     "auto": ["AutoCalibrator"],
+    "pooled": ["PooledCalibrator"],
     "few_labels": ["FewLabelCalibrator"],
     "shift_aware": ["ShiftAwareTemperatureScaling"],
     # Around a scikit-learn classifier

@@ -28,8 +28,7 @@ from ocdlib.calibrators._classifiers.wrapped import (
     select_response_method,
     with_classifier,
 )
-from ocdlib.calibrators._numerics.pool import shares_of_opinions
-from ocdlib.calibrators._numerics.settling import WEIGHTS, Settling, softening_factor, subsample_rows
+from ocdlib.calibrators._numerics.settling import ScaledLogits, Settling, class_prior_variation, subsample_rows
 from ocdlib.calibrators.saving import SavedEstimator
 from ocdlib.calibrators.upgrades import unwrap_as_version_1
 from ocdlib.core.checks import check_count
@@ -177,12 +176,14 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         self.coefficients_ = dict(zip(SIGNALS, coefficients.tolist(), strict=True))
         self.neighbours_ = validation.reference_set(model) if folds else None
         temperature = self._temperature(held_out.logits, held_out.own_distance, held_out.other_distance)
-        proba = softmax(held_out.logits / temperature[:, None] + offsets)
-        self._record_source(proba, held_out.labels, held_out.weights)
+        scaled = self._scaled_logits(held_out.logits, temperature)
+        self._record_source(
+            scaled, held_out.labels, held_out.weights, class_prior_variation(data.labels, data.domains, data.counts)
+        )
         return self
 
     def settle(self, X: Any) -> Self:
-        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_``, as Auto does on logits alone.
+        """Adapt to unlabelled rows of the new domain, and estimate ``accuracy_`` there, as `AutoCalibrator` does.
 
         Parameters
         ----------
@@ -196,13 +197,12 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         check_is_fitted(self)
         n_rows = _num_samples(X)
         rows = _safe_indexing(*indexable(X), subsample_rows(n_rows, len(self.classes_)))
-        logits, temperature = self._logits_and_temperature(rows)
-        logits = logits / temperature[:, None] + self.offsets_
-        signals = self._logit_signals(logits) | {"bare": 1.0}
-        self.factor_ = softening_factor(shares_of_opinions(WEIGHTS["settle"], signals))
-        # After class weights or a threshold, `predict` may not name the most probable class.
-        is_predicted = self.predict(rows)[:, None] == self.classes_
-        self._record_estimate(softmax(logits, self.factor_)[is_predicted], n_rows, WEIGHTS)
+        scaled = self._scaled_logits(*self._logits_and_temperature(rows))
+        self._settle_on(scaled, n_rows)
+        # That estimate is for the most probable class. After class weights or a threshold, `predict` may name another.
+        proba = softmax(scaled.calibrated, self.factor_)
+        of_predicted = proba[self.predict(rows)[:, None] == self.classes_]
+        self.estimate_[:3] = np.clip(self.estimate_[:3] + of_predicted.mean() - proba.max(axis=1).mean(), 0, 1)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -274,6 +274,11 @@ class CrossDomainCalibrator(Settling, ClassifierMixin, MetaEstimatorMixin, Saved
         coefficients = np.array([self.coefficients_[name] for name in SIGNALS])
         signals = InDomainStatistics(*self.home_).signals(logits, *distances)
         return self.source_temperature_ * temperature_ratio(signals, coefficients)
+
+    def _scaled_logits(self, logits: np.ndarray, temperature: np.ndarray) -> ScaledLogits:
+        return ScaledLogits(
+            *(logits / each + self.offsets_ for each in (temperature[:, None], self.source_temperature_))
+        )
 
     def _check_parameters(self) -> None:
         check_count(self.max_reference, "max_reference", 10)

@@ -33,8 +33,7 @@ NO_PAIR = "source must be a pair: the source's validation logits, and their labe
 class FewLabelCalibrator(Thresholds, Calibrator):
     """Calibrate in a new domain with a few labels from it, and learn the accuracy there and what to accept unseen.
 
-    It is the step `AutoCalibrator.learn` on logits alone, and needs no validation rows. Where you have those and the
-    model's features, Auto gains more.
+    It does what `AutoCalibrator.learn` does in one call, and needs no validation rows (the id ``"few_labels_logits"``).
 
     It learns a temperature, an offset for each class, and a share of probability to spread evenly over the classes.
     A prior holds each near the source's calibration, and the labels move it as far as they warrant. So it stays sound

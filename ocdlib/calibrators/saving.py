@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ocdlib.calibrators import ESTIMATORS
-from ocdlib.calibrators.upgrades import Build, upgraded
+from ocdlib.calibrators.upgrades import Build, from_version_1
 from ocdlib.core.files import FORMAT_VERSIONS, StrPath, read_archive, write_archive
 
 KIND = "calibrator"
@@ -35,10 +35,10 @@ class SavedEstimator(BaseEstimator):
         """What ``joblib.dump`` wrote goes through the same upgrades as what `save` wrote."""
         state = dict(state)
         version = state.pop("format_version", 1)
-        if learned := {name: value for name, value in state.items() if name.endswith("_")}:
+        if version == 1 and (learned := {name: value for name, value in state.items() if name.endswith("_")}):
             others = {name: value for name, value in state.items() if name not in learned}
-            current = upgraded(type(self).__name__, {"parameters": others, "learned": learned}, version, restored)
-            state = current["parameters"] | current["learned"]
+            upgraded = from_version_1(type(self).__name__, {"parameters": others, "learned": learned}, restored)
+            state = upgraded["parameters"] | upgraded["learned"]
         super().__setstate__(state)
 
     def _state(self) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def restored(name: str, state: dict[str, Any], version: int = FORMAT_VERSIONS[KI
     """The object of ocdlib's class ``name``, from its state in a format ``version``."""
     if (kind := saved_class(name)) is None:
         raise ValueError(f"The file holds a {name}, which this ocdlib does not know. Upgrade ocdlib.")
-    return kind._restore(upgraded(name, state, version, restored), model)
+    return kind._restore(from_version_1(name, state, restored) if version == 1 else state, model)
 
 
 def saved_class(name: str) -> Any:

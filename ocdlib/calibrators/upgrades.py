@@ -48,18 +48,7 @@ def _moved_class(successors: list[str], name: str) -> Any:
     raise AttributeError(name)
 
 
-def upgraded(name: str, state: State, version: int, build: Build) -> State:
-    """The state of an object of the class ``name``, from a format ``version`` in today's."""
-    if version == 1:
-        state = _from_version_1(name, state, build)
-    if "usual_" in state.get("learned", {}):  # Up to version 3, `settle` read more statistics of the source.
-        learned = dict(state["learned"])
-        usual = np.append(learned.pop("usual_"), 0)
-        state = state | {"learned": learned | {"source_": np.append(usual[:3], 2 * usual[7])}}
-    return state
-
-
-def _from_version_1(name: str, state: State, build: Build) -> State:
+def from_version_1(name: str, state: State, build: Build) -> State:
     if name == "CalibratedModel":
         probe: State = {"forks": False, "output": None, "single": False, "casts": True, "channels_last": []}
         return {"method": type(state["calibrator"]).__name__} | state | {"probe": probe | state["probe"]}

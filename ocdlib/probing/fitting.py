@@ -96,7 +96,7 @@ class Fitting:
                 raise ValueError("views=False is for Auto without a layer. This call alters or compares images.")
             first = next(iter(validation))
             probe = self.probe(validation, look_inside=self.views and (is_auto or _reads_layers(fields)))
-            if is_auto or "features" in fields:
+            if getattr(calibrator, "wants_features", False) or "features" in fields:
                 probe.model.head = find_head(probe.model, first)
             if isinstance(calibrator, AutoCalibrator):
                 fields = calibrator.uses() & NEED_IMAGES if probe.layer else set()

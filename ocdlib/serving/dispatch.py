@@ -6,7 +6,6 @@ from typing import Any
 
 from sklearn.base import clone
 
-from ocdlib.calibrators.auto import AutoCalibrator
 from ocdlib.calibrators.base import Calibrator
 from ocdlib.core.checks import check_choice
 from ocdlib.methods import NOTHING, UNLABELLED, as_method, name_of
@@ -132,7 +131,7 @@ def _calibrate_classifier(model: Any, data: Any, domains: Any, calibrator: Calib
         raise ValueError(f"{name!r} needs more than a classifier's logits and features. Leave method out.")
     if "domains" in fields and domains is None:
         raise ValueError(f"{name!r} needs the domain of each validation row: pass domains=....")
-    reads_features = "features" in fields or isinstance(calibrator, AutoCalibrator)
+    reads_features = "features" in fields or getattr(calibrator, "wants_features", False)
     X, y = data
     return CalibratedClassifier(model, calibrator, name)._calibrate(X, y, domains, reads_features)
 

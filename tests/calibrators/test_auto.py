@@ -1,7 +1,5 @@
 """The recommended methods, on simulated domains whose true accuracy is known."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
@@ -25,28 +23,34 @@ def accuracy(logits, labels):
     return np.mean(logits.argmax(axis=1) == labels)
 
 
-def test_on_logits_alone_it_is_temperature_scaling(make_outputs):
+def test_it_takes_what_the_outputs_hold(make_outputs):
     (validation, labels), (target, _) = make_outputs(0), make_outputs(1)
-    expected = ocdlib.TemperatureScaling().fit(validation.logits, labels).predict_proba(target)
-    auto = AutoCalibrator().fit(validation.logits, labels)
-    np.testing.assert_array_equal(auto.predict_proba(target), expected)
-    assert (auto.is_temperature, auto.needs(fitting=False), auto.changed_) == (True, set(), 0)
+    for given, twin in [
+        (validation, ocdlib.ShiftAwareTemperatureScaling()),
+        (validation.logits, ocdlib.TemperatureScaling()),
+    ]:
+        expected = twin.fit(given, labels).predict_proba(target)
+        np.testing.assert_array_equal(AutoCalibrator().fit(given, labels).predict_proba(target), expected)
 
 
 def test_auto_never_refits_and_is_as_sure_as_its_estimate():
-    run = replace(ocdlib.load_runs("office_caltech10", "frozen")[0], training=None)
-    scores = ocdlib.evaluate(run, ["auto_unlabelled"]).set_index("method")
+    run = ocdlib.load_runs("office_caltech10", "frozen")[0]
+    scores = ocdlib.evaluate(run, ["ts", "auto", "auto_unlabelled"]).set_index("method")
+    assert run.training is not None
+    assert scores.loc["auto", "nll"] == scores.loc["ts", "nll"] != scores.loc["auto_unlabelled", "nll"]
     estimate = fit_method(run, "auto_unlabelled").accuracy_
     assert scores.loc["auto_unlabelled", "confidence"] == pytest.approx(estimate.mean)
 
 
-def test_on_logits_alone_a_fall_in_confidence_softens_by_its_weight():
+def test_the_estimate_follows_its_formula():
     rng = np.random.default_rng(0)
     (home, labels), (new, _) = domain(rng), domain(rng, signal=1)
-    weights = settling.WEIGHTS | {"settle": {"chance bare several fall": 2.0}}
-    auto = AutoCalibrator(weights=weights).fit(home, labels).settle(new)
+    auto = AutoCalibrator().fit(home, labels).settle(new)
     before, after = (softmax(logits / auto.source_temperature_, axis=1).max(axis=1) for logits in (home, new))
-    assert 1 / auto.factor_ == pytest.approx(1 - 2 * (before.mean() - after.mean()), abs=2e-3)
+    at_home = accuracy(home, labels)
+    above = np.mean(after > np.quantile(before, 1 - at_home))
+    expected = (at_home + before.mean()) / 2 + 0.8 * (after.mean() - before.mean()) + 0.4 * (above - at_home)
+    assert auto.accuracy_.mean == pytest.approx(expected, abs=1e-3)
     assert auto.predict_proba(new).max(axis=1).mean() == pytest.approx(auto.accuracy_.mean, abs=1e-6)
 
 
@@ -80,6 +84,19 @@ def test_a_classifier_tells_a_crowded_class_from_a_commoner_one(tmp_path):
     np.testing.assert_allclose([loaded.predict_proba([row])[0] for row in commoner[:5]], before[:5])
     assert loaded.accuracy_ == fitted.accuracy_
     assert fitted.fit(X, y, domains=np.repeat([0, 1, 2], 500)).factor_ == 1
+
+
+def test_crowding_is_the_confidence_after_the_classes_get_their_shares():
+    # All rows are alike, so with equal shares each must give every class a half.
+    new = settling.ScaledLogits(calibrated=np.log([[0.8, 0.2]] * 10), plain=np.log([[0.9, 0.1]] * 10))
+    source = settling.SourceStatistics(100, 0.9, 0.9, softening=0, threshold=0.5, above=0.9, class_prior_variation=0)
+    equal = np.array([0.5, 0.5])
+    offsets = settling.restoring_offsets(new.proba, equal)
+    assert settling._crowding(new, source, equal, offsets) == pytest.approx(0.5 - 0.8)
+    varied = source._replace(class_prior_variation=0.15)
+    assert settling._crowding(new, varied, equal, offsets) == pytest.approx((0.5 - 0.8) / 2)
+    assert settling._correction(new, source, equal) < 0
+    assert settling._correction(new, source._replace(softening=0.1), equal) == pytest.approx(0, abs=1e-9)
 
 
 def test_a_weaker_signal_is_seen_and_a_second_model_that_disagrees_shows_more():

@@ -18,7 +18,7 @@ ALL = {
     if method.track in ("nothing", "unlabelled") and not method.refits
 } | {
     "few_labels": ocdlib.FewLabelCalibrator(),
-    "auto, keeping": ocdlib.AutoCalibrator(keep_predictions=True),
+    "pool, keeping": ocdlib.PooledCalibrator(keep_predictions=True),
     "cts style only": CTS(content_weight=0),
     "cts content only": CTS(style_weight=0),
     "cts class-wise": CTS(0, 0, partner_weight=0.6),

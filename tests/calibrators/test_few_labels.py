@@ -187,9 +187,7 @@ def test_with_the_source_it_estimates_the_accuracy_without_labels():
 def test_with_no_label_it_is_as_sure_as_the_settled_auto_calibrator(with_views, make_outputs):
     (source, labels), (target, _) = make_outputs(0), make_outputs(1)
     target = target if with_views else target.logits  # Views that only the source has go unused.
-    source.features = None  # It reads none.
-    auto = ocdlib.AutoCalibrator(keep_predictions=True)
-    auto.fit(source if with_views else source.logits, labels).settle(target)
+    auto = ocdlib.AutoCalibrator().fit(source if with_views else source.logits, labels).settle(target)
     few = FewLabelCalibrator(class_shift=False).fit(unlabelled=target, source=(source, labels))
     assert few.accuracy_.mean == pytest.approx(auto.predict_proba(target).max(axis=1).mean(), abs=1e-3)
 

@@ -14,9 +14,9 @@ from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, cross_val_pre
 from sklearn.neighbors import NearestNeighbors
 
 import ocdlib
-from ocdlib import AutoCalibrator, Outputs, metrics
+from ocdlib import Outputs, PooledCalibrator, metrics
 from ocdlib.calibrators._numerics import learning, opinions
-from ocdlib.calibrators._numerics.settling import WEIGHTS
+from ocdlib.calibrators._numerics.signals import WEIGHTS
 
 
 def clusters(seed, n=600, push=0.0, shares=(0.25,) * 4, separation=3.0):
@@ -29,11 +29,11 @@ def clusters(seed, n=600, push=0.0, shares=(0.25,) * 4, separation=3.0):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return AutoCalibrator().fit(*clusters(0))
+    return PooledCalibrator().fit(*clusters(0))
 
 
 @pytest.fixture
-def auto(fitted):
+def pool(fitted):
     return copy(fitted)
 
 
@@ -89,24 +89,24 @@ def test_the_correction_of_residuals_is_the_mode_of_a_gaussian_process():
 
 
 @pytest.mark.parametrize("seed", range(1, 4))
-def test_each_step_mends_more_of_a_shift_and_says_what_it_changed(seed, auto):
+def test_each_step_mends_more_of_a_shift_and_says_what_it_changed(seed, pool):
     new, y = clusters(seed, push=3)
     ts = ocdlib.TemperatureScaling().fit(*clusters(0))
-    scores = [metrics.brier(y[25:], each.predict_proba(new[25:])) for each in (ts, auto)]
-    scores.append(metrics.brier(y[25:], auto.settle(new).predict_proba(new[25:])))
-    assert auto.changed_ == np.mean(auto.predict(new) != new.logits.argmax(axis=1)) > 0.1
-    scores.append(metrics.brier(y[25:], auto.learn(new[:25], y[:25]).predict_proba(new[25:])))
-    assert auto.changed_ == pytest.approx(np.mean(auto.predict(new) != new.logits.argmax(axis=1)))
+    scores = [metrics.brier(y[25:], each.predict_proba(new[25:])) for each in (ts, pool)]
+    scores.append(metrics.brier(y[25:], pool.settle(new).predict_proba(new[25:])))
+    assert pool.changed_ == np.mean(pool.predict(new) != new.logits.argmax(axis=1)) > 0.1
+    scores.append(metrics.brier(y[25:], pool.learn(new[:25], y[:25]).predict_proba(new[25:])))
+    assert pool.changed_ == pytest.approx(np.mean(pool.predict(new) != new.logits.argmax(axis=1)))
     assert scores == sorted(scores, reverse=True)
     assert scores[2] < scores[0] / 2
-    assert auto.accuracy_.low < np.mean(auto.predict(new) == y) < auto.accuracy_.high
+    assert pool.accuracy_.low < np.mean(pool.predict(new) == y) < pool.accuracy_.high
 
 
 @pytest.mark.parametrize("shares", [(0.25,) * 4, (0.7, 0.1, 0.1, 0.1), (0.5, 0.5, 0, 0), (1, 0, 0, 0)])
-def test_other_class_shares_cost_nothing(shares, auto):
+def test_other_class_shares_cost_nothing(shares, pool):
     new, y = clusters(1, shares=shares)
     exact = opinions.normalised(np, new.logits)
-    assert metrics.brier(y, auto.settle(new).predict_proba(new)) < metrics.brier(y, exact) + 0.005
+    assert metrics.brier(y, pool.settle(new).predict_proba(new)) < metrics.brier(y, exact) + 0.005
 
 
 @pytest.mark.parametrize(("mean", "slope"), [(-4, 1.2), (-1.1, 1.2), (0, 1.2), (0, 3)])
@@ -118,95 +118,95 @@ def test_an_exact_risk_model_with_features_stays_exact_when_the_case_mix_changes
         return Outputs(mean + slope * features[:, 0], features=features), expit(mean + slope * features[:, 0])
 
     source, risks = patients(8000)
-    auto = AutoCalibrator().fit(source, rng.random(8000) < risks)
+    pool = PooledCalibrator().fit(source, rng.random(8000) < risks)
     for case_mix in [{}, {"sicker": 1.2}, {"sicker": -1}, {"spread": 0.5}, {"sicker": 1, "other": 1.5}]:
         new, risks = patients(1000, **case_mix)
-        assert abs(auto.settle(new).predict_proba(new)[:, 1] - risks).mean() < 0.1 * risks.mean()
+        assert abs(pool.settle(new).predict_proba(new)[:, 1] - risks).mean() < 0.1 * risks.mean()
 
 
 def test_keep_predictions_keeps_them_at_every_step_and_still_gains():
     new, y = clusters(1, push=3)
-    auto = AutoCalibrator(keep_predictions=True).fit(*clusters(0))
+    pool = PooledCalibrator(keep_predictions=True).fit(*clusters(0))
     before = metrics.brier(y, opinions.normalised(np, new.logits))
-    for step in (lambda: auto, lambda: auto.settle(new), lambda: auto.learn(new[:50], y[:50])):
+    for step in (lambda: pool, lambda: pool.settle(new), lambda: pool.learn(new[:50], y[:50])):
         np.testing.assert_array_equal(step().predict_proba(new).argmax(axis=1), new.logits.argmax(axis=1))
-        assert auto.changed_ == 0
-        assert metrics.brier(y, auto.predict_proba(new)) < before
+        assert pool.changed_ == 0
+        assert metrics.brier(y, pool.predict_proba(new)) < before
 
 
-def test_after_all_steps_it_is_saved_whole_and_no_row_depends_on_its_batch(auto, tmp_path):
+def test_after_all_steps_it_is_saved_whole_and_no_row_depends_on_its_batch(pool, tmp_path):
     new, y = clusters(1, n=1300, push=2)
-    proba = auto.settle(new).learn(new[:400], y[:400]).predict_proba(new)
-    ocdlib.save(auto, tmp_path / "auto")
-    loaded = ocdlib.load(tmp_path / "auto")
+    proba = pool.settle(new).learn(new[:400], y[:400]).predict_proba(new)
+    ocdlib.save(pool, tmp_path / "pool")
+    loaded = ocdlib.load(tmp_path / "pool")
     np.testing.assert_allclose(loaded.predict_proba(new[1200:1201]), proba[1200:1201], rtol=1e-6)
-    assert (loaded.accuracy_, loaded.certificate(0.8)) == (auto.accuracy_, auto.certificate(0.8))
+    assert (loaded.accuracy_, loaded.certificate(0.8)) == (pool.accuracy_, pool.certificate(0.8))
     assert loaded.certificate(0.8).certified
 
 
-def test_a_step_replaces_itself_and_those_after_it(auto, fitted):
+def test_a_step_replaces_itself_and_those_after_it(pool, fitted):
     (first, first_y), (second, second_y) = clusters(1, push=3), clusters(2, push=-2)
-    auto.settle(first).learn(first[:30], first_y[:30]).settle(second)
-    np.testing.assert_array_equal(auto.predict_proba(second), copy(fitted).settle(second).predict_proba(second))
+    pool.settle(first).learn(first[:30], first_y[:30]).settle(second)
+    np.testing.assert_array_equal(pool.predict_proba(second), copy(fitted).settle(second).predict_proba(second))
     with pytest.raises(NotFittedError, match="no labels"):
-        auto.threshold()
-    once = copy(auto).learn(second[30:60], second_y[30:60]).predict_proba(second)
-    auto.learn(second[:30], second_y[:30]).learn(second[30:60], second_y[30:60])
-    np.testing.assert_array_equal(auto.predict_proba(second), once)
-    np.testing.assert_array_equal(auto.fit(*clusters(0)).predict_proba(second), fitted.predict_proba(second))
+        pool.threshold()
+    once = copy(pool).learn(second[30:60], second_y[30:60]).predict_proba(second)
+    pool.learn(second[:30], second_y[:30]).learn(second[30:60], second_y[30:60])
+    np.testing.assert_array_equal(pool.predict_proba(second), once)
+    np.testing.assert_array_equal(pool.fit(*clusters(0)).predict_proba(second), fitted.predict_proba(second))
 
 
 @pytest.mark.parametrize("n", [1, 5, 40])
-def test_it_learns_without_settling_from_any_number_of_labels(n, auto):
+def test_it_learns_without_settling_from_any_number_of_labels(n, pool):
     new, y = clusters(1)
-    assert metrics.brier(y, auto.learn(new[:n], y[:n]).predict_proba(new)) < 0.1
-    assert auto.accuracy_.n == n
+    assert metrics.brier(y, pool.learn(new[:n], y[:n]).predict_proba(new)) < 0.1
+    assert pool.accuracy_.n == n
 
 
-def test_the_interval_and_the_threshold_of_learn_hold(auto):
+def test_the_interval_and_the_threshold_of_learn_hold(pool):
     new, y = clusters(1, n=1000, push=2.5, separation=2)
-    auto.settle(new)
+    pool.settle(new)
     covered, broken = [], []
     for seed in range(40):
         rows = np.random.default_rng(seed).integers(1000, size=120)
-        proba = auto.learn(new[rows], y[rows]).predict_proba(new)
-        correct, accepted = proba.argmax(axis=1) == y, proba.max(axis=1) >= auto.certificate(0.8).threshold
-        covered.append(auto.accuracy_.low <= correct.mean() <= auto.accuracy_.high)
+        proba = pool.learn(new[rows], y[rows]).predict_proba(new)
+        correct, accepted = proba.argmax(axis=1) == y, proba.max(axis=1) >= pool.certificate(0.8).threshold
+        covered.append(pool.accuracy_.low <= correct.mean() <= pool.accuracy_.high)
         broken.append(accepted.any() and correct[accepted].mean() < 0.8)
     assert sum(covered) >= 37
     assert sum(broken) <= 2
 
 
-def test_the_expected_threshold_is_finite_where_50_labels_certify_none(auto):
+def test_the_expected_threshold_is_finite_where_50_labels_certify_none(pool):
     new, y = clusters(1, n=1000, separation=1.5)
-    auto.fit(*clusters(0, 2000, separation=1.5)).settle(new).learn(new[:50], y[:50])
+    pool.fit(*clusters(0, 2000, separation=1.5)).settle(new).learn(new[:50], y[:50])
     with pytest.warns(UserWarning, match="Not certified: expected_threshold gives"):
-        assert auto.threshold(0.9) == np.inf
-    proba = auto.predict_proba(new)
-    accepted = proba.max(axis=1) >= auto.expected_threshold(0.9)
+        assert pool.threshold(0.9) == np.inf
+    proba = pool.predict_proba(new)
+    accepted = proba.max(axis=1) >= pool.expected_threshold(0.9)
     assert proba.max(axis=1)[accepted].mean() == pytest.approx(0.9, abs=0.005)
     assert np.mean(proba.argmax(axis=1)[accepted] == y[accepted]) == pytest.approx(0.9, abs=0.06)
-    curve = auto.expected_precision()
+    curve = pool.expected_precision()
     assert curve["coverage"].iloc[-1] == 1
     assert curve["expected_precision"].is_monotonic_decreasing
-    assert auto.expected_threshold(1.0) == np.inf
+    assert pool.expected_threshold(1.0) == np.inf
 
 
-def test_bad_input_is_named_and_loses_nothing(auto):
+def test_bad_input_is_named_and_loses_nothing(pool):
     new, y = clusters(1, push=2)
-    before = auto.settle(new).predict_proba(new)
+    before = pool.settle(new).predict_proba(new)
     sorted_rows = np.argsort(y)[:60]
     for step, message in [
-        (lambda: auto.settle(new.logits), "needs 'features'"),
-        (lambda: auto.settle(Outputs(new.logits, features=new.features[:, :3])), "3 columns, but had 10"),
-        (lambda: auto.learn(new[:30], y[:20]), "20 rows where 30"),
-        (lambda: auto.learn(new[sorted_rows], y[sorted_rows]), "no random sample"),
+        (lambda: pool.settle(new.logits), "needs 'features'"),
+        (lambda: pool.settle(Outputs(new.logits, features=new.features[:, :3])), "3 columns, but had 10"),
+        (lambda: pool.learn(new[:30], y[:20]), "20 rows where 30"),
+        (lambda: pool.learn(new[sorted_rows], y[sorted_rows]), "no random sample"),
     ]:
         with pytest.raises(ValueError, match=message):
             step()
-    np.testing.assert_array_equal(auto.predict_proba(new), before)
+    np.testing.assert_array_equal(pool.predict_proba(new), before)
     with pytest.raises(TypeError, match="No temperature"):
-        auto.predict_temperature(new)
+        pool.predict_temperature(new)
 
 
 @pytest.mark.parametrize(
@@ -220,4 +220,4 @@ def test_bad_input_is_named_and_loses_nothing(auto):
 )
 def test_bad_weights_are_named(weights, message):
     with pytest.raises(ValueError, match=message):
-        AutoCalibrator(weights=weights).fit(*clusters(0, 50))
+        PooledCalibrator(weights=weights).fit(*clusters(0, 50))

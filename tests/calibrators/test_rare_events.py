@@ -154,11 +154,12 @@ def test_calibrate_undoes_pos_weight_also_in_an_exported_model():
         torch.testing.assert_close(twin(inputs), calibrated(inputs))
 
 
-def test_auto_undoes_class_weights_where_there_are_views():
+def test_auto_undoes_class_weights_where_it_reads_views():
     rng = np.random.default_rng(0)
     log_odds, y = patients(rng, 4000, -3.6)
     logits = np.column_stack([np.zeros(len(y)), log_odds + np.log(19)])
     views = {name: logits + rng.normal(0, 0.5, (2, *logits.shape)) for name in ["cluster_styles", "moved"]}
     outputs = Outputs(logits, views=views, distances={"validation": rng.uniform(0.1, 1, (len(y), 3))})
     auto = AutoCalibrator().fit(outputs, y)
+    assert auto.reads_views_
     assert auto.predict_proba(outputs)[:, 1].mean() == pytest.approx(y.mean(), rel=0.1)

@@ -18,8 +18,15 @@ from ocdlib.records.store import Record, user_results
 FOLDER = Path(__file__).parent / "0e41059"
 SCORES = ["accuracy", "ece", "nll", "brier"]
 PINNED = pd.read_csv(FOLDER / "scores.csv").groupby(["benchmark", "profile", "target"])
-# These ids are another algorithm now, but for "auto" with a refit, which is today's "cross_domain".
-REPLACED_IDS = ["auto", "auto_unlabelled", "few_labels"]
+# Since 0.3.0, settle takes no change of case mix for errors, and the prior of "few_labels" starts from settle's result.
+# With a refit, "auto_unlabelled" is today's "cross_domain_unlabelled". On the other cases they score as they did.
+SETTLING_IDS = ["auto_unlabelled", "few_labels"]
+CASES_OF_CHANGED_MIX = [
+    ("heart_disease", "frozen"),
+    ("heart_disease", "frozen,head=trees"),
+    ("office_caltech10", "cpu"),
+    ("soccer", "FiveThirtyEight_SPI"),
+]
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator", "ignore:.*new domains")
 
 
@@ -71,8 +78,9 @@ def test_every_method_scores_as_it_did(case):
         pinned = pinned[pinned["method"] != "sklearn_random"]
     if "trees" in profile:  # Fitted again, the trees differ between versions of scikit-learn.
         pinned = pinned[~pinned["refits"]]
-    pinned = pinned[~pinned["method"].isin(REPLACED_IDS) | (pinned["refits"] & (pinned["method"] == "auto"))]
+    if (benchmark, profile) in CASES_OF_CHANGED_MIX:
+        pinned = pinned[~pinned["method"].isin(SETTLING_IDS)]
     ids = pinned["method"].mask(pinned["refits"], pinned["method"].str.replace("auto", "cross_domain"))
-    methods = dict(enumerate(ids))
+    methods = dict(enumerate(ids.replace("few_labels", "few_labels_logits")))
     # On another processor, rounding can move one row into the next bin.
     np.testing.assert_allclose(ocdlib.evaluate(run, methods)[SCORES], pinned[SCORES], atol=5e-4)

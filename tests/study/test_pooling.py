@@ -1,12 +1,12 @@
-"""The fit of Auto's weights."""
+"""The fit of the pool's weights."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime
 
-from ocdlib import AutoCalibrator, metrics
-from ocdlib.calibrators._numerics.settling import WEIGHTS
+from ocdlib import PooledCalibrator, metrics
+from ocdlib.calibrators._numerics.signals import WEIGHTS
 from ocdlib.records.store import user_results
 from ocdlib.study import pooling
 from ocdlib.study.pooling import objective, trials, verdict
@@ -18,7 +18,7 @@ def few_runs(monkeypatch):
     monkeypatch.setattr(trials, "MOST_TARGET_ROWS", 200)
 
 
-def test_autos_weights_are_the_recorded_fit_on_the_design_benchmarks():
+def test_the_pools_weights_are_the_recorded_fit_on_the_design_benchmarks():
     assert pooling.fit_weights().weights == WEIGHTS
     assert not user_results().exists()
 
@@ -27,7 +27,7 @@ def test_autos_weights_are_the_recorded_fit_on_the_design_benchmarks():
 @pytest.mark.parametrize("size", [0.1, 3])
 def test_the_loss_is_of_the_calibrator_itself_and_its_gradient_is_right(step, size, few_runs, monkeypatch):
     validation, labels, runs = next(trials.trials_of("spoken_digits"))
-    episode = next(objective.episodes_of("spoken_digits", AutoCalibrator()))
+    episode = next(objective.episodes_of("spoken_digits", PooledCalibrator()))
     monkeypatch.setattr(objective, "GAP_WEIGHT", 0)  # The gap jumps where a prediction changes.
     terms = list(WEIGHTS[step])
     weights = size * np.random.default_rng(0).random(len(terms))
@@ -35,13 +35,13 @@ def test_the_loss_is_of_the_calibrator_itself_and_its_gradient_is_right(step, si
     np.testing.assert_allclose(loss(weights)[1], approx_fprime(weights, lambda at: loss(at)[0], 1e-3), atol=2e-3)
 
     monkeypatch.setattr(objective, "RISE_FACTOR", 1)
-    auto = AutoCalibrator(weights=WEIGHTS | {step: dict(zip(terms, weights, strict=True))}).fit(validation, labels)
+    pool = PooledCalibrator(weights=WEIGHTS | {step: dict(zip(terms, weights, strict=True))}).fit(validation, labels)
     run = runs["target"]
-    proba = (auto.settle(run.test) if step == "settle" else auto).predict_proba(run.test)
+    proba = (pool.settle(run.test) if step == "settle" else pool).predict_proba(run.test)
     assert loss(weights)[0] == pytest.approx(metrics.brier(run.test_labels, proba) - episode.ts_brier, abs=1e-5)
 
 
-class WithAnOpinion(AutoCalibrator):
+class WithAnOpinion(PooledCalibrator):
     def _opinions(self, outputs):
         said = super()._opinions(outputs)
         return said | {"reversed": said["home"][:, ::-1]}
@@ -51,7 +51,7 @@ def test_an_opinion_of_your_own_that_is_useless_gets_no_weight(few_runs):
     terms = {"settle": ["reversed", "neighbours clustered"]}
     weights, scores = pooling.fit_weights(["spoken_digits", "emg_gestures"], terms, WithAnOpinion())
     assert weights["settle"]["reversed"] < 0.05 < weights["settle"]["neighbours clustered"]
-    assert set(scores["method"]) == {"none", "ts", "oracle", "auto", "auto_unlabelled", "few_labels"}
+    assert set(scores["method"]) == {"none", "ts", "oracle", "pool", "pool_unlabelled", "pool_few_labels"}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_bad_arguments_are_named(arguments, message):
 def test_the_pool_is_the_default_only_with_a_better_brier_score_and_no_worse_ece(brier, ece, passes):
     def scores(new, old):
         return pd.DataFrame(
-            [dict.fromkeys(verdict.REPLACED, new) | dict.fromkeys([*verdict.REPLACED.values(), "ts"], old)]
+            [dict.fromkeys(verdict.INCUMBENTS, new) | dict.fromkeys([*verdict.INCUMBENTS.values(), "ts"], old)]
         )
 
     assert verdict.is_default(scores(brier, 1.0), scores(ece, 0.1)) is passes

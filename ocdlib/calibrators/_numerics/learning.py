@@ -31,16 +31,23 @@ class Learning(Thresholds):
         *("confidence_", "correct_", "cautious_confidence_", "expected_errors_"),
     )
 
+    def _target_rows(self, outputs: Any) -> Any:
+        return None
+
+    def _local_deviation(self) -> float:
+        """The standard deviation, before any label, of the correction to a row's logits."""
+        return 0.0
+
     def _fit_labels(
-        self, sample: Sample, prior: Prior, keep_predictions: bool, rows: np.ndarray | None, deviation: float
+        self, sample: Sample, prior: Prior, keep_predictions: bool, rows: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """It returns the sample's probabilities, in sample and held out. ``deviation`` is that of a correction."""
+        """It returns the sample's probabilities, in sample and held out."""
         fit = posterior.fit(sample, prior, with_offsets=not keep_predictions)
         self.label_temperature_, self.mixing_, self.label_offsets_ = fit
         self.has_labels_ = True
         self.has_anchors_ = False
         kernel = None
-        if rows is not None and deviation and not keep_predictions:
+        if rows is not None and not keep_predictions and (deviation := self._local_deviation()):
             first = slice(MOST_ANCHORS)
             self.anchors_ = rows[first]
             self.has_anchors_ = True

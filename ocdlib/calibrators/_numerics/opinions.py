@@ -1,4 +1,4 @@
-"""The small models behind Auto's second opinions: kernel ridge regression, label propagation and a Gaussian mixture.
+"""The small models behind second opinions: kernel ridge regression, label propagation and a Gaussian mixture.
 
 In the functions that take ``xp``, it is NumPy here, and torch in a calibrated model.
 """

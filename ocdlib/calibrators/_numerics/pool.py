@@ -7,7 +7,7 @@ The pool moves from it towards each other opinion by a share, which is a sum of 
 Every learned value is a plain attribute, so that a torch module can hold it as a buffer.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,7 @@ class Pool:
     knows_target_ = False
     _set_by_pool = ("knows_target_", "target_scaling_", "target_rows_", "votes_", "slopes_", "intercepts_")
 
-    def _model_scores(self, outputs: Outputs) -> Any:
-        raise NotImplementedError
+    _model_scores: Callable[[Outputs], Any]
 
     def _view_scores(self, outputs: Outputs) -> Any:
         raise NotImplementedError

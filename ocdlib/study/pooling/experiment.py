@@ -1,4 +1,4 @@
-"""Fit all of Auto's weights, and score the calibrator with whole benchmarks left out."""
+"""Fit all of the pool's weights, and score the calibrator with whole benchmarks left out."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -12,8 +12,8 @@ from sklearn.linear_model import QuantileRegressor
 
 from ocdlib import metrics
 from ocdlib.calibrators._numerics.label_checks import skip_label_checks
-from ocdlib.calibrators._numerics.settling import LEVEL, WEIGHTS, Weights, interval_terms
-from ocdlib.calibrators.auto import AutoCalibrator, check_terms
+from ocdlib.calibrators._numerics.signals import LEVEL, WEIGHTS, Weights, interval_terms
+from ocdlib.calibrators.pooled import PooledCalibrator, check_terms
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_list
 from ocdlib.core.files import digest
@@ -41,7 +41,7 @@ class Fitted(NamedTuple):
     Attributes
     ----------
     weights : dict
-        By step and term, fitted on all the benchmarks. Pass it as ``AutoCalibrator(weights=...)``.
+        By step and term, fitted on all the benchmarks. Pass it as ``PooledCalibrator(weights=...)``.
     scores : DataFrame
         As from `held_out_scores`. Each benchmark is scored with weights that were fitted without it.
     """
@@ -51,9 +51,9 @@ class Fitted(NamedTuple):
 
 
 def fit_weights(
-    benchmarks: str | Sequence[str] = (), terms: Terms | None = None, calibrator: AutoCalibrator | None = None
+    benchmarks: str | Sequence[str] = (), terms: Terms | None = None, calibrator: PooledCalibrator | None = None
 ) -> Fitted:
-    """Fit the weights of `ocdlib.AutoCalibrator`, on all the benchmarks and without each quarter of them.
+    """Fit the weights of `ocdlib.PooledCalibrator`, on all the benchmarks and without each quarter of them.
 
     The result is kept among your records. Computing it takes about ten seconds a benchmark.
 
@@ -64,7 +64,7 @@ def fit_weights(
     terms : dict, default=None
         For ``"fit"`` or ``"settle"``, a list of terms in place of the book's. A term names an opinion and then any
         signals, as in ``"neighbours clustered apart"``.
-    calibrator : AutoCalibrator, default=None
+    calibrator : PooledCalibrator, default=None
         An object of your subclass, whose ``_opinions`` adds an opinion for the terms to name. No record is then kept.
 
     Returns
@@ -78,8 +78,8 @@ def fit_weights(
     if unknown := set(terms or {}) - chosen.keys():
         raise ValueError(f"terms has the keys {sorted(unknown)}, but only 'fit' and 'settle' have terms.")
     chosen |= {step: as_list(each) for step, each in (terms or {}).items() if each}
-    check_terms(calibrator or AutoCalibrator(), chosen)
-    compute = partial(_fit, names, chosen, calibrator or AutoCalibrator())
+    check_terms(calibrator or PooledCalibrator(), chosen)
+    compute = partial(_fit, names, chosen, calibrator or PooledCalibrator())
     task = {"result": "weights", "data": _fingerprint(names), "terms": digest(chosen)[:12]}
     if calibrator is not None:
         result = compute(task)
@@ -89,7 +89,7 @@ def fit_weights(
 
 
 def held_out_scores(benchmarks: str | Sequence[str], weights: Weights = WEIGHTS) -> pd.DataFrame:
-    """Score Auto on the trials of benchmarks that its weights were not fitted on. The result is kept as a record.
+    """Score the pool on the trials of benchmarks that its weights were not fitted on. The result is kept as a record.
 
     Parameters
     ----------
@@ -101,13 +101,15 @@ def held_out_scores(benchmarks: str | Sequence[str], weights: Weights = WEIGHTS)
     -------
     scores : DataFrame
         A row for each ``benchmark``, ``trial`` and ``method``, with the trial's ``kind`` and its ``brier``, ``ece`` and
-        ``accuracy``. For ``"auto_unlabelled"``, ``covered`` says whether the interval of ``accuracy_`` held the truth.
+        ``accuracy``. For ``"pool_unlabelled"``, ``covered`` says whether the interval of ``accuracy_`` held the truth.
     """
     names = as_list(benchmarks)
 
     def compute(task: Parameters) -> Result:
         choices = [weights["learn"]["nearby"]]
-        scores = pd.DataFrame([row for name in names for row in _score(name, AutoCalibrator(weights=weights), choices)])
+        scores = pd.DataFrame(
+            [row for name in names for row in _score(name, PooledCalibrator(weights=weights), choices)]
+        )
         return _as_result(_with_choices(scores, weights), task)
 
     task = {"result": "scores", "data": _fingerprint(names), "weights": digest(weights)[:12]}
@@ -115,7 +117,7 @@ def held_out_scores(benchmarks: str | Sequence[str], weights: Weights = WEIGHTS)
 
 
 @skip_label_checks()
-def _fit(names: list[str], terms: Terms, calibrator: AutoCalibrator, task: Parameters) -> Result:
+def _fit(names: list[str], terms: Terms, calibrator: PooledCalibrator, task: Parameters) -> Result:
     episodes = [episode for name in names for episode in episodes_of(name, calibrator)]
 
     def fitted_without(fold: Sequence[str]) -> dict[str, Any]:
@@ -126,8 +128,8 @@ def _fit(names: list[str], terms: Terms, calibrator: AutoCalibrator, task: Param
     folds = [names[start::N_FOLDS] for start in range(min(N_FOLDS, len(names)))]
     rows = []
     for fold in folds:
-        auto = clone(calibrator).set_params(weights=fitted_without(fold))
-        rows += [row for name in fold for row in _score(name, auto, NEARBY)]
+        pool = clone(calibrator).set_params(weights=fitted_without(fold))
+        rows += [row for name in fold for row in _score(name, pool, NEARBY)]
     scores = pd.DataFrame(rows)
     in_folds = [scores["benchmark"].isin(fold) for fold in folds]
     left_out = pd.concat([_with_choices(scores[rows], _choose(scores[~rows])) for rows in in_folds])
@@ -135,33 +137,33 @@ def _fit(names: list[str], terms: Terms, calibrator: AutoCalibrator, task: Param
 
 
 @skip_label_checks()
-def _score(benchmark: str, calibrator: AutoCalibrator, choices: Sequence[float]) -> Iterator[dict[str, Any]]:
+def _score(benchmark: str, calibrator: PooledCalibrator, choices: Sequence[float]) -> Iterator[dict[str, Any]]:
     """On each target as it is, ``learn`` is tried with each of the ``choices`` of its weight."""
     for number, (validation, labels, runs) in enumerate(trials_of(benchmark)):
-        auto = clone(calibrator).fit(validation, labels)
+        pool = clone(calibrator).fit(validation, labels)
         ts = TemperatureScaling().fit(validation, labels)
         for kind, run in runs.items():
             keys = {"benchmark": benchmark, "trial": number, "kind": kind}
-            settled = copy(auto).settle(run.test)
+            settled = copy(pool).settle(run.test)
             said = {
                 "none": softmax(run.test.logits),
                 "ts": ts.predict_proba(run.test),
                 "oracle": softmax(run.test.logits, oracle_temperature(run)),
-                "auto": auto.predict_proba(run.test),
+                "pool": pool.predict_proba(run.test),
             }
             yield from (keys | {"method": name} | _measure(run, proba) for name, proba in said.items())
 
             scores = _measure(run, settled.predict_proba(run.test))
             by_chance, terms = interval_terms(settled.accuracy_.mean, len(run.test), settled._source())
             miss = abs(settled.accuracy_.mean - scores["accuracy"]) - by_chance
-            yield keys | {"method": "auto_unlabelled", "miss": miss} | terms | scores
+            yield keys | {"method": "pool_unlabelled", "miss": miss} | terms | scores
             if kind == "target" and len(run.test) >= 2 * N_LABELS:
                 for nearby in choices:
                     settled.weights = dict(settled._weights) | {"learn": {"nearby": nearby}}
-                    yield keys | {"method": "few_labels", "nearby": nearby} | _measure(run, _learned(settled, run))
+                    yield keys | {"method": "pool_few_labels", "nearby": nearby} | _measure(run, _learned(settled, run))
 
 
-def _learned(settled: AutoCalibrator, run: Run) -> np.ndarray:
+def _learned(settled: PooledCalibrator, run: Run) -> np.ndarray:
     """Each half of the rows, as predicted with labels from the other half."""
     proba = np.empty(run.test.shape)
     halves = np.array_split(np.arange(len(proba)), 2)
@@ -182,7 +184,7 @@ def _choose(scores: pd.DataFrame) -> dict[str, dict[str, float]]:
     targets = scores[scores["kind"] == "target"]
     ts = targets[targets["method"] == "ts"].groupby("benchmark")["brier"].mean()
     learned = targets.pivot_table("brier", "benchmark", "nearby")
-    settled = targets[targets["method"] == "auto_unlabelled"]
+    settled = targets[targets["method"] == "pool_unlabelled"]
     importance = 1 / settled.groupby("benchmark")["miss"].transform("count")
     widths = QuantileRegressor(quantile=LEVEL, alpha=0, fit_intercept=False)
     widths.fit(settled[INTERVAL_TERMS], settled["miss"], sample_weight=importance)

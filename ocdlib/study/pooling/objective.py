@@ -15,7 +15,7 @@ from scipy.special import expit
 from sklearn.base import clone
 
 from ocdlib.calibrators._numerics.pool import shares_of_opinions
-from ocdlib.calibrators.auto import AutoCalibrator
+from ocdlib.calibrators.pooled import PooledCalibrator
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.logits import centre, softmax
 from ocdlib.study.pooling.trials import KINDS, trials_of
@@ -38,18 +38,18 @@ class Episode(NamedTuple):
     ts_brier: float
 
 
-def episodes_of(benchmark: str, calibrator: AutoCalibrator) -> Iterator[Episode]:
+def episodes_of(benchmark: str, calibrator: PooledCalibrator) -> Iterator[Episode]:
     for validation, labels, runs in trials_of(benchmark):
-        auto = clone(calibrator).fit(validation, labels)
+        pool = clone(calibrator).fit(validation, labels)
         ts = TemperatureScaling().fit(validation, labels)
         for kind, run in runs.items():
-            settled, outputs = copy(auto), auto._checked(run.test)
-            signals = {"fit": auto._source_signals(), "settle": settled._target_signals(outputs)}
+            settled, outputs = copy(pool), pool._checked(run.test)
+            signals = {"fit": pool._source_signals(), "settle": settled._target_signals(outputs)}
             scored, truth = outputs[:SCORED_ROWS], run.test_labels[:SCORED_ROWS]
-            if auto.is_pooled_:
+            if pool.is_pooled_:
                 opinions = settled._opinions(scored)
             else:
-                home = centre(auto._model_scores(scored)).clip(-100)
+                home = centre(pool._model_scores(scored)).clip(-100)
                 opinions = {"home": home, "chance": np.zeros_like(home), "far": np.zeros((len(home), 1))}
             errors = ts.predict_proba(scored) - np.eye(outputs.shape[1])[truth]
             yield Episode(benchmark, kind, opinions, signals, truth, float((errors**2).sum(axis=1).mean()))

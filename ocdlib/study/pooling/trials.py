@@ -1,4 +1,4 @@
-"""The trials that Auto's weights are fitted and scored on.
+"""The trials that the pool's weights are fitted and scored on.
 
 Many benchmarks keep their class shares by design, and all have a shift. Weights that saw only these would learn that
 shares never change and that a model is never right. So most kinds of trial are made to teach when to stay put.

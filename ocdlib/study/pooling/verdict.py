@@ -1,9 +1,8 @@
-"""Judge Auto: by the rule of the blind test, and against the aims that were set for it.
+"""Judge the pool: by the rule of the blind test, and against the aims that were set for it.
 
-The rule was fixed with Auto's weights, before any confirmation benchmark was scored. The pool is the default if, over
-those benchmarks and the three steps, its Brier score is lower than that of the method it replaces, and its ECE is no
-higher. That method set one temperature by fixed rules, and refitted nothing. Its code is in the history of
-`ocdlib.AutoCalibrator`, and the leaderboard's records keep its scores.
+The rule was fixed with the pool's weights, before any confirmation benchmark was scored. The pool is the default if,
+over those benchmarks and the three steps, its Brier score is lower than that of the methods recommended until then, and
+its ECE is no higher.
 """
 
 import pandas as pd
@@ -14,9 +13,9 @@ from ocdlib.records.benchmarks import BENCHMARKS, CONFIRMATION
 from ocdlib.stats import mean_interval
 from ocdlib.study.pooling.experiment import held_out_scores
 
-#: For each id of Auto, the name under which the scores of the method that it replaces are recorded.
-REPLACED = {"auto": "rules", "auto_unlabelled": "rules_unlabelled", "few_labels": "rules_few_labels"}
-STEPS = list(REPLACED)
+#: For each id of the pool, that of the method which it has to beat.
+INCUMBENTS = {"pool": "auto", "pool_unlabelled": "auto_unlabelled", "pool_few_labels": "few_labels_logits"}
+STEPS = list(INCUMBENTS)
 #: For each aim, whether more is better, and its limit at each step.
 AIMS = {
     "Gain, in percent of the oracle's": (True, [1, 2, 3]),
@@ -40,20 +39,17 @@ def is_default(brier: pd.DataFrame, ece: pd.DataFrame) -> bool:
         From `by_benchmark`.
     """
     relative = brier.div(brier["ts"], axis=0)
-    new, old = list(REPLACED), list(REPLACED.values())
+    new, old = list(INCUMBENTS), list(INCUMBENTS.values())
     is_better = relative[new].to_numpy().mean() < relative[old].to_numpy().mean()
     return bool(is_better and ece[new].to_numpy().mean() <= ece[old].to_numpy().mean())
 
 
 def blind_scores() -> pd.DataFrame:
-    """`held_out_scores` of the confirmation benchmarks, but with all their targets as the leaderboard scored them.
-
-    Those also have the scores of the method that Auto replaces.
-    """
+    """`held_out_scores` of the confirmation benchmarks, but with all their targets as the leaderboard scored them."""
     names = [name for name, each in BENCHMARKS.items() if each.role == CONFIRMATION]
     parts = [held_out_scores(names).query("kind != 'target'")]
     for suite in suites(names):
-        for method in ["none", "ts", "oracle", *REPLACED, *REPLACED.values()]:
+        for method in ["none", "ts", "oracle", *INCUMBENTS, *INCUMBENTS.values(), "few_labels"]:
             if (record := recorded(suite, method)) is None:
                 raise ValueError(f"{method!r} has no record on your copy of {suite.benchmark}, so it is no blind test.")
             rows = pd.DataFrame(record.arrays["scores"])
