@@ -31,7 +31,7 @@ parts:
           - file: leaderboard_details
           - file: language_models
           - file: your_own_method
-      - file: shift_aware
+      - file: auto
         sections:
           - file: few_labels
       - file: choosing

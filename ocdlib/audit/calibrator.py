@@ -33,7 +33,8 @@ class ScoreCalibrator(SavedEstimator):
     """What `audit` recommends, fitted: one method for the domains that it saw, and one for any other.
 
     It knows the names of its columns and whether they hold logits, so `apply` needs nothing more. `ocdlib.save` writes
-    it, and the file holds none of the rows that it was fitted on.
+    it, and the file holds none of the rows that it was fitted on. After `settle` it holds the scores of up to 1,000
+    new rows.
 
     Attributes
     ----------

@@ -105,6 +105,8 @@ class AutoCalibrator(Settling, Learning, ShiftAwareTemperatureScaling):
     offsets_: Any = 0.0
     second_offsets_: Any = 0.0
     is_settled_ = False
+    settled_logits_: np.ndarray
+    settled_predictions_: np.ndarray
 
     def __init__(self, styles: str = "clusters", reference: str = "validation", keep_predictions: bool = False) -> None:
         self.styles = styles
@@ -269,7 +271,7 @@ class AutoCalibrator(Settling, Learning, ShiftAwareTemperatureScaling):
 
     def _forget(self, names: Iterable[str]) -> None:
         for name in names:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
 
 def in_batches(function: Callable[[Outputs], np.ndarray], outputs: Outputs) -> np.ndarray:

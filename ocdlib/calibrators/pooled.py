@@ -108,7 +108,7 @@ class PooledCalibrator(Signals, Pool, AutoCalibrator):
         self._record_statistics(proba, base_fit.labels[rows], counts, disagreement)
         with_pool = copy(self)._with_pool(base_fit)
         if with_pool.is_pooled_:  # Otherwise it would keep rows, and ask for features, to no end.
-            vars(self).update(vars(with_pool))
+            self.__dict__.update(vars(with_pool))
 
     def _with_pool(self, base_fit: GuardedFit) -> Self:
         """Fit the other opinions. ``is_pooled_`` then says whether any could ever count."""

@@ -143,3 +143,32 @@ def test_the_estimate_is_for_the_classifiers_own_predictions():
     fitted = CrossDomainCalibrator(LogisticRegression(class_weight="balanced"))
     fitted.fit(X[:3000], y[:3000], domains=np.arange(3000) % 3).settle(X[3000:])
     assert fitted.accuracy_.mean == pytest.approx(fitted.score(X[3000:], y[3000:]), abs=0.02)
+
+
+@pytest.mark.parametrize("keep_predictions", [False, True])
+def test_learn_follows_new_class_shares_unless_predictions_are_kept(keep_predictions, tmp_path):
+    rng = np.random.default_rng(0)
+    shares = np.array([0.7, 0.2, 0.05, 0.05])
+    (home, labels), (new, truth) = domain(rng), domain(rng, shares=shares)
+    auto = AutoCalibrator(keep_predictions=keep_predictions).fit(home, labels).settle(new).learn(new[:600], truth[:600])
+    ocdlib.save(auto, tmp_path / "auto")
+    auto = ocdlib.load(tmp_path / "auto")
+    changed = np.mean(auto.predict(new) != new.argmax(axis=1))
+    assert auto.changed_ == pytest.approx(changed, abs=0.02)
+    assert auto.accuracy_.low < np.mean(auto.predict(new) == truth) < auto.accuracy_.high
+    assert auto.certificate(0.9).certified
+    if keep_predictions:
+        assert changed == 0
+    else:  # By Bayes' rule.
+        true = softmax(new + np.log(shares), axis=1)
+        assert abs(auto.predict_proba(new) - true).mean() < abs(softmax(new, axis=1) - true).mean() / 3
+
+
+def test_settle_forgets_the_labels_and_learn_can_do_without_it():
+    rng = np.random.default_rng(0)
+    (home, labels), (new, truth) = domain(rng), domain(rng, signal=1)
+    auto = AutoCalibrator().fit(home, labels)
+    before = metrics.nll(truth, auto.predict_proba(new))
+    assert metrics.nll(truth, auto.learn(new[:100], truth[:100]).predict_proba(new)) < before
+    expected = AutoCalibrator().fit(home, labels).settle(new).predict_proba(new)
+    np.testing.assert_array_equal(auto.settle(new).predict_proba(new), expected)

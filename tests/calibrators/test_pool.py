@@ -1,4 +1,4 @@
-"""Auto with features: its parts against outside truth, and its three steps on simulated shifts."""
+"""The pool: its parts against outside truth, and its three steps on simulated shifts."""
 
 from copy import copy
 

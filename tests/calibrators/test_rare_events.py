@@ -101,6 +101,17 @@ def test_25_labels_seldom_double_or_halve_an_exact_risk(mean, given):
     assert np.median(ratios) == pytest.approx(1, abs=0.25)
 
 
+@each_rate
+def test_25_labels_seldom_double_or_halve_the_exact_risks_of_auto(mean):
+    rng = np.random.default_rng(0)
+    new, y = patients(rng, 1000, mean)
+    auto = AutoCalibrator().fit(*patients(rng, 6000, mean - 0.5)).settle(new)
+    risks = [auto.learn(new[start::40], y[start::40]).predict_proba(new)[:, 1].mean() for start in range(20)]
+    ratios = np.array(risks) / expit(new).mean()
+    assert np.mean((ratios < 0.5) | (ratios > 2)) <= 0.05
+    assert np.median(ratios) == pytest.approx(1, abs=0.25)
+
+
 def test_many_labels_still_move_a_rare_risk():
     rng = np.random.default_rng(0)
     new, y = patients(rng, 3000, -4)

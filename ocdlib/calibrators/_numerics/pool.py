@@ -219,7 +219,7 @@ class Pool:
         return xp.log(xp.amin(distances, axis=1) + 1e-3 * self.bandwidth_)
 
     def _enough(self, n_rows: int) -> float:
-        return min(1, n_rows / max(ENOUGH_ROWS, ROWS_PER_CLASS * np.count_nonzero(self.prior_)))
+        return min(1, n_rows / max(ENOUGH_ROWS, ROWS_PER_CLASS * int(np.count_nonzero(self.prior_))))
 
 
 def shares_of_opinions(weights: Mapping[str, float], signals: Mapping[str, float]) -> dict[str, np.ndarray]:

@@ -203,7 +203,7 @@ def _with_choices(scores: pd.DataFrame, weights: Weights) -> pd.DataFrame:
 
 
 def _as_result(scores: pd.DataFrame, task: Parameters, **details: Any) -> Result:
-    return Result.from_rows(scores.round(5).to_dict("records"), task["data"], **details)  # type: ignore[arg-type]
+    return Result.from_rows(scores.round(5).to_dict("records"), task["data"], **details)
 
 
 def _fingerprint(names: Sequence[str]) -> str:

@@ -77,7 +77,7 @@ def fit_terms(episodes: Sequence[Episode], step: str, terms: Sequence[str]) -> d
             value, gradient = value + importance * of_episode, gradient + importance * slope
         return 100 * value, 100 * gradient
 
-    start = 0.1 * np.any([loss.active for _, loss in parts] or [np.zeros(len(terms))], axis=0)
+    start = 0.1 * np.any([loss.active for _, loss in parts] or [np.zeros(len(terms), bool)], axis=0)
     best = minimize(total, start, jac=True, bounds=[(0, None)] * len(terms), options={"ftol": 1e-6})
     return dict(zip(terms, best.x.round(3).tolist(), strict=True))
 
@@ -93,7 +93,7 @@ class _Loss:
             if name in said and (step == "settle" or name not in ("neighbours", "clusters")):
                 constant, slope = shares_of_opinions({term: 1}, episode.signals[step])[name]
                 gates[place] = constant + slope * said["far"][:, 0]
-        self.active = gates.any(axis=1)
+        self.active = np.asarray(gates.any(axis=1))
         self.gates = gates[self.active]
         moves = [said[name] - said["home"] for name, is_active in zip(names, self.active, strict=True) if is_active]
         self.moves = self.gates[..., None] * np.reshape(moves, (-1, *said["home"].shape)).astype(np.float32)

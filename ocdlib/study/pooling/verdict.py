@@ -5,6 +5,8 @@ over those benchmarks and the three steps, its Brier score is lower than that of
 its ECE is no higher.
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from ocdlib.ranking.cases import suites
@@ -17,7 +19,7 @@ from ocdlib.study.pooling.experiment import held_out_scores
 INCUMBENTS = {"pool": "auto", "pool_unlabelled": "auto_unlabelled", "pool_few_labels": "few_labels_logits"}
 STEPS = list(INCUMBENTS)
 #: For each aim, whether more is better, and its limit at each step.
-AIMS = {
+AIMS: dict[str, tuple[bool, Sequence[float | None]]] = {
     "Gain, in percent of the oracle's": (True, [1, 2, 3]),
     "Way from TS's ECE to the oracle's": (True, [0.3, 0.5, 0.75]),
     "Gain on the worst benchmark": (True, [-0.03] * 3),

@@ -1,7 +1,0 @@
-other:
-  benchmarks: mine
-  profile: cpu,backbone=small_cnn,size=12,epochs=10
-  n_bins: 15
-second:
-  benchmarks: no_such_thing
-  profile: no_such_thing
