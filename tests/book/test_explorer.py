@@ -82,7 +82,8 @@ def test_every_row_has_the_digits_of_the_books_tables_and_ours_is_auto_without_n
     rows = [row.split("\t") for row in page.locator("tbody tr:has(button)").all_inner_texts()]
     scores = ocdlib.evaluate(runs, methods).groupby("method", sort=False)["ece"].agg(["first", "mean"])
     assert [row[2:] for row in rows] == scores.map(show.points).to_numpy().tolist()
-    assert [row[0] for row in rows if "ours" in row[0]] == ["Auto (ours)", "Auto, unlabelled (ours)"]
+    ours = [row[0].strip().removesuffix(" (ours)") for row in rows if "ours" in row[0]]
+    assert ours == ["Auto", "Pool", "Auto, unlabelled", "Pool, unlabelled"]
 
 
 @pytest.mark.slow
@@ -154,6 +155,6 @@ def test_the_explorer_and_the_leaderboard_agree_on_every_score_that_both_show(be
     by_target = ocdlib.leaderboard(benchmarks=benchmark).by_target("top_label_ece")
     by_target = by_target.droplevel(["role", "model", "data", "benchmark"])
     ranked = by_target.loc[profile, run.target].reindex(list(shown)).dropna()
-    assert {"auto", "auto_unlabelled"} <= set(ranked.index)
+    assert {"auto", "auto_unlabelled", "pool", "pool_unlabelled"} <= set(ranked.index)
     assert ("cross_domain" in ranked) == (profile == TUNED)
     assert {name: shown[name] for name in ranked.index} == pytest.approx(ranked.to_dict(), abs=1e-5)
