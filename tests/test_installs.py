@@ -26,9 +26,10 @@ from ocdlib.cli import main
 
 assert not any(map(importlib.util.find_spec, ["torch", "IPython", "nbformat"]))
 assert hasattr(ocdlib, "audit") and hasattr(ocdlib, "plots") and not hasattr(ocdlib, "vision")
-save(auto, "auto.npz")
-assert load("auto.npz").temperature_ == auto.temperature_
-run = Run(validation=logits[:1000], validation_labels=y[:1000], test=logits[1000:], test_labels=y[1000:])
+save(model, "auto.npz")
+assert (load("auto.npz", fitted).predict_proba(X_new) == proba).all()
+logits = 5 * fitted.decision_function(X)
+run = Run(validation=logits[600:1200], validation_labels=y_validation, test=logits[1200:], test_labels=y[1200:])
 ece = evaluate([run], ["none", "ts"]).set_index("method")["ece"]
 assert ece["ts"] < ece["none"] / 2
 
