@@ -1,5 +1,7 @@
 """Adapt a finished figure to a phone's screen, and a figure of photographs to any background."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -60,7 +62,8 @@ def _narrow_legends(figure: Figure) -> int:
     n_rows = 0
     for legend in list(figure.legends):
         labels = [text.get_text() for text in legend.get_texts()]
-        handles = [artists.get(label, drawn) for label, drawn in zip(labels, legend.legend_handles, strict=True)]
+        drawn = dict(zip(labels, legend.legend_handles, strict=True))
+        handles: list[Any] = [artists.get(label, drawn[label]) for label in labels]
         n_columns = max(1, LEGEND_LETTERS // (max(map(len, labels), default=0) + 4))
         title = legend.get_title().get_text()
         legend.remove()
