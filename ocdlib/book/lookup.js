@@ -99,7 +99,7 @@ document.querySelectorAll(".ocd-lookup[data-board]").forEach(root => {
   function drawRow(body, row, reach) {
     const line = append(body, "tr");
     line.dataset.method = row.id;
-    append(append(line, "th", row.title), "small", row.reads + (row.changes ? "; changes predictions" : ""));
+    append(append(line, "th", row.title), "small", row.reads + (row.changes ? "; may change predictions" : ""));
     append(line, "td", row.rank);
     const gain = append(line, "td", percent(row.gain), "answer");
     if (row.ends.length) append(gain, "span", ` [${row.ends.map(end => percent(end, { isEnd: true })).join(", ")}]`, "interval");

@@ -12,6 +12,7 @@ from ocdlib.core.checks import as_list, check_choice, check_count, suggestion
 from ocdlib.core.exports import TextTable
 from ocdlib.evaluation.metric import TITLES
 from ocdlib.methods import LOGITS, METHODS, Method
+from ocdlib.methods import title as plain_title
 from ocdlib.ranking import averages, paired, standings, tables
 from ocdlib.ranking.averages import CASE, TARGET
 from ocdlib.ranking.cases import MODELS, suites
@@ -215,7 +216,7 @@ class Leaderboard:
         samples = self._samples(names, rival)
         n_tests = (samples.count() > 1).sum()
         caption = (
-            f"Each method against {tables.title(rival)}, on the cases on which both ran. The difference is in the "
+            f"Each method against {plain_title(rival)}, on the cases on which both ran. The difference is in the "
             f"{self._metric_title}, as a share of that of temperature scaling (TS), and above 0 the method is better. "
             f"The 95% intervals, the counts and the {paired.TESTS[test]}s are over {self._units}, or those of them "
             f"that both ran on. Holm's adjustment is for {n_tests} {'test' if n_tests == 1 else 'tests'}."
@@ -501,7 +502,7 @@ class Leaderboard:
         return f"the {len(self._means.index.unique('target'))} domains of {benchmarks[0]}"
 
     def _axis_title(self, rival: str) -> str:
-        return f"Gain in {self._metric_title} over {tables.title(rival)} (%)"
+        return f"Gain in {self._metric_title} over {plain_title(rival)} (%)"
 
 
 def _checked(wanted: Names, name: str, known: Sequence[str] | dict) -> list[str]:

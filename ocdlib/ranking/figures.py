@@ -151,7 +151,7 @@ def _label_rows(ax: Axes, labels: list[str], headings: list[int], size: int) -> 
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     for row in headings:
-        ax.get_yticklabels()[row].set_fontweight("bold")
+        ax.yaxis.get_major_ticks()[row].label1.set_fontweight("bold")
 
 
 def _label_gains(ax: Axes, unit: str, drawn: pd.DataFrame) -> None:

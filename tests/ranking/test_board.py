@@ -70,7 +70,7 @@ def test_a_users_method_is_scored_anew_after_a_file_that_it_reads_has_changed(tm
 
 
 def test_our_objects_rank_in_the_track_that_they_use_and_score_as_their_ids():
-    objects = {"auto_unlabelled": ocdlib.AutoCalibrator(), "few_labels": ocdlib.FewLabelCalibrator()}
+    objects = {"auto_unlabelled": ocdlib.AutoCalibrator(), "few_labels_logits": ocdlib.FewLabelCalibrator()}
     table = ocdlib.leaderboard([*objects, *objects.values()], HEART).to_frame()
     for name, calibrator in objects.items():
         by_id, by_object = table.loc[name], table.loc[type(calibrator).__name__]

@@ -215,6 +215,12 @@ def test_the_gain_is_tabled_by_the_size_of_the_shift():
     assert len(board.by_shift("separability", "cot")) == 1  # It is the same everywhere.
 
 
+def test_a_panel_that_shares_its_rows_can_be_drawn_in():
+    _, (left, right) = plt.subplots(1, 2, sharey=True)
+    made_up(3).plot("cot", kind="means", ax=right)
+    assert [label.get_text() for label in left.get_yticklabels()] == ["Unlabelled rows", "COT"]
+
+
 def test_the_figures_draw_the_numbers_where_they_are_asked_to():
     board = made_up(6)
     figure, (left, middle, right) = plt.subplots(1, 3)
