@@ -52,7 +52,7 @@ def latex_table(text: pd.DataFrame, caption: str | None, label: str | None, *, c
         multicol_align="c",
     )
     if compact:
-        latex = latex.replace(r"\begin{tabular}", "{\\scriptsize\\setlength{\\tabcolsep}{3pt}\n\\begin{tabular}")
+        latex = latex.replace(r"\begin{tabular}", "{\\scriptsize\\setlength{\\tabcolsep}{2.5pt}\n\\begin{tabular}")
         latex = latex.replace(r"\end{tabular}", r"\end{tabular}}")
     return latex
 

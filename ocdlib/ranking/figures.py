@@ -75,6 +75,8 @@ def plot_benchmarks(gains: pd.DataFrame, means: pd.DataFrame, canvas: Canvas) ->
     gains = gains.loc[(gains if leading.empty else leading).median(axis=1).sort_values(ascending=False).index]
     shown = map(benchmark, gains.index)
     labels = ["Mean", *(f"{each.title} †" if each.role == CONFIRMATION else each.title for each in shown)]
+    if any(label.endswith("†") for label in labels):
+        canvas = canvas._replace(unit=f"{canvas.unit}. † marks a confirmation set")
     draw = _draw_dots if gains.shape[1] <= len(MARKERS) else _draw_squares
     ax = draw(gains, means, canvas)
     _label_rows(ax, labels, [0], SIZE)
