@@ -45,12 +45,12 @@ def pack_features(features: np.ndarray) -> dict[str, np.ndarray]:
     rounded = features.astype(np.float32)
     ranges = np.fmax.reduce(features) - np.fmin.reduce(features)  # These two skip missing values.
     is_blurred = (abs(rounded - features) > ROUNDING_SHARE * ranges) & (ranges > 0)
-    return {"features": features if is_blurred.any() else rounded}
+    return {"features": np.asfortranarray(features if is_blurred.any() else rounded)}  # Columns compress better.
 
 
 def unpack(arrays: dict[str, np.ndarray]) -> np.ndarray:
     """The vectors that either way of packing stored."""
-    return arrays["features"] * arrays["scale"] if "scale" in arrays else arrays["features"]
+    return arrays["features"] * arrays["scale"] if "scale" in arrays else np.ascontiguousarray(arrays["features"])
 
 
 @dataclass(frozen=True)
