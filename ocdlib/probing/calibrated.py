@@ -44,16 +44,16 @@ class CalibratedModel(Steps, nn.Module):
     `settle`, `learn`, `predict_proba` and `predict` take inputs or batches, in the forms that `calibrate` does. Take
     the first two steps before you compile or export the module.
 
-    The features are the input of the layer that gives the logits, or else of the last linear layer. A model that has
-    none, or whose layers cannot be read, as in TorchScript, is calibrated from its logits alone. Threads take turns at
-    a calibration that reads layers, so serve from several processes, or from an exported file.
+    A method that reads features, as the pool does, gets the input of the layer that gives the logits, or else of the
+    last linear layer. If there is none, or the layers cannot be read, as in TorchScript, the pool does without. Threads
+    take turns at a calibration that reads features or views, so serve it from processes, or from an exported file.
 
     The calibration is held in buffers. So it follows ``.to()``, ``state_dict``, ``torch.compile``, ``torch.export``
     and ``torch.onnx.export``, and an exported file runs without ocdlib. The exception is a calibrator whose
     ``is_exportable`` is false, such as a map, matrix scaling, or one of your own that has more than one temperature:
     it runs in NumPy, and exporting it raises an error.
     `ocdlib.save` writes the calibration alone, and ``ocdlib.load(path, model)`` puts it on the model again.
-    Each of these files may hold features of validation rows and of the new domain's, so treat it like that data.
+    With the pool, each of these files holds features of validation rows and of new ones, so treat it like that data.
 
     Attributes
     ----------

@@ -93,7 +93,9 @@ class Fitting:
                 calibrator.set_params(styles=styles, reference="validation" if self.train_data is None else "train")
             fields = calibrator.needs(fitting=True) | calibrator.needs(fitting=False)
             if not self.views and (fields & NEED_IMAGES or self.layer is not None):
-                raise ValueError("views=False is for Auto without a layer. This call alters or compares images.")
+                raise ValueError(
+                    "views=False is for Auto or the pool, without a layer. This call alters or compares images."
+                )
             first = next(iter(validation))
             probe = self.probe(validation, look_inside=self.views and (is_auto or _reads_layers(fields)))
             if getattr(calibrator, "wants_features", False) or "features" in fields:

@@ -39,13 +39,15 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
     So it works in ``cross_val_score``, in a ``Pipeline`` and with every scorer.
 
     The logits are the decision values, or else the logarithms of the probabilities. A probability of 0, as a forest
-    gives, counts as a small one. The features are the input of the last step of a pipeline, with a column for each
-    category and the mean for a missing number. Over 512 columns are hashed down to that many. Inputs that
-    are no table give no features.
+    gives, counts as a small one.
+
+    A method that reads features, as the pool does, gets the input of the last step of a pipeline. Each category is a
+    column, and a missing number is the column's mean. Over 512 columns are hashed down to that many. Inputs that are
+    no table give no features.
 
     ``joblib.dump`` keeps it whole. `ocdlib.save` writes the calibration alone, without pickle, and
-    ``ocdlib.load(path, classifier)`` puts it back. Either file may hold features of validation rows and of the new
-    domain's, so treat it like that data.
+    ``ocdlib.load(path, classifier)`` puts it back. With the pool, either file holds features of validation rows and of
+    new ones, so treat it like that data.
 
     Attributes
     ----------
@@ -143,7 +145,7 @@ class CalibratedClassifier(Steps, ClassifierMixin, BaseEstimator):
     @classmethod
     def _restore(cls, state: dict[str, Any], model: Any) -> Self:
         restored = cls(**with_classifier(state, model)["parameters"])
-        vars(restored).update(state["learned"])
+        restored.__dict__.update(state["learned"])
         return restored
 
 

@@ -11,7 +11,8 @@ from ocdlib.core.checks import check_choice
 from ocdlib.methods import NOTHING, UNLABELLED, as_method, name_of
 from ocdlib.serving.classifier import CalibratedClassifier
 
-CONFIGURED_BY_DATA = ("auto", "auto_unlabelled", "shift_aware")  # The ids that leave styles and reference open.
+SETTLED_IDS = {"auto": "auto_unlabelled", "pool": "pool_unlabelled"}
+CONFIGURED_BY_DATA = (*SETTLED_IDS, *SETTLED_IDS.values(), "shift_aware")  # They leave styles and reference open.
 
 
 def calibrate(
@@ -32,8 +33,10 @@ def calibrate(
     The result is served as the model was. It also has ``settle(X)`` for unlabelled rows of the new domain,
     ``learn(X, y)`` for a few labelled ones, ``predict_proba(X)`` and ``predict(X)``.
 
-    The default method, `AutoCalibrator`, reads the model's logits and features, and may change predictions. To keep
-    them, pass ``method=AutoCalibrator(keep_predictions=True)``.
+    The default method, `AutoCalibrator`, changes predictions only in ``learn``, or if the model expects other class
+    counts than ``data`` has, as after class weights. ``method="pool"`` takes `PooledCalibrator`, which also reads the
+    model's features, and may change predictions at every step. To keep them all, pass either as an object with
+    ``keep_predictions=True``.
 
     Parameters
     ----------
@@ -58,17 +61,18 @@ def calibrate(
     domains : array-like of shape (n_samples,), default=None
         The source domain of each row of ``X``.
     method : str or Calibrator, default=None
-        An id from `ocdlib.methods.METHODS`, such as ``"ts"``, ``"cts"`` or ``"vector"``, or any `Calibrator`.
-        By default ``"auto"``, or ``"auto_unlabelled"`` if ``unlabelled`` is given. CTS, PerturbTS and DAC need images.
+        An id from `ocdlib.methods.METHODS`, such as ``"pool"``, ``"ts"`` or ``"cts"``, or any `Calibrator`. By default
+        ``"auto"``. With ``unlabelled``, that becomes ``"auto_unlabelled"``, and ``"pool"`` likewise. CTS, PerturbTS and
+        DAC need images.
 
-        An object keeps the parameters that you gave it. The ids ``"auto"``, ``"auto_unlabelled"`` and
-        ``"shift_aware"`` leave two of them to the data: they mean ``styles="domains"`` if there are domains, and
-        ``reference="train"`` if there is ``train_data``. The result's ``calibrator`` shows what was taken.
+        An object keeps the parameters that you gave it. The ids of Auto and of the pool, and ``"shift_aware"``, leave
+        two of them to the data: they mean ``styles="domains"`` if there are domains, and ``reference="train"`` if
+        there is ``train_data``. The result's ``calibrator`` shows what was taken.
     unlabelled : inputs or batches, default=None
         Rows of the new domain to ``settle`` on at once.
     views : bool, default=True
-        Whether Auto also looks at restyled and mirrored copies of each image, if the module has a layer to restyle
-        them at. That takes about four forward passes. Without views it takes one.
+        Whether Auto or the pool also looks at restyled and mirrored copies of each image, if the module has a layer to
+        restyle them at. That takes about four forward passes. Without views it takes one.
     layer : str, default=None
         Where styles are swapped. By default an early stage is found: ``"layer1"`` in a ResNet, or the block a quarter
         of the way through a Vision Transformer.
@@ -96,8 +100,9 @@ def calibrate(
     (597, 10)
     """
     check_choice(views, "views", [False, True])
-    if method is None:
-        method = "auto" if unlabelled is None else "auto_unlabelled"
+    method = "auto" if method is None else method
+    if unlabelled is not None and isinstance(method, str):
+        method = SETTLED_IDS.get(method, method)
     _check_method(method, has_unlabelled=unlabelled is not None)
     calibrator = clone(as_method(method).calibrator)
     calibrated: Any

@@ -55,9 +55,7 @@ class TakesADict(Returning):
 def test_the_logits_are_found_in_any_output(wrap):
     calibrated = ocdlib.calibrate(Returning(wrap), [(X, Y)])
     assert (calibrated.method, calibrated.layer) == ("auto", None)
-    outputs = ocdlib.Outputs(X @ W, features=X)
-    expected = ocdlib.AutoCalibrator().fit(outputs, Y).predict_proba(outputs)
-    np.testing.assert_allclose(calibrated(X).softmax(dim=1), expected, atol=1e-4)
+    torch.testing.assert_close(calibrated(X), X @ W / T)
 
 
 def test_a_sigmoid_logit_is_told_from_its_probability_and_logits_from_features_though_a_class_is_missing():
@@ -176,7 +174,7 @@ SHIFTED = X + OFFSET[:, None]
     ],
 )
 def test_any_form_of_batch_is_read(model, batch):
-    assert ocdlib.calibrate(model(), [batch], method="ts").calibrator.temperature_ == pytest.approx(T, rel=1e-4)
+    assert ocdlib.calibrate(model(), [batch]).calibrator.temperature_ == pytest.approx(T, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +195,7 @@ def test_the_domain_is_the_first_column_of_the_metadata(batch):
 @pytest.mark.parametrize("shape", [lambda z: z[:, 0], lambda z: z[:, :1], lambda z: z[:, :1].squeeze()])
 def test_a_sigmoid_logit_keeps_its_shape(shape):
     model, labels = Returning(shape), (Y == 0).float()
-    calibrated = ocdlib.calibrate(model, [(X[:1], labels[:1]), (X[1:], labels[1:])], method="ts")
+    calibrated = ocdlib.calibrate(model, [(X[:1], labels[:1]), (X[1:], labels[1:])])
     expected = ocdlib.TemperatureScaling().fit(torch.stack([0 * X[:, 0], (X @ W)[:, 0]], dim=1), labels)
     for rows in (X, X[:1]):
         torch.testing.assert_close(calibrated(rows), model(rows).detach() / expected.temperature_)
@@ -211,8 +209,7 @@ def test_a_model_that_ends_in_softmax_or_a_sigmoid_is_refused(last):
 
 def test_unlabelled_rows_choose_auto_unlabelled():
     calibrated = ocdlib.calibrate(Returning(), [(X, Y)], unlabelled=[{"rows": X / 2}])
-    validation, new = (ocdlib.Outputs(rows @ W, features=rows) for rows in (X, X / 2))
-    expected = ocdlib.AutoCalibrator().fit(validation, Y).settle(new).predict_proba(new)
+    expected = ocdlib.AutoCalibrator().fit(X @ W, Y).settle(X @ W / 2).predict_proba(X @ W / 2)
     assert calibrated.method == "auto_unlabelled"
     np.testing.assert_allclose(calibrated(X[:1] / 2).softmax(dim=1), expected[:1], atol=1e-5)
 
@@ -283,11 +280,12 @@ def test_a_text_model_takes_batches_of_any_length_and_exports():
     logits = torch.cat([model(**batch).logits for batch in batches]).detach()
     labels = torch.multinomial((logits / 2).softmax(dim=1), 1)[:, 0]
     data = [BatchEncoding(batch | {"labels": y}) for batch, y in zip(batches, labels.split(16), strict=True)]
-    calibrated = ocdlib.calibrate(model, data).settle(batches)
-    assert calibrated.calibrator.source_temperature_ == pytest.approx(
-        ocdlib.TemperatureScaling().fit(logits, labels).temperature_, rel=1e-4
+    calibrated, temperature = (
+        ocdlib.calibrate(model, data),
+        ocdlib.TemperatureScaling().fit(logits, labels).temperature_,
     )
+    torch.testing.assert_close(calibrated(**data[0]), logits[:16] / temperature)
 
     free = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in batches[0]}
     exported, new = torch.export.export(calibrated, (), batches[0], dynamic_shapes=free).module(), sentences(3, 11)
-    torch.testing.assert_close(exported(**new), calibrated(**new).logits)
+    torch.testing.assert_close(exported(**new), model(**new).logits.detach() / temperature)

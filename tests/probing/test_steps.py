@@ -37,28 +37,29 @@ class Network(nn.Module):
         return {"logits": self.head(self.body(rows)), "other": self.other(rows[:, :2])}
 
 
-def after(n_steps):
-    calibrated = ocdlib.calibrate(Network(), (X[:300], Y[:300]))
+def after(n_steps, method):
+    calibrated = ocdlib.calibrate(Network(), (X[:300], Y[:300]), method=method)
     calibrated = calibrated.settle(NEW) if n_steps > 1 else calibrated
     return calibrated.learn(NEW[:40], Y[300:340]) if n_steps > 2 else calibrated
 
 
-def test_the_steps_are_autos_on_the_input_of_the_head():
+@pytest.mark.parametrize(("method", "kind"), [("auto", ocdlib.AutoCalibrator), ("pool", ocdlib.PooledCalibrator)])
+def test_the_steps_are_the_calibrators_on_the_input_of_the_head(method, kind):
     model = Network().requires_grad_(False)
     validation, new = (ocdlib.Outputs(model(rows)["logits"], features=model.body(rows)) for rows in (X[:300], NEW))
-    auto = ocdlib.AutoCalibrator().fit(validation, Y[:300])
+    auto = kind().fit(validation, Y[:300])
     for n_steps, step in enumerate([lambda: auto, lambda: auto.settle(new), lambda: auto.learn(new[:40], Y[300:340])]):
-        calibrated, expected = after(n_steps + 1), step().predict_proba(new)
-        assert "features" in auto.needs(fitting=False)
+        calibrated, expected = after(n_steps + 1, method), step().predict_proba(new)
+        assert calibrated._probe.model.head == ("head" if method == "pool" else None)
         np.testing.assert_allclose(calibrated.predict_proba(NEW), expected, atol=1e-4)
         np.testing.assert_allclose(calibrated(NEW).softmax(dim=1), expected, atol=1e-3)
     assert calibrated.accuracy_.mean == pytest.approx(auto.accuracy_.mean, abs=1e-3)
     np.testing.assert_array_equal(calibrated.predict(NEW), auto.predict(new))
 
 
-@pytest.mark.parametrize("n_steps", [1, 2, 3])
-def test_it_is_saved_and_exported_after_each_step(n_steps, tmp_path):
-    calibrated, rows = after(n_steps), NEW[:77]
+@pytest.mark.parametrize(("n_steps", "method"), [(3, "auto"), (1, "pool"), (2, "pool"), (3, "pool")])
+def test_it_is_saved_and_exported_after_each_step(n_steps, method, tmp_path):
+    calibrated, rows = after(n_steps, method), NEW[:77]
     ocdlib.save(calibrated, tmp_path / "saved.npz")
     torch.save(calibrated, tmp_path / "pickled.pt")
     from_state = ocdlib.calibrate(Network(), (X, Y), method="none")
@@ -98,8 +99,8 @@ class TwoInputs(Network):
 def test_rows_in_any_form_give_what_batches_do(model, form):
     sites = torch.arange(300) % 3
     loader = DataLoader(TensorDataset(X[:300], Y[:300], sites), 64)
-    expected = ocdlib.calibrate(Network(), loader).settle(NEW.split(64)).learn([(NEW[:40], Y[300:340])])
-    calibrated = ocdlib.calibrate(model(), (form(X[:300]), Y[:300].tolist()), domains=sites)
+    expected = ocdlib.calibrate(Network(), loader, method="pool").settle(NEW.split(64)).learn([(NEW[:40], Y[300:340])])
+    calibrated = ocdlib.calibrate(model(), (form(X[:300]), Y[:300].tolist()), domains=sites, method="pool")
     calibrated.settle(form(NEW)).learn(form(NEW[:40]), pd.Series(Y[300:340]))
     np.testing.assert_allclose(calibrated.predict_proba(form(NEW)), expected.predict_proba(NEW), atol=1e-6)
 
@@ -132,8 +133,8 @@ def test_a_convolutional_head_is_pooled_and_a_script_has_no_features():
     torch.testing.assert_close(features_of(model, images), model[0](images).mean(dim=(2, 3)))
     scripted = torch.jit.script(Network().head)
     assert features_of(scripted, X) is None
-    expected = ocdlib.AutoCalibrator().fit(scripted(X), Y).predict_proba(scripted(X))
-    np.testing.assert_allclose(ocdlib.calibrate(scripted, (X, Y)).predict_proba(X), expected, atol=1e-5)
+    expected = ocdlib.PooledCalibrator().fit(scripted(X), Y).predict_proba(scripted(X))
+    np.testing.assert_allclose(ocdlib.calibrate(scripted, (X, Y), method="pool").predict_proba(X), expected, atol=1e-5)
 
 
 def test_a_decoders_features_are_those_of_its_last_token_and_multiple_choice_has_none():
@@ -145,15 +146,32 @@ def test_a_decoders_features_are_those_of_its_last_token_and_multiple_choice_has
     assert features_of(transformers.DistilBertForMultipleChoice(config), input_ids=ids.expand(3, 2, 4)) is None
 
 
-def test_without_views_an_image_goes_through_the_model_once():
+@pytest.mark.parametrize("method", ["auto", "pool"])
+def test_without_views_an_image_goes_through_the_model_once(method):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.Flatten(), nn.Linear(16, 3))
     images, rows = torch.randn(60, 3, 6, 6), []
     labels = model(images).argmax(dim=1)
-    with_views, without = (ocdlib.calibrate(model, (images, labels), views=views) for views in (True, False))
+    with_views, without = (
+        ocdlib.calibrate(model, (images, labels), method=method, views=views) for views in (True, False)
+    )
     model[0].register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     without(images)
     assert (with_views.layer is None, without.layer, rows) == (False, None, [60])
+
+
+@pytest.mark.parametrize("keep_predictions", [False, True])
+def test_the_pool_reads_views_and_features_in_one_exported_pass(keep_predictions):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.Flatten(), nn.Linear(16, 3)
+    model, images = nn.Sequential(*layers), 5 * torch.randn(200, 3, 6, 6)
+    labels = torch.multinomial(model(images).mul(4).softmax(dim=1), 1)[:, 0]
+    pool = ocdlib.PooledCalibrator(keep_predictions=keep_predictions)
+    calibrated = ocdlib.calibrate(model, (images, labels), method=pool, unlabelled=images + 1)
+    calibrated.learn(images[:30] + 1, labels[:30])
+    assert {"features", "moved"} < calibrated.calibrator.needs(fitting=False)
+    exported = torch.export.export(calibrated, (images[:4],), dynamic_shapes=FREE_BATCH).module()
+    np.testing.assert_allclose(exported(images + 2).softmax(dim=1), calibrated.predict_proba(images + 2), atol=1e-3)
 
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]
@@ -178,29 +196,33 @@ def scores(answers):
     return [[{each["label"]: each["score"] for each in answer}[name] for name in ("sad", "glad")] for answer in answers]
 
 
-@pytest.mark.parametrize("batch_size", [1, 8])
-def test_a_model_of_transformers_keeps_its_logits_and_works_in_a_pipeline(classifier, batch_size):
+@pytest.mark.parametrize(("batch_size", "method"), [(1, "auto"), (8, "pool")])
+def test_a_model_of_transformers_keeps_its_logits_and_works_in_a_pipeline(classifier, batch_size, method):
     bare, labels = classifier
     tokens = bare.tokenizer(TEXTS, padding=True)
-    calibrated = ocdlib.calibrate(bare.model, (tokens, labels)).settle(tokens).learn(tokens, labels)
+    calibrated = ocdlib.calibrate(bare.model, (tokens, labels), method=method).settle(tokens).learn(tokens, labels)
     proba, tensors = calibrated.predict_proba(tokens), bare.tokenizer(TEXTS, padding=True, return_tensors="pt")
     output = calibrated(**tensors)
     for found in (output.logits.softmax(dim=1), output["logits"].softmax(dim=1), output.softmax(dim=1)):
         assert type(found) is torch.Tensor
         np.testing.assert_allclose(found, proba, atol=1e-3)
     np.testing.assert_allclose(torch.compile(calibrated, backend="eager")(**tensors).logits, output, atol=1e-4)
+    free = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in tensors}
+    example = dict(bare.tokenizer(TEXTS[:3], padding=True, return_tensors="pt"))
+    exported = torch.export.export(calibrated, (), example, dynamic_shapes=free).module()
+    np.testing.assert_allclose(exported(**tensors), output, atol=1e-4)
     served = transformers.pipeline("text-classification", calibrated, tokenizer=bare.tokenizer, device="cpu")
     np.testing.assert_allclose(scores(served(TEXTS, top_k=None, batch_size=batch_size)), proba, atol=1e-3)
     assert abs(proba - scores(bare(TEXTS, top_k=None))).max() > 0.01
 
 
-@pytest.mark.parametrize("batch_size", [None, 8])
-def test_a_pipeline_takes_texts_and_the_names_of_labels(classifier, batch_size, tmp_path):
+@pytest.mark.parametrize(("batch_size", "method"), [(None, "pool"), (8, "auto")])
+def test_a_pipeline_takes_texts_and_the_names_of_labels(classifier, batch_size, method, tmp_path):
     bare, labels = classifier
     bare = transformers.pipeline(bare.task, bare.model, tokenizer=bare.tokenizer, device="cpu", batch_size=batch_size)
     tokens, names, before = bare.tokenizer(TEXTS, padding=True), np.array(["sad", "glad"])[labels], bare(TEXTS)
-    expected = ocdlib.calibrate(bare.model, (tokens, labels)).settle(tokens).learn(tokens, labels)
-    calibrated = ocdlib.calibrate(bare, (pd.Series(TEXTS), names)).settle(TEXTS).learn(TEXTS, names)
+    expected = ocdlib.calibrate(bare.model, (tokens, labels), method=method).settle(tokens).learn(tokens, labels)
+    calibrated = ocdlib.calibrate(bare, (pd.Series(TEXTS), names), method=method, unlabelled=TEXTS).learn(TEXTS, names)
     proba = calibrated.predict_proba(TEXTS)
     np.testing.assert_allclose(proba, expected.predict_proba(tokens), atol=0.01)
     np.testing.assert_allclose(scores(calibrated(TEXTS, top_k=None)), proba, atol=1e-3)

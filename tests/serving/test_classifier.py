@@ -100,13 +100,16 @@ def logistic():
     return LogisticRegression().fit(X[TRAIN], Y[TRAIN])
 
 
+@pytest.mark.parametrize("method", ["auto", "pool"])
 @pytest.mark.parametrize("case", CASES)
-def test_any_classifier_takes_three_steps_and_is_saved_after_each(case, tmp_path):
+def test_any_classifier_takes_three_steps_and_is_saved_after_each(case, method, tmp_path):
     classifier, rows = CASES[case]
     classifier.fit(rows[TRAIN], Y[TRAIN])
     scores = getattr(classifier, "predict_proba", None) or classifier.decision_function
     before = scores(rows)
-    model = ocdlib.calibrate(classifier, (rows[VALIDATION], Y[VALIDATION]), domains=np.arange(400) % 2)
+    model = ocdlib.calibrate(classifier, (rows[VALIDATION], Y[VALIDATION]), domains=np.arange(400) % 2, method=method)
+    reads_features = method == "pool" and case != "no features"
+    assert (model.features_ is not None) == bool(model.calibrator.needs(fitting=False)) == reads_features
     for step in [lambda: model, lambda: model.settle(rows[NEW]), lambda: model.learn(rows[LABELLED], Y[LABELLED])]:
         proba = step().predict_proba(rows[NEW])
         assert proba.min() > 0
@@ -119,16 +122,17 @@ def test_any_classifier_takes_three_steps_and_is_saved_after_each(case, tmp_path
     np.testing.assert_array_equal(scores(rows), before)
 
 
-def test_it_is_auto_on_the_decision_values_and_the_last_steps_input():
+@pytest.mark.parametrize(("method", "kind"), [("auto", ocdlib.AutoCalibrator), ("pool", ocdlib.PooledCalibrator)])
+def test_it_is_its_calibrator_on_the_decision_values_and_the_last_steps_input(method, kind):
     pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[TRAIN], Y[TRAIN])
     features = StandardScaler().fit(X[VALIDATION]).transform(X)
     outputs = ocdlib.Outputs(pipeline.decision_function(X), features=features)
-    auto = ocdlib.AutoCalibrator().fit(outputs[VALIDATION], Y[VALIDATION], classes=pipeline.classes_)
+    auto = kind().fit(outputs[VALIDATION], Y[VALIDATION], classes=pipeline.classes_)
     auto.settle(outputs[NEW]).learn(outputs[LABELLED], Y[LABELLED])
-    model = ocdlib.calibrate(pipeline, (X[VALIDATION], Y[VALIDATION]), unlabelled=X[NEW])
+    model = ocdlib.calibrate(pipeline, (X[VALIDATION], Y[VALIDATION]), method=method, unlabelled=X[NEW])
     model.learn(X[LABELLED], Y[LABELLED])
     np.testing.assert_allclose(model.predict_proba(X), auto.predict_proba(outputs), atol=1e-3)
-    assert model.method == "auto_unlabelled"
+    assert model.method == f"{method}_unlabelled"
     assert model.changed_ == pytest.approx(auto.changed_, abs=0.01)
     assert model.expected_threshold(0.8) == pytest.approx(auto.expected_threshold(0.8), abs=0.01)
     assert model.expected_precision().shape == auto.expected_precision().shape
@@ -151,7 +155,7 @@ def test_a_rare_risk_is_not_smoothed():
 
 
 def test_it_is_a_frozen_classifier(tmp_path):
-    model = ocdlib.calibrate(logistic(), (X[VALIDATION], Y[VALIDATION])).settle(X[NEW])
+    model = ocdlib.calibrate(logistic(), (X[VALIDATION], Y[VALIDATION]), method="pool").settle(X[NEW])
     proba = model.predict_proba(X)
     assert is_classifier(model)
     assert clone(model).n_features_in_ == 6
@@ -164,7 +168,7 @@ def test_it_is_a_frozen_classifier(tmp_path):
 
 
 def test_predictions_are_kept_on_request_and_under_a_threshold_of_the_users():
-    keeping = ocdlib.AutoCalibrator(keep_predictions=True)
+    keeping = ocdlib.PooledCalibrator(keep_predictions=True)
     model = ocdlib.calibrate(logistic(), (X[VALIDATION], Y[VALIDATION]), method=keeping, unlabelled=X[NEW])
     np.testing.assert_array_equal(model.predict(X), logistic().predict(X))
     cautious = FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit(X[TRAIN], LABELS[TRAIN] == 0)
