@@ -22,8 +22,8 @@ def test_fitting_a_temperature_adds_less_than_twice_its_input(shape, tmp_path):
     assert measure._allocated(race.ours) < 2 * race.input_bytes
 
 
-def test_auto_is_timed_with_all_its_opinions(tmp_path):
-    settled = races.auto(tmp_path, 600, 3, 32).ours()
+def test_the_pool_is_timed_with_all_its_opinions(tmp_path):
+    settled = races.pool_steps(tmp_path, 600, 3, 32).ours()
     assert settled.needs(fitting=False) == {"features"}
     assert settled.knows_target_
 

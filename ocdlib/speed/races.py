@@ -26,7 +26,7 @@ from sklearn.utils import gen_batches
 import ocdlib
 import ocdlib.audit
 from ocdlib import metrics
-from ocdlib.calibrators import AutoCalibrator, TemperatureScaling, skip_label_checks
+from ocdlib.calibrators import AutoCalibrator, PooledCalibrator, TemperatureScaling, skip_label_checks
 from ocdlib.calibrators.cross_domain import CrossDomainCalibrator
 from ocdlib.calibrators.few_labels import FewLabelCalibrator
 from ocdlib.core.files import cache_folder
@@ -93,6 +93,11 @@ LINEAR = Target("growth", 12, scale=10)
 UNLABELLED_TARGETS = Target("growth", 12, "10000x10", scale=10), Target("gigabytes", 2, "10000x1000", scale=10)
 
 
+def _step_targets(features: str) -> list[Target]:
+    many_rows, many_classes = f"100000x10{features}", f"50000x1000{features}"
+    return [Target("seconds", 3, many_rows), Target("gigabytes", 1, many_rows), Target("gigabytes", 2, many_classes)]
+
+
 def job(
     title: str, sizes: Sequence[str], *targets: Target, scales: Sequence[int] = (1, 10), parts: Sequence[str] = ()
 ) -> Callable[[Callable[..., Race]], Callable[..., Race]]:
@@ -128,21 +133,31 @@ def temperature(folder: Path, n_rows: int, n_classes: int) -> Race:
     )
 
 
+@job("Fit AutoCalibrator (rows × classes)", ["50000x1000"], Target("cost", 2.5), Target("extra_memory", 2), scales=[1])
+def auto(folder: Path, n_rows: int, n_classes: int) -> Race:
+    """Against ocdlib's own temperature scaling, whose T it finds on these logits."""
+    logits, labels = _logits_and_labels(n_rows, n_classes)
+    return Race(
+        lambda: AutoCalibrator().fit(logits, labels).temperature_,
+        {"TemperatureScaling": lambda: TemperatureScaling().fit(logits, labels).temperature_},
+        input_bytes=logits.nbytes,
+        rounds=5,
+    )
+
+
+@job("Fit and settle Auto (rows × classes)", ["100000x10", "50000x1000"], *_step_targets(""), scales=[1])
+def auto_steps(folder: Path, n_rows: int, n_classes: int) -> Race:
+    return _steps(AutoCalibrator(), n_rows, n_classes, n_features=1)
+
+
 @job(
-    "Fit and settle Auto (rows × classes × features)",
-    ["100000x10x128", "100000x10x512", "50000x1000x512"],
-    Target("seconds", 3, "100000x10x128"),
-    Target("gigabytes", 1, "100000x10x128"),
-    Target("seconds", 3, "100000x10x512"),
-    Target("gigabytes", 1, "100000x10x512"),
-    Target("gigabytes", 2, "50000x1000x512"),
+    "Fit and settle the pool (rows × classes × features)",
+    ["100000x10x512", "50000x1000x512"],
+    *_step_targets("x512"),
     scales=[1],
 )
-def auto(folder: Path, n_rows: int, n_classes: int, n_features: int) -> Race:
-    """So many validation rows in four domains, and as many unlabelled ones. Both sets count towards the memory."""
-    validation, labels = _clusters(n_rows, n_classes, n_features, shift=0)
-    new, _ = _clusters(n_rows, n_classes, n_features, shift=0.5)
-    return Race(lambda: AutoCalibrator().fit(validation, labels).settle(new))
+def pool_steps(folder: Path, n_rows: int, n_classes: int, n_features: int) -> Race:
+    return _steps(PooledCalibrator(), n_rows, n_classes, n_features)
 
 
 @job("ECE (rows × classes)", LOGITS, parts=["speed"])
@@ -167,10 +182,15 @@ def shift_aware(folder: Path, batch_size: int) -> Race:
     return _inference("shift_aware", MAX_REFERENCES, batch_size, rounds=3)
 
 
-@job("Run ResNet-18 with Auto, without views (batch)", ["1", "64"], Target("cost", 1.2), scales=[1], parts=["train"])
-def without_views(folder: Path, batch_size: int) -> Race:
-    """Settled, and with as many reference rows as Auto ever holds."""
-    return _inference("auto_unlabelled", 2000, batch_size, rounds=8, views=False, unlabelled=_batches(2000))
+@job("Run ResNet-18 with Auto, no views (batch)", ["1"], Target("cost", 1.2), scales=[1], parts=["train"])
+def auto_no_views(folder: Path, batch_size: int) -> Race:
+    return _inference("auto", FITTING_BATCH, batch_size, rounds=8, views=False, unlabelled=_batches(FITTING_BATCH))
+
+
+@job("Run ResNet-18 with the pool, no views (batch)", ["1", "64"], Target("cost", 1.2), scales=[1], parts=["train"])
+def pool_no_views(folder: Path, batch_size: int) -> Race:
+    """Settled, and with as many reference rows as the pool ever holds."""
+    return _inference("pool", 2000, batch_size, rounds=8, views=False, unlabelled=_batches(2000))
 
 
 @job(
@@ -356,8 +376,15 @@ def _logits_and_labels(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndar
     return logits, labels
 
 
+def _steps(calibrator: AutoCalibrator, n_rows: int, n_classes: int, n_features: int) -> Race:
+    """So many validation rows in four domains, and as many unlabelled ones. Both sets count towards the memory."""
+    validation, labels = _clusters(n_rows, n_classes, n_features, shift=0)
+    new, _ = _clusters(n_rows, n_classes, n_features, shift=0.5)
+    return Race(lambda: calibrator.fit(validation, labels).settle(new))
+
+
 def _clusters(n_rows: int, n_classes: int, n_features: int, shift: float) -> tuple[Outputs, np.ndarray]:
-    """With features that tell the classes apart, so that Auto has a reason to read them."""
+    """With features that tell the classes apart, so that the pool has a reason to read them."""
     logits, labels = _logits_and_labels(n_rows, n_classes)
     rng = np.random.default_rng(1)
     centres = (rng.normal(size=(n_classes, n_features)) * 0.3 + rng.normal(size=n_features) * shift).astype(np.float32)
