@@ -55,7 +55,8 @@ def on_cts(runs: Sequence[Run], n_bins: int = 10, weights: Mapping[str, float] |
     ece = by_target.mean()
     return [
         f"**As printed, CTS {OUTCOMES[side(printed)]}.** Its calibration error was {ece['cts_printed']:.1%}, against "
-        f"{ece['ts']:.1%} for plain temperature scaling (TS) and {ece['none']:.1%} without calibration. That is "
+        f"{ece['ts']:.1%} for plain temperature scaling (TS) and {ece['none']:.1%} without calibration. "
+        "Before rounding, that is "
         f"{_amount(printed, ' than TS')}. {_worst_domain(by_target['cts_printed'] - by_target['ts'])}",
         f"**With one detail of its loss reversed, it {OUTCOMES[side(reversed_)]}**, with {ece['cts']:.1%}. That is "
         f"{_amount(reversed_, ' than TS')}. {_worst_domain(by_target['cts'] - by_target['ts'])}",
@@ -94,8 +95,9 @@ def on_thesis(effects: pd.Series | None = None) -> list[str]:
         f"changed it by {_change(effects['domains'])}.",
         f"**Does a low calibration error mark the accurate model? {replies['selection']}.** Its correlation with "
         f"accuracy was {correlation.mean:+.2f} ({correlation.low:+.2f} to {correlation.high:+.2f}), where the thesis "
-        f"has {theirs.min():+.2f} to {theirs.max():+.2f}. Picking by it {_contest(effects['validation'])} picking "
-        f"by validation accuracy, and {_contest(effects['random'])} picking at random.",
+        f"has {theirs.min():+.2f} to {theirs.max():+.2f}. Picking a model by it "
+        f"{_contest(effects['random'])} than picking one at random. It {_contest(effects['validation'])} than picking "
+        "by validation accuracy.",
     ]
 
 
@@ -169,8 +171,8 @@ def _change(change: Estimate, label: str = "") -> str:
 
 def _contest(gain: Estimate) -> str:
     if gain.low > 0:
-        return "beat"
-    return "lost to" if gain.high < 0 else "did not clearly beat"
+        return "was better"
+    return "was worse" if gain.high < 0 else "was not clearly better"
 
 
 def _worst_domain(added: pd.Series) -> str:

@@ -51,12 +51,14 @@ def check_page(browser, path):
     page.goto(path.as_uri())
 
     assert faults_on_both_screens(page) + faults == []
+    page.add_style_tag(content=".cell_input { display: none !important }")  # Code may say nan. Its results may not.
     assert LEFTOVERS.findall(page.locator("article").inner_text()) == []
     assert page.locator("article .xref.myst").count() == 0  # That is how a link to no page is left.
     for link in map(urlparse, set(page.locator("a[href]").evaluate_all("links => links.map(link => link.href)"))):
         if link.scheme == "file":
             assert link.fragment in anchors_of(Path(unquote(link.path))), link.geturl()
-    assert page.locator("article figure.ocd:not(:has(a.download-data)), article table.dataframe").count() == 0
+    # Every table and figure is offered as a file, unless the reader's choices fill it.
+    assert page.locator("article figure.ocd:not(:has(a.download-data, output)), article table.dataframe").count() == 0
     page.close()
 
 
