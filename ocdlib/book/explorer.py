@@ -34,7 +34,7 @@ TEMPERATURES = 2 ** (np.arange(-12, 25) / 6)
 BIN_COUNTS = range(2, 21)
 UNIT = 0.005  # The precision of a cell's mean confidence, which only places a point in the diagram.
 DECIMALS = 7  # Enough that the page rounds a score, or a mean of scores, as the book's tables do.
-OURS = ("auto", "auto_unlabelled", "pool", "pool_unlabelled", "cross_domain", "cross_domain_unlabelled")
+OURS = ("auto", "auto_unlabelled", "cross_domain", "cross_domain_unlabelled")
 # In the order of the menu, which opens on the first.
 MODELS = {
     "paper": "ResNet-18, as in the CTS paper",

@@ -83,7 +83,7 @@ def test_every_row_has_the_digits_of_the_books_tables_and_ours_is_auto_without_n
     scores = ocdlib.evaluate(runs, methods).groupby("method", sort=False)["ece"].agg(["first", "mean"])
     assert [row[2:] for row in rows] == scores.map(show.points).to_numpy().tolist()
     ours = [row[0].strip().removesuffix(" (ours)") for row in rows if "ours" in row[0]]
-    assert ours == ["Auto", "Pool", "Auto, unlabelled", "Pool, unlabelled"]
+    assert ours == ["Auto", "Auto, unlabelled"]
 
 
 @pytest.mark.slow
@@ -155,6 +155,6 @@ def test_the_explorer_and_the_leaderboard_agree_on_every_score_that_both_show(be
     by_target = ocdlib.leaderboard(benchmarks=benchmark).by_target("top_label_ece")
     by_target = by_target.droplevel(["role", "model", "data", "benchmark"])
     ranked = by_target.loc[profile, run.target].reindex(list(shown)).dropna()
-    assert {"auto", "auto_unlabelled", "pool", "pool_unlabelled"} <= set(ranked.index)
+    assert {"auto", "auto_unlabelled"} <= set(ranked.index)
     assert ("cross_domain" in ranked) == (profile == TUNED)
     assert {name: shown[name] for name in ranked.index} == pytest.approx(ranked.to_dict(), abs=1e-5)
