@@ -101,7 +101,8 @@ def download(name):
 
 def shown(bundle):
     """An output's HTML, in which a figure is its caption, and a table's unrounded numbers."""
-    return re.sub(r"<(img|source) .*?>|</?details.*?>|<summary>.*?</summary>", "", bundle["text/html"]), bundle.get(TABLE)
+    markup = re.sub(r"<(img|source) .*?>|</?details.*?>|<summary>.*?</summary>", "", bundle["text/html"])
+    return markup, bundle.get(TABLE)
 
 
 def page_by_papermill(path, parameters):
