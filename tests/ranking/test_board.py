@@ -129,6 +129,7 @@ def test_a_record_is_not_served_for_other_runs(monkeypatch, capsys):
 def test_the_shipped_scores_are_what_the_code_gives():
     """But for the methods that refit the trees, which differ between versions of scikit-learn."""
     names = [name for name in scores.recorded_methods() if not METHODS[name].refits]
+    names.remove("ts_unrelated")  # Its unrelated rows go through a refitted model.
     shipped = ocdlib.leaderboard(benchmarks=HEART).by_target("brier")
     ranking.record(names, HEART, workers=1, redo=True)
     pd.testing.assert_frame_equal(ocdlib.leaderboard(benchmarks=HEART).by_target("brier"), shipped, atol=1e-4)
