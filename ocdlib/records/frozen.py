@@ -10,13 +10,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 
 from ocdlib.core.files import digest
 from ocdlib.core.outputs import Outputs
 from ocdlib.records.benchmarks import frozen_recipe
-from ocdlib.records.heads import HEADS, tune
+from ocdlib.records.heads import tune, unfitted
 from ocdlib.records.run import VALIDATION_SHARE, Run, Training, hold_out
 from ocdlib.records.store import Experiment, Parameters, Record, Result
 
@@ -89,7 +88,7 @@ def runs_of(record: Record, profile: str, seeds: Sequence[int] = (0,)) -> list[R
             if split.features is not None:
                 rows = split.training
                 tuned = heads.header["details"].get(split.target, {})
-                estimator = clone(HEADS[recipe.head]).set_params(**tuned)
+                estimator = unfitted(recipe.head, tuned)
                 training = Training(estimator, split.features[rows], labels[rows], domains[rows])
             run = Run(
                 validation=split.outputs(heads.arrays[f"{number}/validation"], domains, split.validation),
@@ -124,7 +123,7 @@ def _fit_heads(record: Record, task: Parameters) -> Result:
         rows = split.training
         is_held_out = hold_out(domains[rows], labels[rows], ranks[rows])
         tuned[split.target] = tune(task["head"], split.features[rows], labels[rows], is_held_out)
-        head = clone(HEADS[task["head"]]).set_params(**tuned[split.target]).fit(split.features[rows], labels[rows])
+        head = unfitted(task["head"], tuned[split.target]).fit(split.features[rows], labels[rows])
         for part, rows in {"validation": split.validation, "test": split.test}.items():
             arrays[f"{number}/{part}"] = _packed(head.decision_function(split.features[rows]))
     return Result(arrays, record.header["fingerprint"], tuned)

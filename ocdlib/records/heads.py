@@ -30,6 +30,14 @@ PATIENCE = 5  # Rounds without a gain, after which boosting stops.
 Rows = tuple[np.ndarray, np.ndarray]  # Features and labels.
 
 
+def unfitted(head: str, parameters: dict[str, Any]) -> Any:
+    """A head with the ``parameters`` that `tune` gave. From version 1.10, scikit-learn takes C as ``alpha = 1 / C``."""
+    model = clone(HEADS[head])
+    if "logisticregression__C" in parameters and "logisticregression__alpha" in model.get_params():
+        parameters = {"logisticregression__alpha": 1 / parameters["logisticregression__C"]}
+    return model.set_params(**parameters)
+
+
 def tune(head: str, features: np.ndarray, labels: np.ndarray, is_held_out: np.ndarray) -> dict[str, Any]:
     """The parameters with the lowest log loss on the held-out rows, when fitted on the others. None, if untuned."""
     is_held_out = is_held_out & np.isin(labels, labels[~is_held_out])
@@ -41,11 +49,12 @@ def tune(head: str, features: np.ndarray, labels: np.ndarray, is_held_out: np.nd
 
 def _tune_penalty(fitting: Rows, held_out: Rows) -> dict[str, Any]:
     """Weaken the penalty until the loss rises. Each fit starts from the last one."""
-    model = clone(LOGISTIC).set_params(logisticregression__warm_start=True)
+    model = clone(LOGISTIC)
     best, lowest = {}, np.inf
     for inverse_penalty in INVERSE_PENALTIES:
         parameters = {"logisticregression__C": inverse_penalty}
-        model.set_params(**parameters).fit(*fitting)
+        model[-1].set_params(**unfitted("tuned", parameters)[-1].get_params() | {"warm_start": True})
+        model.fit(*fitting)
         loss = log_loss(held_out[1], model.predict_proba(held_out[0]), labels=model.classes_)
         if loss >= lowest:
             break
