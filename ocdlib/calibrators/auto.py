@@ -231,10 +231,13 @@ class AutoCalibrator(Settling, Learning, ShiftAwareTemperatureScaling):
 
     def _settle_rows(self, outputs: Outputs) -> tuple[Outputs, np.ndarray]:
         """Set what `settle` learns. It returns the rows that it took, in a random order, and their settled logits."""
-        sample = outputs[np.random.default_rng(0).permutation(subsample_rows(*outputs.shape))]
+        sample = outputs[self._sample_rows(outputs)]
         scaled = self._scaled_logits(sample)
         self._settle_on(scaled, len(outputs))
         return sample, scaled.calibrated / self.factor_
+
+    def _sample_rows(self, outputs: Outputs) -> np.ndarray:
+        return np.random.default_rng(0).permutation(subsample_rows(*outputs.shape))
 
     def _source_confidence(self) -> float:
         return SourceStatistics(*self.usual_).confidence

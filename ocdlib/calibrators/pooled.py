@@ -172,7 +172,7 @@ class PooledCalibrator(Signals, Pool, AutoCalibrator):
 
     def _sample_rows(self, outputs: Outputs) -> np.ndarray:
         if not self.is_pooled_:
-            return np.random.default_rng(0).permutation(subsample_rows(*outputs.shape))
+            return super()._sample_rows(outputs)
         return shuffled(len(outputs))[: _most_pooled_rows(outputs)]
 
     def _set_shares(self, step: str, signals: dict[str, float]) -> None:

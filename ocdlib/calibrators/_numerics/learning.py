@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from ocdlib.calibrators._numerics import posterior
-from ocdlib.calibrators._numerics.opinions import TINY, squared_distances
+from ocdlib.calibrators._numerics.opinions import TINY, normalised, squared_distances
 from ocdlib.calibrators._numerics.posterior import Fit, Prior, Sample
 from ocdlib.calibrators._numerics.thresholds import Thresholds
 from ocdlib.core.logits import MASKED, softmax
@@ -45,7 +45,6 @@ class Learning(Thresholds):
         fit = posterior.fit(sample, prior, with_offsets=not keep_predictions)
         self.label_temperature_, self.mixing_, self.label_offsets_ = fit
         self.has_labels_ = True
-        self.has_anchors_ = False
         kernel = None
         if rows is not None and not keep_predictions and (deviation := self._local_deviation()):
             first = slice(MOST_ANCHORS)
@@ -111,8 +110,7 @@ def fit_residuals(proba: np.ndarray, labels: np.ndarray, kernel: np.ndarray) -> 
 def mixed_logits(xp: Any, logits: Any, mixing: Any) -> Any:
     """The logarithm of `posterior.calibrated`, from ``logits`` that are already scaled, in NumPy or torch."""
     is_possible = xp.where(logits > MASKED, xp.ones_like(logits), 0)
-    odds = xp.exp(logits - xp.amax(logits, axis=1, keepdims=True))
-    proba = (1 - mixing) * odds / odds.sum(axis=1, keepdims=True) + mixing / is_possible.sum(axis=1, keepdims=True)
+    proba = (1 - mixing) * normalised(xp, logits) + mixing / is_possible.sum(axis=1, keepdims=True)
     return xp.where(logits > MASKED, xp.log(proba), -np.inf)
 
 

@@ -213,11 +213,16 @@ def _is_above(score: np.ndarray, threshold: float) -> np.ndarray:
     return np.where(np.isclose(score, threshold, rtol=1e-6, atol=0), 0.5, score > threshold)
 
 
-def _interval(accuracy: float, source: SourceStatistics, n_rows: int) -> np.ndarray:
-    """It allows for chance in both sets of rows, and for as much as the signals missed on the design benchmarks."""
-    fewest = min(n_rows, source.n_rows)
+def sampling_error(accuracy: float, n_rows: int, n_source_rows: float) -> tuple[float, float]:
+    """Half the interval that chance in both sets of rows calls for, and the standard deviation of one row."""
+    fewest = min(n_rows, n_source_rows)
     adjusted = (accuracy * fewest + 2) / (fewest + 4)  # As in Agresti and Coull's interval, which never has no width.
     spread = np.sqrt(adjusted * (1 - adjusted))
-    chance = ndtri((1 + LEVEL) / 2) * spread * np.sqrt(1 / n_rows + 1 / source.n_rows)
+    return ndtri((1 + LEVEL) / 2) * spread * np.sqrt(1 / n_rows + 1 / n_source_rows), spread
+
+
+def _interval(accuracy: float, source: SourceStatistics, n_rows: int) -> np.ndarray:
+    """It allows for chance in both sets of rows, and for as much as the signals missed on the design benchmarks."""
+    chance, spread = sampling_error(accuracy, n_rows, source.n_rows)
     half = np.hypot(chance, BASE_ERROR * spread + ERROR_PER_CHANGE * abs(accuracy - source.accuracy))
     return np.clip([accuracy - half, accuracy + half], 0, 1)

@@ -11,17 +11,15 @@ from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from ocdlib.calibrators._numerics.guards import ENOUGH_ROWS
 from ocdlib.calibrators._numerics.offsets import is_imbalanced
-from ocdlib.calibrators._numerics.settling import restoring_offsets
+from ocdlib.calibrators._numerics.settling import restoring_offsets, sampling_error
 from ocdlib.core.logits import softmax
 
 Weights = Mapping[str, Mapping[str, float]]
 #: What `ocdlib.study.pooling` fitted across the design benchmarks, by step and term.
 WEIGHTS: Weights = json.loads(files("ocdlib.calibrators").joinpath("pool_weights.json").read_text(encoding="utf-8"))
-LEVEL = 0.9  # Of the interval.
 MOST_SOFTENING = 0.5  # The largest share that chance gets where it is the only other opinion.
 
 
@@ -76,10 +74,7 @@ class Signals:
 
 def interval_terms(accuracy: float, n_rows: int, source: SourceStatistics) -> tuple[float, dict[str, float]]:
     """Half the interval that chance in both sets of rows calls for, and the terms that widen it for a shift."""
-    fewest = min(n_rows, source.n_rows)
-    adjusted = (accuracy * fewest + 2) / (fewest + 4)  # As in Agresti and Coull's interval, which never has no width.
-    spread = np.sqrt(adjusted * (1 - adjusted))
-    by_chance = ndtri((1 + LEVEL) / 2) * spread * np.sqrt(1 / n_rows + 1 / source.n_rows)
+    by_chance, spread = sampling_error(accuracy, n_rows, source.n_rows)
     return by_chance, {"spread": spread, "change": abs(accuracy - source.accuracy)}
 
 

@@ -12,7 +12,8 @@ from sklearn.linear_model import QuantileRegressor
 
 from ocdlib import metrics
 from ocdlib.calibrators._numerics.label_checks import skip_label_checks
-from ocdlib.calibrators._numerics.signals import LEVEL, WEIGHTS, Weights, interval_terms
+from ocdlib.calibrators._numerics.settling import LEVEL
+from ocdlib.calibrators._numerics.signals import WEIGHTS, Weights, interval_terms
 from ocdlib.calibrators.pooled import PooledCalibrator, check_terms
 from ocdlib.calibrators.temperature import TemperatureScaling
 from ocdlib.core.checks import as_list
